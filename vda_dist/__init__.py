@@ -1,0 +1,1 @@
+"""Unsupervised video domain adaptation."""

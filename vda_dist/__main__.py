@@ -1,0 +1,3 @@
+from vda_dist.cli.main import main
+
+main()

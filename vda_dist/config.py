@@ -1,0 +1,145 @@
+"""The type, range and default of every key. Files in `configs/` hold a method's or a backbone's own."""
+
+import os
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import ConfigDict, Field
+
+if TYPE_CHECKING:
+    from vda_dist.methods.base import Method
+else:
+    Method = Any  # Importing it would load torch.
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Codec = Literal["h264", "vp9"]
+
+
+class Section:
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Packing(Section):
+    codec: Codec = "h264"
+    short_side: Annotated[int, Field(ge=64, le=1088, multiple_of=16)] = 256
+
+
+@dataclass(frozen=True)
+class Sampling(Section):
+    """A video is cut into `clips` segments, and each gives one clip of `frames` frames."""
+
+    clips: Count = 5
+    frames: Count = 1
+    stride: Count = 1
+    size: Annotated[int, Field(ge=16, le=1024)] = 224
+    min_crop: Annotated[float, Field(gt=0, le=1)] = 0.75
+    flip: bool = True
+
+
+@dataclass(frozen=True)
+class BackboneConfig(Section):
+    name: str = ""
+    family: str = "timm"
+    architecture: str = ""
+    weights: str = "pretrained"
+    frozen: bool | str = True
+    views: Count = 2
+    lr_scale: Positive = 0.1
+
+
+@dataclass(frozen=True)
+class ModelConfig(Section):
+    hidden: Count = 256
+    dropout: Share = 0.5
+
+
+@dataclass(frozen=True)
+class Train(Section):
+    steps: Count | None = None
+    epochs: Positive = 30
+    min_steps: Count = 400
+    batch_size: Count = 32
+    accumulation: Count = 1
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: Positive = 1e-3
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    weight_decay: NonNegative = 1e-2
+    max_grad_norm: NonNegative = 5.0
+    schedule: Literal["cosine", "constant", "inverse", "step"] = "cosine"
+    milestones: tuple[Share, ...] = (0.5, 0.75)
+    warmup: Share = 0.05
+    validation_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    checkpoint_every: Count = 200
+    log_every: Count = 10
+
+
+@dataclass(frozen=True)
+class Cluster(Section):
+    launcher: Literal["ray", "inline"] = "ray"
+    workers: Count = 1
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    cpus_per_worker: Count | None = None
+    autoscale: bool = False
+
+
+@dataclass(frozen=True)
+class EngineConfig(Section):
+    zero: Annotated[int, Field(ge=0, le=3, strict=True)] = 0
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    shard_above: Annotated[int, Field(ge=0)] = 100_000
+
+
+@dataclass(frozen=True)
+class Loader(Section):
+    decoder: Literal["auto", "dali", "pyav"] = "auto"
+    prefetch: Count = 2
+
+
+@dataclass(frozen=True)
+class Metrics(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 0
+
+
+def default_cache() -> str:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("VDA_CACHE") or os.path.join(home, "vda_dist")
+
+
+@dataclass(frozen=True)
+class Config(Section):
+    method: Method = None  # type: ignore[assignment]
+    source: str = ""
+    target: str | None = None
+    test: str | None = None
+    output: str = ""
+    cache: str | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
+    backbone: BackboneConfig = field(default_factory=BackboneConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    pack: Packing = field(default_factory=Packing)
+    sampling: Sampling = field(default_factory=Sampling)
+    train: Train = field(default_factory=Train)
+    cluster: Cluster = field(default_factory=Cluster)
+    engine: EngineConfig = field(default_factory=EngineConfig)
+    loader: Loader = field(default_factory=Loader)
+    metrics: Metrics = field(default_factory=Metrics)
+
+
+# These say how or where a run is carried out, not what it learns: a run may resume with other values.
+OPERATIONAL_KEYS = (
+    "test",
+    "output",
+    "cache",
+    "cluster",
+    "engine",
+    "loader",
+    "metrics",
+    "train.accumulation",
+    "train.checkpoint_every",
+    "train.log_every",
+)

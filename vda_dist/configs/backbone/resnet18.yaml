@@ -1,0 +1,3 @@
+name: resnet18
+architecture: resnet18.a1_in1k
+weights: timm/resnet18.a1_in1k

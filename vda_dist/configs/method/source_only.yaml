@@ -1,0 +1,2 @@
+_target_: vda_dist.methods.source_only.SourceOnly
+name: source_only

@@ -1,0 +1,80 @@
+"""What a user names as data: a packed dataset, or raw videos that are packed into a cache on first use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vda_dist.config import Packing
+from vda_dist.data.dataset import Dataset
+from vda_dist.data.listing import Listing, list_videos
+from vda_dist.data.packing import UNFINISHED, ParallelMap, pack, signature_of
+from vda_dist.errors import UserError
+from vda_dist.events import Listener, Note
+from vda_dist.storage import Location
+
+_SKIPS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class DataInput:
+    """`key` is the setting or argument that named the data, for messages."""
+
+    key: str
+    location: Location
+    content: Dataset | Listing
+    packing: Packing
+
+    @staticmethod
+    def find(key: str, text: str, packing: Packing) -> "DataInput":
+        """Looks at names and headers only, so that a mistake is reported at once."""
+        try:
+            location = Location.parse(text)
+            if dataset := Dataset.find(location):
+                return DataInput(key, location, dataset, dataset.packing)
+            if location.is_folder() and _half_packed(location):
+                raise UserError(f"{location} is a half-written dataset. Repeat its `vda pack` command.")
+            return DataInput(key, location, list_videos(location), packing)
+        except (UserError, OSError) as error:
+            raise UserError(f"{key}: {error}") from error
+
+    def require_labels(self, known: Sequence[str] | None = None) -> None:
+        """Every video must have a label, and one of the `known` classes if they are given."""
+        if (path := self.content.first_unlabelled) is not None:
+            raise UserError(
+                f"{self.key}: {path} in {self.location} has no label. Put each video in a folder named "
+                "after its class, or give a CSV list with the columns path and label."
+            )
+        if known is not None and (unknown := [name for name in self.content.classes if name not in known]):
+            raise UserError(
+                f"{self.key}: {self.location} has classes that the source lacks: {', '.join(unknown)}. "
+                "Classes are matched by name; rename or remove these."
+            )
+
+    def ready(self, cache: Location) -> Dataset | None:
+        """The dataset, if it needs no packing."""
+        if isinstance(self.content, Dataset):
+            return self.content
+        return Dataset.find(self._place(self.content, cache))
+
+    def open(self, cache: Location, run: ParallelMap, listen: Listener) -> Dataset:
+        dataset = self.ready(cache)
+        if dataset is None:
+            assert isinstance(self.content, Listing)
+            cache.check_writable("cache")
+            dataset = pack(self.content, self._place(self.content, cache), self.packing, run, listen)
+        report_skipped(dataset, listen)
+        return dataset
+
+    def _place(self, listing: Listing, cache: Location) -> Location:
+        return cache / "datasets" / signature_of(listing, self.packing)
+
+
+def report_skipped(dataset: Dataset, listen: Listener) -> None:
+    for skipped in dataset.skipped[:_SKIPS_SHOWN]:
+        listen(Note(f"Skipped {skipped.path}: {skipped.reason}."))
+    if (more := len(dataset.skipped) - _SKIPS_SHOWN) > 0:
+        listen(Note(f"Skipped {more} more files; `vda inspect` lists them all."))
+
+
+def _half_packed(location: Location) -> bool:
+    names = location.names()
+    return UNFINISHED in names and any(name.endswith(".tar") for name in names)

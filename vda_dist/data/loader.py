@@ -1,0 +1,91 @@
+"""Batches for training and for passes over a dataset, each rank taking its slice."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from vda_dist.config import Config
+from vda_dist.data.batch import Batch, Domain, LabelledVideos, Videos
+from vda_dist.data.plan import Rows, Seeds, derive, rows_at, share_of
+from vda_dist.data.prefetch import prefetch
+from vda_dist.data.readers import Reader
+from vda_dist.team import Team
+
+
+@dataclass(frozen=True)
+class Split:
+    """Some rows of a dataset. `labels`, by row of the dataset, is given for the source alone."""
+
+    domain: Domain
+    reader: Reader
+    rows: Rows
+    labels: Rows | None = None
+
+    @staticmethod
+    def unlabelled(reader: Reader) -> "Split":
+        return Split("target", reader, np.arange(len(reader.index)))
+
+    def load(
+        self, places: Rows, valid: NDArray[np.bool_], count: int, seeds: Seeds | None
+    ) -> tuple[Videos, int]:
+        """The videos at `places` of this split, and the bytes read for them."""
+        rows = self.rows[places]
+        loaded = self.reader.read(rows, seeds)
+        device = loaded.inputs.device
+        mask = torch.from_numpy(valid).to(device, torch.float32)
+        seeds = self.reader.index.content_ids[rows] if seeds is None else seeds
+        fields = (self.domain, loaded.inputs, mask, count, rows, seeds, loaded.views)
+        if self.labels is None:
+            return Videos(*fields), loaded.bytes
+        return LabelledVideos(*fields, torch.from_numpy(self.labels[rows]).to(device)), loaded.bytes
+
+    def one_pass(self, team: Team) -> Iterator[Videos]:
+        """The central view of every video once. All ranks get equally many batches."""
+        places, valid = share_of(len(self.rows), team.rank, team.size)
+        size = self.reader.pass_size
+        parts = [slice(at, at + size) for at in range(0, len(places), size)]
+        return prefetch(
+            lambda part: self.load(places[part], valid[part], len(self.rows), None)[0], parts, depth=1
+        )
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """One of a step's `train.accumulation` batches on this rank, and what loading it took."""
+
+    batch: Batch
+    videos: int
+    frames: int
+    bytes: int
+    seconds: float
+
+
+def training_batches(
+    splits: Sequence[Split], stage_steps: range, start: int, config: Config, team: Team
+) -> Generator[MicroBatch, None, None]:
+    """This rank's batches from step `start` to the end of a stage."""
+    size, accumulation = config.train.batch_size, config.train.accumulation
+
+    def load(item: tuple[int, int]) -> MicroBatch:
+        step, micro = item
+        began = time.perf_counter()
+        positions, valid = share_of(size, team.rank * accumulation + micro, team.size * accumulation)
+        draws = step * size + positions
+        loaded, read = {}, 0
+        for split in splits:
+            places = rows_at(config.seed, split.domain, draws, len(split.rows))
+            loaded[split.domain], size_read = split.load(
+                places, valid, size, derive(config.seed, split.domain, draws)
+            )
+            read += size_read
+        batch = Batch(loaded, progress=(step - stage_steps.start) / len(stage_steps))
+        videos = int(valid.sum()) * len(splits)
+        frames = videos * config.sampling.clips * config.sampling.frames
+        return MicroBatch(batch, videos, frames, read, time.perf_counter() - began)
+
+    items = ((step, micro) for step in range(start, stage_steps.stop) for micro in range(accumulation))
+    return prefetch(load, items, config.loader.prefetch)

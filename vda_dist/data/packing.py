@@ -1,0 +1,195 @@
+"""Packing a listing into a dataset, one shard a task. An interrupted run keeps its finished shards."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, astuple, dataclass
+from typing import Any, Protocol, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from joblib import cpu_count
+
+from vda_dist.config import Packing
+from vda_dist.data import dataset
+from vda_dist.data.dataset import Dataset
+from vda_dist.data.listing import Entry, Listing, Skipped
+from vda_dist.data.shards import ShardWriter, write_shard
+from vda_dist.data.transcode import UnreadableVideo, transcode
+from vda_dist.errors import UserError
+from vda_dist.events import Listener, Progress
+from vda_dist.hashing import digest
+from vda_dist.storage import Location
+
+UNFINISHED = "unfinished"
+_RECIPE = 1  # Raise it when `transcode` changes its output, so that cached folders are packed again.
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class ParallelMap(Protocol):
+    def __call__(self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+        """The results, in any order."""
+
+
+def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """FFmpeg works without the interpreter lock, so threads fill one machine."""
+    pool = ThreadPoolExecutor(cpu_count())
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class _Task:
+    number: int
+    root: Location
+    entries: list[Entry]
+    classes: list[str]
+    packing: Packing
+    output: Location
+    receipt: Location
+
+
+@dataclass(frozen=True)
+class _Shard:
+    rows: pa.Table
+    skipped: list[Skipped]
+
+
+def signature_of(listing: Listing, packing: Packing) -> str:
+    """Changes when a file, a label, a group or a setting does."""
+    entries = [(entry.path, entry.stamp, entry.label, entry.group) for entry in listing.entries]
+    return digest(dataset.VERSION, _RECIPE, astuple(packing), listing.classes, entries)
+
+
+def already_packed(listing: Listing, output: Location, packing: Packing) -> Dataset | None:
+    """The dataset that `pack` would write, if it is there. Refuses an output that holds anything else."""
+    signature = signature_of(listing, packing)
+    if existing := Dataset.find(output):
+        if existing.signature == signature:
+            return existing
+        raise UserError(f"{output} holds a different dataset. Choose another folder, or delete that one.")
+    if output.is_file() or (output.names() and (output / UNFINISHED).names() != [signature]):
+        raise UserError(f"{output} already holds other files. Choose a new or empty folder.")
+    output.check_writable("output")
+    return None
+
+
+def pack(listing: Listing, output: Location, packing: Packing, run: ParallelMap, listen: Listener) -> Dataset:
+    """Write the dataset into a folder that `already_packed` has accepted."""
+    signature = signature_of(listing, packing)
+    receipts = output / UNFINISHED / signature
+    (receipts / "started").write(b"")
+    # Small collections are still spread over many cores, and large ones get shards of 100 MB or so.
+    total = len(listing.entries)
+    size = min(max(math.ceil(total / 64), 8), 256)
+    tasks = [
+        _Task(
+            n,
+            listing.root,
+            listing.entries[at : at + size],
+            listing.classes,
+            packing,
+            output,
+            receipts / str(n),
+        )
+        for n, at in enumerate(range(0, total, size))
+    ]
+    tables, unreadable, done = [], [], 0
+    listen(Progress(f"Packing {listing.root.name}", 0, total))
+    for shard in run(_pack_shard, tasks):
+        tables.append(shard.rows)
+        unreadable += shard.skipped
+        done += len(shard.rows) + len(shard.skipped)
+        listen(Progress(f"Packing {listing.root.name}", done, total))
+
+    index = pa.concat_tables(tables).sort_by([("content_id", "ascending"), ("key", "ascending")])
+    if not len(index):
+        for name in (*map(dataset.shard_name, range(len(tasks))), UNFINISHED):
+            (output / name).delete()
+        first = unreadable[0]
+        raise UserError(f"No video in {listing.root} can be read. For one, {first.path}: {first.reason}.")
+    skipped = sorted(listing.skipped + unreadable, key=lambda skip: skip.path)
+    return _commit(index, output, len(tasks), listing.classes, packing, skipped, signature)
+
+
+def _pack_shard(task: _Task) -> _Shard:
+    if task.receipt.is_file():
+        receipt = task.receipt.read_json()
+    else:
+        receipt = {"rows": [], "skipped": []}
+        with write_shard(task.output / dataset.shard_name(task.number)) as shard:
+            for entry in task.entries:
+                try:
+                    receipt["rows"].append(_pack_video(task, entry, shard))
+                except UnreadableVideo as error:
+                    receipt["skipped"].append((entry.path, str(error)))
+        task.receipt.write_json(receipt)
+    return _Shard(
+        pa.Table.from_pylist(receipt["rows"], dataset.SCHEMA), [Skipped(*s) for s in receipt["skipped"]]
+    )
+
+
+def _pack_video(task: _Task, entry: Entry, shard: ShardWriter) -> dict[str, Any]:
+    try:
+        file = (task.root / entry.path).open()
+    except (FileNotFoundError, PermissionError) as error:
+        raise UnreadableVideo(f"it cannot be opened ({error})") from error
+    with file:
+        if not file.size():
+            raise UnreadableVideo("the file is empty")
+        video = transcode(file, task.packing)
+        file.seek(0)
+        content_id = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+    key = f"{content_id}-{digest(entry.path)[:12]}"
+    facts = {name: getattr(video, name) for name in ("frames", "fps", "width", "height", "aspect")}
+    facts |= {"path": entry.path, "label": entry.label, "group": entry.group}
+    members = {"mp4": video.content, "json": json.dumps(facts).encode()}
+    if entry.label is not None:
+        members["cls"] = str(task.classes.index(entry.label)).encode()
+    return facts | {
+        "key": key,
+        "content_id": int(content_id, 16),
+        "checksum": hashlib.sha256(video.content).hexdigest()[:32],
+        "shard": task.number,
+        "offset": shard.write(key, members),
+        "size": len(video.content),
+    }
+
+
+def _commit(
+    index: pa.Table,
+    output: Location,
+    shards: int,
+    classes: list[str],
+    packing: Packing,
+    skipped: list[Skipped],
+    signature: str,
+) -> Dataset:
+    labels = index["label"].to_pylist()
+    present = set(labels)
+    packed = Dataset(
+        location=output,
+        videos=len(index),
+        classes=classes,
+        first_unlabelled=index["path"][labels.index(None)].as_py() if None in present else None,
+        packing=packing,
+        skipped=skipped,
+        signature=signature,
+        fingerprint=digest(*(index[name].to_pylist() for name in ("content_id", "checksum", "aspect"))),
+        label_fingerprint=digest(classes, labels, index["group"].to_pylist()),
+    )
+    with (output / dataset.INDEX).create() as file:
+        pq.write_table(index, file)
+    facts = {key: value for key, value in asdict(packed).items() if key != "location"}
+    (output / dataset.MANIFEST).write_json(
+        {"format": dataset.FORMAT, "version": dataset.VERSION, "shards": shards, **facts}
+    )
+    (output / UNFINISHED).delete()
+    return packed

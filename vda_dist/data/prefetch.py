@@ -1,0 +1,24 @@
+"""Loading ahead of the step."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def prefetch(load: Callable[[T], R], items: Iterable[T], depth: int) -> Generator[R, None, None]:
+    """`map(load, items)`, with a thread that stays `depth` items ahead of the consumer."""
+    pool = ThreadPoolExecutor(1, thread_name_prefix="prefetch")
+    ahead: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            ahead.append(pool.submit(load, item))
+            if len(ahead) > depth:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

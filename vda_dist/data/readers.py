@@ -1,0 +1,48 @@
+"""Turning rows of a dataset into a network's inputs."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from vda_dist.config import Sampling
+from vda_dist.data.dataset import VideoIndex
+from vda_dist.data.decode import Decoder
+from vda_dist.data.plan import Rows, Seeds, Views, plan_views
+
+_FRAMES_A_PASS = 64
+
+
+@dataclass(frozen=True)
+class Loaded:
+    inputs: Tensor
+    views: Views
+    bytes: int
+
+
+class Reader(Protocol):
+    """`pass_size` is how many videos a pass without gradients takes at a time."""
+
+    index: VideoIndex
+    pass_size: int
+
+    def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
+        """Random views chosen by `seeds`, or without them the central view that evaluation uses."""
+
+
+class ClipReader:
+    """Decodes at every call."""
+
+    def __init__(self, index: VideoIndex, sampling: Sampling, decoder: Decoder) -> None:
+        self.index = index
+        self.sampling = sampling
+        self.decoder = decoder
+        self.pass_size = max(1, _FRAMES_A_PASS // (sampling.clips * sampling.frames))
+
+    def views(self, rows: Rows, seeds: Seeds | None) -> Views:
+        return plan_views(self.index.frame_counts[rows], self.index.aspects[rows], self.sampling, seeds)
+
+    def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
+        views = self.views(rows, seeds)
+        videos = [self.index.read(row) for row in rows]
+        return Loaded(self.decoder(videos, views), views, sum(map(len, videos)))

@@ -1,0 +1,13 @@
+"""The failures that are shown as a message, without a traceback."""
+
+
+class VdaError(Exception):
+    """The job cannot go on, and the message says why."""
+
+    exit_code = 1
+
+
+class UserError(VdaError):
+    """A mistake in the command or its input. The message names the file or key, and the remedy."""
+
+    exit_code = 2

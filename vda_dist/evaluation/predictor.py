@@ -1,0 +1,85 @@
+"""A finished run, loaded to classify videos. It needs only the run's folder: no download, Ray or DeepSpeed."""
+
+from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from joblib import cpu_count
+from numpy.typing import NDArray
+
+from vda_dist.assembly import Assembly
+from vda_dist.config import default_cache
+from vda_dist.data.dataset import Dataset
+from vda_dist.data.decode import choose_decoder
+from vda_dist.data.inputs import DataInput
+from vda_dist.data.packing import thread_map
+from vda_dist.data.plan import Rows, Seeds
+from vda_dist.data.readers import ClipReader, Loaded
+from vda_dist.evaluation.accuracy import Score, score
+from vda_dist.evaluation.inference import class_probabilities
+from vda_dist.events import Listener, ignore
+from vda_dist.model_file import SavedModel
+from vda_dist.models.backbone import FrozenPart
+from vda_dist.run_folder import RunFolder
+from vda_dist.storage import Location
+from vda_dist.team import CPU, Team
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str
+    confidence: float
+
+
+class _LiveFeatures:
+    """A `Reader` that runs the frozen part as it goes, and gives what the feature cache would."""
+
+    def __init__(self, clips: ClipReader, frozen: FrozenPart) -> None:
+        self._clips, self._frozen = clips, frozen
+        self.index, self.pass_size = clips.index, clips.pass_size
+
+    def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
+        loaded = self._clips.read(rows, seeds)
+        return replace(loaded, inputs=self._frozen(loaded.inputs).float())
+
+
+class Predictor:
+    def __init__(self, run: str, listen: Listener = ignore) -> None:
+        folder = RunFolder(Location.parse(run))
+        self._config, self._listen = folder.config(), listen
+        saved = SavedModel.load(folder.model_file)
+        self.classes, self._packing = saved.classes, saved.packing
+        self._team = Team(
+            device=torch.device("cuda", 0) if torch.cuda.is_available() else CPU, threads=cpu_count()
+        )
+        self._assembly = Assembly(self._config, len(self.classes), pretrained=False)
+        self._network = self._assembly.network()
+        self._assembly.deployed(self._network).to(self._team.device).load_state_dict(saved.weights)
+
+    def evaluate(self, data: str) -> Score:
+        videos = DataInput.find("DATA", data, self._packing)
+        videos.require_labels(self.classes)
+        dataset = videos.open(Location.parse(default_cache()), thread_map, self._listen)
+        return score(self.probabilities(dataset), dataset, self.classes)
+
+    def predict(self, data: str) -> list[Prediction]:
+        """In order of path. Raw videos are packed like the training videos, but no copy of them is kept."""
+        videos = DataInput.find("VIDEOS", data, self._packing)
+        with TemporaryDirectory(prefix="vda-") as scratch:
+            cache = Location.parse(default_cache())
+            dataset = videos.open(
+                cache if videos.ready(cache) else Location.parse(scratch), thread_map, self._listen
+            )
+            rows = zip(dataset.column("path"), self.probabilities(dataset), strict=True)
+        predictions = [Prediction(path, self.classes[row.argmax()], float(row.max())) for path, row in rows]
+        return sorted(predictions, key=lambda prediction: prediction.path)
+
+    def probabilities(self, dataset: Dataset) -> NDArray[np.float32]:
+        gpu = self._team.device.type == "cuda"
+        name = choose_decoder("pyav" if self._config.loader.decoder == "pyav" else "auto", gpu, set())
+        clips = ClipReader(dataset.index(), self._config.sampling, self._assembly.decoder(name, self._team))
+        frozen = self._assembly.frozen
+        reader = _LiveFeatures(clips, frozen) if frozen else clips
+        return class_probabilities(self._network, reader, self._team, self._listen)

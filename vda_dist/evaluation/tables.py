@@ -1,0 +1,36 @@
+"""Predictions as CSV that a spreadsheet opens safely."""
+
+import csv
+import io
+from collections.abc import Iterable
+
+from vda_dist.errors import UserError
+from vda_dist.evaluation.predictor import Prediction
+from vda_dist.storage import Location
+
+_HEADER = "path,label,confidence"
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def check_replaceable(file: Location) -> None:
+    """Earlier predictions may be overwritten, but not a list of labels, a video or anything else."""
+    file.parent.check_writable("--output")
+    if file.is_folder():
+        raise UserError(f"--output: {file} is a folder. Give the name of a CSV file.")
+    if file.is_file():
+        with file.open() as existing:
+            if existing.read(len(_HEADER)) not in (b"", _HEADER.encode()):
+                raise UserError(f"--output: {file} exists and holds no predictions. Choose another name.")
+
+
+def predictions_csv(predictions: Iterable[Prediction]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(_HEADER.split(","))
+    # `./` makes a path harmless and leaves it a path; an apostrophe is how a spreadsheet marks text.
+    writer.writerows((_inert(p.path, "./"), _inert(p.label, "'"), f"{p.confidence:.4f}") for p in predictions)
+    return text.getvalue()
+
+
+def _inert(cell: str, prefix: str) -> str:
+    return prefix + cell if cell.lstrip(" ").startswith(_STARTS_A_FORMULA) else cell

@@ -1,0 +1,57 @@
+"""What a running job tells its terminal and its metrics endpoint."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    task: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one rank did since its previous report. `seconds` includes `wait_seconds`."""
+
+    videos: int
+    frames: int
+    bytes: int
+    load_seconds: float
+    wait_seconds: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """Losses and measures are means over the steps since the previous report; `work` is by rank."""
+
+    stage: str
+    step: int
+    total_steps: int
+    losses: dict[str, float]
+    measures: dict[str, float]
+    work: list[Work]
+
+    @property
+    def videos_per_second(self) -> float:
+        return sum(rank.videos for rank in self.work) / max(rank.seconds for rank in self.work)
+
+    @property
+    def data_wait(self) -> float:
+        """The share of its time that the worst-fed rank waited for data."""
+        return max(rank.wait_seconds / rank.seconds for rank in self.work)
+
+
+Event = Note | Progress | StepReport
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of every rank but the first."""

@@ -1,0 +1,1 @@
+"""One module a method: its network, stages and losses."""

@@ -1,0 +1,43 @@
+"""Domain-adversarial training (Ganin et al., JMLR 2016), on clip features or on video features."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vda_dist.config import NonNegative
+from vda_dist.data.batch import Batch
+from vda_dist.methods.base import Blueprint, Method, Outcome, Stage, accuracy
+from vda_dist.methods.losses import adversarial_loss, classification_loss, ramp
+from vda_dist.methods.source_only import ClipNetwork
+from vda_dist.models.layers import mlp
+
+
+class DannNetwork(ClipNetwork):
+    training_only = ("discriminator",)
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.discriminator = mlp(blueprint.hidden, blueprint.hidden, 2)
+
+
+@dataclass(frozen=True)
+class Dann(Method):
+    level: Literal["clip", "video"]
+    weight: NonNegative  # Of the reversed gradient, once it has ramped up.
+
+    def network(self, blueprint: Blueprint) -> DannNetwork:
+        return DannNetwork(blueprint)
+
+    def stages(self) -> list[Stage[DannNetwork]]:
+        return [Stage("adapt", ("encoder", "embedding", "classifier", "discriminator"), self.losses)]
+
+    def losses(self, network: DannNetwork, batch: Batch) -> Outcome:
+        source, target = network.clip_features(batch.source), network.clip_features(batch.target)
+        logits = network.classifier(source.mean(1))
+        if self.level == "video":
+            source, target = source.mean(1), target.mean(1)
+        scale = self.weight * ramp(batch.progress)
+        domain, domain_accuracy = adversarial_loss(network.discriminator, source, target, batch, scale)
+        return Outcome(
+            {"classification": classification_loss(logits, batch.source), "domain": domain},
+            {"source_accuracy": accuracy(logits, batch.source), "domain_accuracy": domain_accuracy},
+        )

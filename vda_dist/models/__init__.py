@@ -1,0 +1,1 @@
+"""Backbones and layers, as plain torch modules."""

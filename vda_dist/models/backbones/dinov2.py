@@ -1,0 +1,46 @@
+"""DINOv2 from its authors' Hugging Face weights, in timm's vision transformer.
+
+transformers renames its parameters between releases, which would make stored models unreadable.
+"""
+
+import re
+
+import torch
+
+from vda_dist.config import Sampling
+from vda_dist.models.backbone import Backbone
+from vda_dist.models.backbones import timm
+from vda_dist.models.weights import Weights, read_weights
+
+_RENAMES = {
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^encoder\.layer": "blocks",
+    r"attention\.output\.dense": "attn.proj",
+    r"attention\.attention": "attn",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"^layernorm": "norm",
+}
+
+
+def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbone:
+    model = timm.create(architecture, sampling)
+    if weights:
+        timm.load(model, _in_timm_names(read_weights(weights)), weights)
+    return timm.as_backbone(model, sampling)
+
+
+def _in_timm_names(published: Weights) -> Weights:
+    weights = {}
+    for name, value in published.items():
+        for pattern, replacement in _RENAMES.items():
+            name = re.sub(pattern, replacement, name)
+        weights[name] = value
+    weights.pop("embeddings.mask_token", None)
+    for query in [name for name in weights if ".query." in name]:
+        parts = [query.replace("query", part) for part in ("query", "key", "value")]
+        weights[query.replace("query", "qkv")] = torch.cat(
+            [weights.pop(part) for part in parts if part in weights]
+        )
+    return weights

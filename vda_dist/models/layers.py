@@ -1,0 +1,42 @@
+"""Layers that several backbones or methods share."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class ChannelsFirst(nn.Module):
+    """Clips [N, frames, 3, H, W] to the [N, 3, frames, H, W] of 3D convolutions."""
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return clips.transpose(1, 2)
+
+
+class MeanOverTime(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.mean(2)
+
+
+class _ReverseGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, features: Tensor, scale: float) -> Tensor:
+        context.scale = scale
+        return features.view_as(features)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return -context.scale * gradient, None
+
+
+def reverse_gradient(features: Tensor, scale: float) -> Tensor:
+    """The identity, whose gradient is multiplied by `-scale`."""
+    reversed_features: Tensor = _ReverseGradient.apply(features, scale)
+    return reversed_features
+
+
+def mlp(*widths: int) -> nn.Sequential:
+    """Linear layers between the `widths`, with a ReLU between each two."""
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])

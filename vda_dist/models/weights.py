@@ -1,0 +1,86 @@
+"""Finding pretrained weights, on Hugging Face or in a file, and loading them strictly."""
+
+import pickle
+import re
+from collections.abc import Mapping
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load as load_safetensors
+from torch import Tensor, nn
+
+from vda_dist.errors import UserError
+from vda_dist.storage import Location
+
+Weights = dict[str, Tensor]
+_FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+_HUB_FILE = "model.safetensors"
+
+
+def is_file_name(weights: str) -> bool:
+    """Whether a value of `backbone.weights` means a file, and not a keyword or a Hugging Face name."""
+    return weights not in ("pretrained", "random") and (
+        not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", weights)
+        or weights.endswith(_FILE_SUFFIXES)
+        or Location.parse(weights).is_file()
+    )
+
+
+def read_weights(weights: str) -> Weights:
+    """`weights` is a Hugging Face name, or a safetensors or PyTorch file. No pickled code is run."""
+    file = Location.parse(weights if is_file_name(weights) else _download(weights))
+    if not file.is_file():
+        raise UserError(f"backbone.weights: there is no file {file}. Give a file or a Hugging Face name.")
+    try:
+        if file.name.endswith(".safetensors"):
+            return load_safetensors(file.read())
+        with file.open() as stream:
+            loaded = torch.load(stream, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:
+        raise UserError(
+            f"backbone.weights: {file} is not a safetensors file or a plain state dict."
+        ) from error
+    for wrapper in ("state_dict", "model_state", "model"):
+        if isinstance(loaded, Mapping) and isinstance(loaded.get(wrapper), Mapping):
+            loaded = loaded[wrapper]
+    if not isinstance(loaded, Mapping):
+        raise UserError(f"backbone.weights: {file} holds no state dict.")
+    return {
+        name.removeprefix("module."): value for name, value in loaded.items() if isinstance(value, Tensor)
+    }
+
+
+def load_strictly(model: nn.Module, weights: Weights, origin: str, unused: tuple[str, ...] = ()) -> None:
+    """Every tensor must be there in its shape, and no other but those whose names start with `unused`."""
+    expected = model.state_dict()
+    given = {
+        name: value for name, value in weights.items() if name in expected or not name.startswith(unused)
+    }
+    faults = [
+        f"lacks {name}" for name in expected if name not in given and not name.endswith("num_batches_tracked")
+    ]
+    faults += [f"has the unknown tensor {name}" for name in given if name not in expected]
+    faults += [
+        f"has {name} of shape {list(value.shape)}, not {list(expected[name].shape)}"
+        for name, value in given.items()
+        if name in expected and value.shape != expected[name].shape
+    ]
+    if faults:
+        raise misfit(origin, faults[0] + (f" (and {len(faults) - 1} more faults)" if faults[1:] else ""))
+    model.load_state_dict(given, strict=False)
+
+
+def misfit(origin: str, fault: str) -> UserError:
+    return UserError(f"backbone.weights: {origin} does not fit this backbone: it {fault}.")
+
+
+def _download(name: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(name, _HUB_FILE)
+    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
+        raise UserError(
+            f"backbone.weights: cannot download {name} from Hugging Face ({str(error).strip().splitlines()[0]}). "
+            "Check the name and the network, or give a file with backbone.weights=FILE."
+        ) from error

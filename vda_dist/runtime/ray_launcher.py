@@ -1,0 +1,73 @@
+"""Running on Ray: parallel work as tasks, training through Ray Train.
+
+Ray is imported late, as `ray_start` has to prepare its environment first.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
+
+from joblib import cpu_count
+
+from vda_dist.config import Cluster
+from vda_dist.errors import VdaError
+from vda_dist.events import Listener
+from vda_dist.runtime import ray_start
+from vda_dist.runtime.launcher import Launcher, check_room
+
+if TYPE_CHECKING:
+    from vda_dist.training.job import Job
+
+T = TypeVar("T")
+R = TypeVar("R")
+_MAX_TASKS_IN_FLIGHT = 1024
+
+
+class RayLauncher(Launcher):
+    def __init__(self) -> None:
+        super().__init__()
+        self._embedded = not ray_start.names_a_cluster()
+        self._connected = False
+
+    def uses_gpus(self, cluster: Cluster) -> bool:
+        if self._embedded:
+            import torch
+
+            return check_room(cluster, cpu_count(), torch.cuda.device_count(), "this machine")
+        self._connect()
+        import ray
+
+        resources = ray.cluster_resources()
+        cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+        if cluster.autoscale:
+            return cluster.device == "cuda" or (cluster.device == "auto" and gpus > 0)
+        return check_room(cluster, cpus, gpus, "the cluster (set cluster.autoscale=true if it can grow)")
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+        self._connect()
+        import ray
+
+        task = ray.remote(num_cpus=1)(function)
+        waiting = iter(items)
+        running = [task.remote(item) for item in islice(waiting, _MAX_TASKS_IN_FLIGHT)]
+        while running:
+            (finished,), running = ray.wait(running)
+            running += [task.remote(item) for item in islice(waiting, 1)]
+            try:
+                yield ray.get(finished)
+            except ray.exceptions.RayTaskError as error:
+                if isinstance(error.cause, VdaError | OSError):
+                    raise error.cause from None
+                raise
+
+    def train(self, job: "Job", listen: Listener) -> None:
+        on_gpus = self.uses_gpus(job.config.cluster)
+        self._connect()
+        from vda_dist.runtime.ray_train import fit
+
+        fit(job, on_gpus, listen)
+
+    def _connect(self) -> None:
+        if not self._connected:
+            self.enter_context(ray_start.connect())
+            self._connected = True

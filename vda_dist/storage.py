@@ -1,0 +1,200 @@
+"""Files and folders at a local path or a URI, through PyArrow's file systems."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from tempfile import TemporaryFile
+from typing import Any, BinaryIO
+
+from pyarrow import ArrowInvalid, fs
+
+from vda_dist.errors import UserError
+
+_URI = re.compile(r"([a-z][a-z0-9]+)://([^?]*)(\?.*)?", re.DOTALL)
+
+
+@cache
+def _filesystem(scheme: str, bucket: str, query: str) -> fs.FileSystem:
+    if not scheme:
+        return fs.LocalFileSystem()
+    try:
+        return fs.FileSystem.from_uri(f"{scheme}://{bucket}{query}")[0]
+    except (ArrowInvalid, OSError) as error:
+        raise UserError(f"Cannot open {scheme}://{bucket}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute local path, or the parts of a URI such as `s3://bucket/key?region=eu-west-1`."""
+
+    path: str
+    scheme: str = ""
+    query: str = ""
+
+    @staticmethod
+    def parse(text: str | os.PathLike[str]) -> "Location":
+        text = os.fspath(text).removeprefix("file://")
+        if not (uri := _URI.fullmatch(text)):
+            return Location(os.path.abspath(os.path.expanduser(text)))
+        scheme, path, query = uri.groups("")
+        if re.match(r"[^/]*:.*@", path):
+            raise UserError(
+                f"An address that starts with {scheme}:// holds credentials, which would be written to the "
+                "run's config. Give them through the environment instead."
+            )
+        return Location(path.rstrip("/"), scheme, query)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}{self.query}" if self.scheme else self.path
+
+    def __truediv__(self, name: str) -> "Location":
+        return replace(self, path=os.path.normpath(os.path.join(self.path, name)))
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def parent(self) -> "Location":
+        return replace(self, path=os.path.dirname(self.path))
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _filesystem(self.scheme, self.path.partition("/")[0], self.query)
+
+    def is_file(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+
+    def is_folder(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+
+    def names(self) -> list[str]:
+        """What this folder holds, without hidden entries; nothing if it does not exist."""
+        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
+
+    def walk(self) -> dict[str, str | None]:
+        """The relative path and `stamp` of every file below this folder that is not hidden."""
+        if not self.scheme:
+            return {path: (self / path).stamp() for path in sorted(_walk_local(self.path))}
+        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=True))
+        found = {os.path.relpath(e.path, self.path): _remote_stamp(e) for e in entries if e.is_file}
+        return {path: found[path] for path in sorted(found) if not any(map(_hidden, path.split("/")))}
+
+    def stamp(self) -> str | None:
+        """Text that changes whenever this file does, or None if there is no such file."""
+        if self.scheme:
+            return _remote_stamp(self.filesystem.get_file_info(self.path))
+        if not os.path.isfile(self.path):
+            return None
+        status = os.stat(self.path)
+        # The change time catches a copy that keeps the size and the modification time.
+        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+    def open(self) -> Any:
+        return self.filesystem.open_input_file(self.path)
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def read_json(self) -> Any:
+        return json.loads(self.read())
+
+    @contextmanager
+    def create(self) -> Iterator[BinaryIO]:
+        """A file that appears here whole when the block ends, and not at all if the block fails."""
+        if self.scheme:
+            with TemporaryFile() as spool:
+                yield spool
+                spool.seek(0)
+                with self.filesystem.open_output_stream(self.path, compression=None) as remote:
+                    shutil.copyfileobj(spool, remote, 1 << 23)
+            return
+        os.makedirs(self.parent.path, exist_ok=True)
+        partial = self.parent / f".{uuid.uuid4().hex}.partial"
+        try:
+            with open(partial.path, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial.path, self.path)
+        finally:
+            partial.delete()
+
+    def write(self, content: bytes) -> None:
+        with self.create() as file:
+            file.write(content)
+
+    def write_json(self, value: object) -> None:
+        self.write(json.dumps(value, indent=1).encode() + b"\n")
+
+    def delete(self) -> None:
+        """Remove this file or folder, if it is there."""
+        with suppress(FileNotFoundError):
+            if self.is_folder():
+                self.filesystem.delete_dir(self.path)
+            else:
+                self.filesystem.delete_file(self.path)
+
+    def check_writable(self, key: str) -> None:
+        """Refuse a folder that cannot be made or written, without making it."""
+        nearest = self
+        while not self.scheme and not os.path.lexists(nearest.path):
+            nearest = nearest.parent
+        probe = nearest / f".{uuid.uuid4().hex}.probe"
+        try:
+            probe.write(b"")
+            probe.delete()
+        except OSError as error:
+            raise UserError(
+                f"{key}: cannot write to {self}, as {nearest} is not a writable folder. Choose another place."
+            ) from error
+
+
+class RangeReader:
+    """Reads byte ranges from the files of one folder, keeping the latest files open. Thread-safe."""
+
+    def __init__(self, folder: Location) -> None:
+        self._open = lru_cache(maxsize=64)(lambda name: (folder / name).open())
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        content: bytes = self._open(name).read_at(size, offset)
+        if len(content) != size:
+            raise OSError(f"{name} ends before byte {offset + size}: the file is cut short")
+        return content
+
+
+def check_format(found: object, supported: int, what: Location) -> None:
+    if found != supported:
+        raise UserError(
+            f"{what} has format version {found}, and this release reads version {supported}. Upgrade vda_dist."
+        )
+
+
+def _remote_stamp(entry: fs.FileInfo) -> str | None:
+    return f"{entry.size}:{entry.mtime_ns}" if entry.is_file else None
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _walk_local(folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Follows links, as datasets are often assembled from them, but not one that leads back up."""
+    real = os.path.realpath(folder)
+    if real in ancestors:
+        return
+    for entry in os.scandir(folder):
+        if _hidden(entry.name):
+            continue
+        if entry.is_dir():
+            yield from (f"{entry.name}/{path}" for path in _walk_local(entry.path, ancestors | {real}))
+        else:
+            yield entry.name

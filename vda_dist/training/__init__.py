@@ -1,0 +1,1 @@
+"""The one loop that runs every method, its DeepSpeed engine and its checkpoints."""

@@ -1,0 +1,38 @@
+"""How long each stage runs, and at what learning rate."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from vda_dist.config import Train
+from vda_dist.errors import UserError
+from vda_dist.methods.base import Stage
+
+
+def total_steps(train: Train, videos: int) -> int:
+    """`train.steps`, or else `train.epochs` over the larger domain's `videos`, and at least `train.min_steps`."""
+    return train.steps or max(train.min_steps, math.ceil(train.epochs * videos / train.batch_size))
+
+
+def stage_steps(stages: Sequence[Stage[Any]], total: int) -> list[range]:
+    """Every stage gets one step, and its share of the rest."""
+    if total < len(stages):
+        raise UserError(f"train.steps={total} is too few for this method's {len(stages)} stages. Raise it.")
+    shares = list(accumulate(stage.share for stage in stages))
+    ends = [
+        count + round((total - len(stages)) * share / shares[-1]) for count, share in enumerate(shares, 1)
+    ]
+    return [range(start, end) for start, end in pairwise([0, *ends])]
+
+
+def rate_factor(train: Train, step: int, steps: range) -> float:
+    """What the learning rate is multiplied by. Each stage runs through the schedule anew."""
+    progress = (step - steps.start) / len(steps)
+    decay = {
+        "constant": 1.0,
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+        "inverse": (1 + 10 * progress) ** -0.75,
+        "step": 0.1 ** sum(progress >= milestone for milestone in train.milestones),
+    }[train.schedule]
+    return float(decay * min(1.0, (step - steps.start + 1) / max(train.warmup * len(steps), 1)))
