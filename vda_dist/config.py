@@ -66,7 +66,7 @@ class Train(Section):
     accumulation: Count = 1
     optimizer: Literal["adamw", "sgd"] = "adamw"
     lr: Positive = 1e-3
-    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    momentum: Share = 0.9
     weight_decay: NonNegative = 1e-2
     max_grad_norm: NonNegative = 5.0
     schedule: Literal["cosine", "constant", "inverse", "step"] = "cosine"

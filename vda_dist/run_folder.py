@@ -48,7 +48,7 @@ class RunFolder:
             return
         if not self.config_file.is_file():
             raise UserError(f"output: {self.location} holds files that are not a run's. Choose a new folder.")
-        stored, wanted = _identity(self.config()), _identity(config)
+        stored, wanted = identity(self.config()), identity(config)
         for key in wanted:
             if stored.get(key) != wanted[key]:
                 raise UserError(
@@ -78,7 +78,8 @@ class RunFolder:
         return [json.loads(line) for line in lines]
 
 
-def _identity(config: Config) -> dict[str, Any]:
+def identity(config: Config) -> dict[str, Any]:
+    """The settings that decide what a run learns."""
     values = flatten(to_plain(config))
     return {
         key: value for key, value in values.items() if not {key, key.split(".")[0]} & set(OPERATIONAL_KEYS)

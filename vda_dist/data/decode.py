@@ -28,6 +28,7 @@ class DecodeSettings:
 
 class Decoder(Protocol):
     name: DecoderName
+    settings: DecodeSettings
 
     def __call__(self, videos: Sequence[bytes], views: Views) -> Tensor:
         """Normalised float clips [B, clips, frames, 3, size, size] on the device."""

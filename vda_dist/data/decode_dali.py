@@ -58,7 +58,7 @@ class DaliDecoder:
             exec_dynamic=True,
         )
         self._pipeline.build()
-        self._device = settings.device
+        self.settings = settings
         self._lock = threading.Lock()  # Validation decodes while the training prefetch is still running.
 
     def __call__(self, videos: Sequence[bytes], views: Views) -> Tensor:
@@ -72,7 +72,8 @@ class DaliDecoder:
 
     def _run(self, videos: Sequence[bytes], views: Views, part: slice) -> Tensor:
         boxes = views.boxes[part].astype(np.float32)
-        stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
+        device = self.settings.device
+        stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         (output,) = self._pipeline.run(
             stream,
             encoded=[np.frombuffer(video, np.uint8) for video in videos[part]],

@@ -19,13 +19,13 @@ class PyavDecoder:
     name: DecoderName = "pyav"
 
     def __init__(self, settings: DecodeSettings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._pool = ThreadPoolExecutor(settings.threads, thread_name_prefix="decode")
         self._mean = 255 * torch.tensor(settings.mean, device=settings.device)
         self._std = 255 * torch.tensor(settings.std, device=settings.device)
 
     def __call__(self, videos: Sequence[bytes], views: Views) -> Tensor:
-        size, device = self._settings.size, self._settings.device
+        size, device = self.settings.size, self.settings.device
         shape = (*views.frames.shape, size, size, 3)
         pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
         list(self._pool.map(lambda at: self._fill(pixels[at], videos[at], views, at), range(len(videos))))
@@ -43,7 +43,7 @@ class PyavDecoder:
             picture = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
             crops.append(picture[top : max(bottom, top + 1), left : max(right, left + 1)])
         stacked = torch.from_numpy(np.stack(crops)).movedim(-1, 1)
-        resized = F.interpolate(stacked, self._settings.size, mode="bilinear", antialias=True)
+        resized = F.interpolate(stacked, self.settings.size, mode="bilinear", antialias=True)
         if views.flips[at]:
             resized = resized.flip(-1)
         out.copy_(resized.movedim(1, -1)[places.ravel()].view_as(out))

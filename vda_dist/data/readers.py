@@ -10,7 +10,8 @@ from vda_dist.data.dataset import VideoIndex
 from vda_dist.data.decode import Decoder
 from vda_dist.data.plan import Rows, Seeds, Views, plan_views
 
-_FRAMES_A_PASS = 64
+# A CPU is fastest while a pass fits its caches: ResNet-18 takes a fifth longer a frame on 60 than on 10.
+_PIXELS_A_PASS = {"cpu": 10 * 224**2, "cuda": 256 * 224**2}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class ClipReader:
         self.index = index
         self.sampling = sampling
         self.decoder = decoder
-        self.pass_size = max(1, _FRAMES_A_PASS // (sampling.clips * sampling.frames))
+        pixels = sampling.clips * sampling.frames * sampling.size**2
+        self.pass_size = max(1, _PIXELS_A_PASS[decoder.settings.device.type] // pixels)
 
     def views(self, rows: Rows, seeds: Seeds | None) -> Views:
         return plan_views(self.index.frame_counts[rows], self.index.aspects[rows], self.sampling, seeds)

@@ -1,40 +1,37 @@
 """Domain-adversarial training (Ganin et al., JMLR 2016), on clip features or on video features."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from vda_dist.config import NonNegative
 from vda_dist.data.batch import Batch
 from vda_dist.methods.base import Blueprint, Method, Outcome, Stage, accuracy
 from vda_dist.methods.losses import adversarial_loss, classification_loss, ramp
-from vda_dist.methods.source_only import ClipNetwork
+from vda_dist.methods.source_only import Level, MeanNetwork
 from vda_dist.models.layers import mlp
 
 
-class DannNetwork(ClipNetwork):
+class DannNetwork(MeanNetwork):
     training_only = ("discriminator",)
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__(blueprint)
+    def __init__(self, blueprint: Blueprint, level: Level) -> None:
+        super().__init__(blueprint, level)
         self.discriminator = mlp(blueprint.hidden, blueprint.hidden, 2)
 
 
 @dataclass(frozen=True)
 class Dann(Method):
-    level: Literal["clip", "video"]
+    level: Level
     weight: NonNegative  # Of the reversed gradient, once it has ramped up.
 
     def network(self, blueprint: Blueprint) -> DannNetwork:
-        return DannNetwork(blueprint)
+        return DannNetwork(blueprint, self.level)
 
     def stages(self) -> list[Stage[DannNetwork]]:
         return [Stage("adapt", ("encoder", "embedding", "classifier", "discriminator"), self.losses)]
 
     def losses(self, network: DannNetwork, batch: Batch) -> Outcome:
-        source, target = network.clip_features(batch.source), network.clip_features(batch.target)
+        source, target = network.features(batch.source), network.features(batch.target)
         logits = network.classifier(source.mean(1))
-        if self.level == "video":
-            source, target = source.mean(1), target.mean(1)
         scale = self.weight * ramp(batch.progress)
         domain, domain_accuracy = adversarial_loss(network.discriminator, source, target, batch, scale)
         return Outcome(

@@ -1,6 +1,7 @@
 """No adaptation: the model that every other method has to beat."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor, nn
 
@@ -8,37 +9,48 @@ from vda_dist.data.batch import Batch, Videos
 from vda_dist.methods.base import Blueprint, Method, Network, Outcome, Stage, accuracy
 from vda_dist.methods.losses import classification_loss
 
+Level = Literal["clip", "video"]
 
-class ClipNetwork(Network):
-    """Backbone, one hidden layer on each clip, the mean over clips, and a linear classifier."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+class MeanNetwork(Network):
+    """Backbone, one hidden layer and a linear classifier.
+
+    Clips are averaged before the hidden layer at the `video` level, and after it at the `clip` level.
+    """
+
+    def __init__(self, blueprint: Blueprint, level: Level) -> None:
         super().__init__()
+        width, hidden = blueprint.width, blueprint.hidden
+        self.level = level
         self.encoder = blueprint.encoder()
-        self.embedding = nn.Sequential(nn.Linear(blueprint.width, blueprint.hidden), nn.ReLU())
-        self.classifier = nn.Sequential(
-            nn.Dropout(blueprint.dropout), nn.Linear(blueprint.hidden, blueprint.classes)
+        # Normalising gives every backbone's features one scale, so that one learning rate suits them all.
+        self.embedding = nn.Sequential(
+            nn.LayerNorm(width, elementwise_affine=False), nn.Linear(width, hidden), nn.ReLU()
         )
+        self.classifier = nn.Sequential(nn.Dropout(blueprint.dropout), nn.Linear(hidden, blueprint.classes))
 
-    def clip_features(self, videos: Videos) -> Tensor:
-        """[B, clips, hidden]"""
-        features: Tensor = self.embedding(self.encoder.clip_features(videos.inputs))
+    def features(self, videos: Videos) -> Tensor:
+        """[B, clips, hidden] at the clip level, [B, 1, hidden] at the video level."""
+        clips = self.encoder.clip_features(videos.inputs)
+        features: Tensor = self.embedding(clips if self.level == "clip" else clips.mean(1, keepdim=True))
         return features
 
     def classify(self, videos: Videos) -> Tensor:
-        logits: Tensor = self.classifier(self.clip_features(videos).mean(1))
+        logits: Tensor = self.classifier(self.features(videos).mean(1))
         return logits
 
 
 @dataclass(frozen=True)
 class SourceOnly(Method):
-    def network(self, blueprint: Blueprint) -> ClipNetwork:
-        return ClipNetwork(blueprint)
+    level: Level
 
-    def stages(self) -> list[Stage[ClipNetwork]]:
+    def network(self, blueprint: Blueprint) -> MeanNetwork:
+        return MeanNetwork(blueprint, self.level)
+
+    def stages(self) -> list[Stage[MeanNetwork]]:
         return [Stage("source", ("encoder", "embedding", "classifier"), self.losses, domains=("source",))]
 
-    def losses(self, network: ClipNetwork, batch: Batch) -> Outcome:
+    def losses(self, network: MeanNetwork, batch: Batch) -> Outcome:
         logits = network.classify(batch.source)
         return Outcome(
             {"classification": classification_loss(logits, batch.source)},

@@ -61,6 +61,9 @@ class FrozenPart(_Part):
         super().__init__(layers)
         self.pooled = pooled
         self.requires_grad_(False)
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                module.weight.data = module.weight.contiguous(memory_format=torch.channels_last)
 
     @torch.no_grad()
     def forward(self, clips: Tensor) -> Tensor:

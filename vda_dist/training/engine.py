@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vda_dist.config import Config
+from vda_dist.config import Config, Train
 from vda_dist.data.batch import Batch
 from vda_dist.methods.base import Network, Outcome, Stage
 from vda_dist.models.backbone import Encoder
@@ -16,7 +16,6 @@ from vda_dist.models.gradients import unused_parameters
 from vda_dist.models.weights import Weights
 from vda_dist.team import Team
 
-_STATE_KEYS = {"adamw": ("exp_avg", "exp_avg_sq"), "sgd": ("momentum_buffer",)}
 _MAX_BUCKET = 50_000_000
 
 
@@ -88,7 +87,7 @@ class Engine:
         """Every rank must call it; only the first gets the tensors."""
         state = {}
         for name, parameter in self._parameters.items():
-            for key in _STATE_KEYS[self._train.optimizer]:
+            for key in _state_keys(self._train):
                 full = self._deepspeed.utils.safe_get_full_optimizer_state(parameter, key)
                 if self._team.leads:
                     value = self._optimizer.state[parameter][key] if full is None else full
@@ -101,7 +100,7 @@ class Engine:
         for _ in range(self._train.accumulation):
             self.learn(any_batch)
         for name, parameter in self._parameters.items():
-            for key in _STATE_KEYS[self._train.optimizer]:
+            for key in _state_keys(self._train):
                 self._set_state(parameter, key, state[f"{key}/{name}"].to(self._team.device))
         for entry in self._optimizer.state.values():
             if "step" in entry:
@@ -137,6 +136,12 @@ def _import_deepspeed(team: Team) -> Any:
 
 def _is_warning(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING and "untested optimizer" not in record.getMessage()
+
+
+def _state_keys(train: Train) -> tuple[str, ...]:
+    if train.optimizer == "sgd":
+        return ("momentum_buffer",) if train.momentum else ()
+    return "exp_avg", "exp_avg_sq"
 
 
 def _optimizer(network: Network, config: Config) -> torch.optim.Optimizer:

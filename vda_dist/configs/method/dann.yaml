@@ -1,4 +1,8 @@
-_target_: vda_dist.methods.dann.Dann
-name: dann
-level: video
-weight: 1.0
+# @package _global_
+method:
+  _target_: vda_dist.methods.dann.Dann
+  name: dann
+  level: video
+  weight: 1.0
+train:
+  momentum: 0.0 # With momentum, the features and the discriminator chase each other in circles.

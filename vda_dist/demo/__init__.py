@@ -1,0 +1,1 @@
+"""`vda demo`: generated videos whose answer is known, and the job that trains on them."""
