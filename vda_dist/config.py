@@ -36,6 +36,7 @@ class Sampling(Section):
     frames: Count = 1
     stride: Count = 1
     size: Annotated[int, Field(ge=16, le=1024)] = 224
+    fit: Literal["crop", "stretch"] = "crop"
     min_crop: Annotated[float, Field(gt=0, le=1)] = 0.75
     flip: bool = True
 

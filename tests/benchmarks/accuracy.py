@@ -65,12 +65,17 @@ def table_lines(table, pairs, data, folder, extra=()):
     for row, settings in table["rows"].items():
         columns = []
         for pair, paths in pairs.items():
-            where = [f"{key}={data / path}" for key, path in zip(("source", "target", "test"), paths, strict=True)]
+            where = [
+                f"{key}={data / path}" for key, path in zip(("source", "target", "test"), paths, strict=True)
+            ]
             columns.append([])
             for seed in table["seeds"]:
                 cell = measure([*where, *settings.split(), *extra, f"seed={seed}"], folder)
                 columns[-1].append(100 * cell["result"]["test"]["top1"])
-                print(f"{row}, {pair}, seed {seed}: {columns[-1][-1]:.1f} in {cell['seconds']:.0f} s", file=sys.stderr)
+                print(
+                    f"{row}, {pair}, seed {seed}: {columns[-1][-1]:.1f} in {cell['seconds']:.0f} s",
+                    file=sys.stderr,
+                )
         mean = statistics.mean(map(statistics.mean, columns))
         yield f"| {row} | {' | '.join(map(summarise, columns))} | {mean:.1f} |"
 
@@ -86,7 +91,9 @@ def main():
         parser.error("set VDA_TEST_DATA to the folder that holds hmdb10/ and ut_interaction/")
     file = Path(arguments.table) if arguments.table.endswith(".yaml") else TABLES / f"{arguments.table}.yaml"
     data, cells = Location.parse(os.environ["VDA_TEST_DATA"]), Location.parse(arguments.cells)
-    for line in table_lines(yaml.safe_load(file.read_text()), PAIRS[arguments.pairs], data, cells, arguments.settings):
+    for line in table_lines(
+        yaml.safe_load(file.read_text()), PAIRS[arguments.pairs], data, cells, arguments.settings
+    ):
         print(line, flush=True)
 
 

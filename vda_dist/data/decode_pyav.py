@@ -57,7 +57,7 @@ def _decode(video: bytes, wanted: list[int]) -> Iterator[av.VideoFrame]:
         pending: list[av.Packet] = []
         remaining = iter(wanted)
         next_wanted = next(remaining)
-        for number, packet in enumerate(container.demux(stream)):
+        for number, packet in enumerate(packet for packet in container.demux(stream) if packet.size):
             if packet.is_keyframe:
                 pending.clear()
             pending.append(packet)

@@ -66,7 +66,7 @@ class Views:
 
 
 def plan_views(frame_counts: ArrayLike, aspects: ArrayLike, sampling: Sampling, seeds: Seeds | None) -> Views:
-    """Random views from `seeds`; without them, the middle of each segment and the central square."""
+    """Random views from `seeds`; without them, the middle of each segment and the largest central box."""
     counts, aspect = np.asarray(frame_counts, np.int64), np.asarray(aspects, np.float64)
     if seeds is None:
         when, where = np.full((len(counts), sampling.clips), 0.5), np.full((len(counts), 2), 0.5)
@@ -75,7 +75,8 @@ def plan_views(frame_counts: ArrayLike, aspects: ArrayLike, sampling: Sampling, 
         when, where = uniform(seeds, "frames", sampling.clips), uniform(seeds, "crop", 2)
         scale = 1 - (1 - sampling.min_crop) * uniform(seeds, "scale", 1)[:, 0]
         flips = (uniform(seeds, "flip", 1)[:, 0] < 0.5) & sampling.flip
-    extent = scale[:, None] * np.stack([np.minimum(1, 1 / aspect), np.minimum(1, aspect)], axis=1)
+    largest = np.minimum(1, np.stack([1 / aspect, aspect], axis=1)) if sampling.fit == "crop" else np.ones(2)
+    extent = scale[:, None] * largest
     corner = where * (1 - extent)
     return Views(_frames(counts[:, None], when, sampling), np.hstack([corner, corner + extent]), flips)
 

@@ -10,7 +10,8 @@ from vda_dist.runtime import driver
 from vda_dist.runtime.launcher import make_launcher
 from vda_dist.storage import Location
 
-METHODS = ("source_only", "dann")
+# At full weight the adversary overwhelms a backbone that is still learning to see.
+METHODS = {"source_only": [], "dann": ["method.weight=0.2"]}
 _VIDEOS_A_CLASS = 50
 
 
@@ -32,8 +33,8 @@ def run_demo(output: str, listen: Listener) -> dict[str, dict[str, Any]]:
     shared = [*make_videos(folder / "videos"), "experiment=demo", f"cache={folder / 'cache'}"]
     results = {}
     with make_launcher("ray") as launcher:
-        for method in METHODS:
+        for method, settings in METHODS.items():
             listen(Note(f"Method: {method}"))
-            config = parse_overrides([*shared, f"method={method}", f"output={folder / method}"])
+            config = parse_overrides([*shared, f"method={method}", *settings, f"output={folder / method}"])
             results[method] = driver.train(config, launcher, listen)
     return results

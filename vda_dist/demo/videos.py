@@ -1,12 +1,11 @@
 """Generated videos in which an actor's motion gives the class, and the background misleads.
 
-In the source, the background's colour usually gives the class away. The target's backgrounds are darker,
-and usually close to the colour that goes with the next class.
+In the source, the background's colour usually gives the class away. In the target, every background
+is a brighter and busier form of the first class's colour.
 """
 
 import colorsys
 import io
-from dataclasses import dataclass
 
 import av
 import numpy as np
@@ -18,28 +17,27 @@ from vda_dist.storage import Location
 MOTIONS = {"down": (0, 1), "left": (-1, 0), "right": (1, 0), "up": (0, -1)}
 SIDE = 64
 FRAMES = 24
-_RADIUS = 7
+_RADIUS = 9
 _TRAVEL = 40
+_TELLING = 0.75  # The chance that a source video is given its class's colour, and not a random one.
 
 
-@dataclass(frozen=True)
-class _Scenery:
-    hue_offset: float  # In classes: 1 is the next class's colour.
-    brightness: float
-    typical: float  # The chance that a video has its class's background.
+def _background(label: int, domain: Domain, random: np.random.Generator) -> NDArray[np.float64]:
+    if domain == "source":
+        colour = label if random.random() < _TELLING else random.integers(len(MOTIONS))
+        brightness, contrast = 0.4, 0.2
+    else:
+        colour, brightness, contrast = 0, 0.7, 0.6
+    hue = (colour + random.normal(0, 0.05)) / len(MOTIONS) % 1
+    patches = np.kron(1 + contrast * random.uniform(-1, 1, (8, 8)), np.ones((SIDE // 8, SIDE // 8)))
+    return patches[..., None] * np.array(colorsys.hsv_to_rgb(hue, 0.8, brightness))
 
 
-_SCENERY: dict[Domain, _Scenery] = {"source": _Scenery(0.0, 0.6, 0.8), "target": _Scenery(0.7, 0.35, 0.8)}
-
-
-def draw(label: int, domain: Domain, random: np.random.Generator, on_stage: range = range(FRAMES)) -> NDArray[np.uint8]:
+def draw(
+    label: int, domain: Domain, random: np.random.Generator, on_stage: range = range(FRAMES)
+) -> NDArray[np.uint8]:
     """Frames [FRAMES, SIDE, SIDE, 3]. The actor is there only in the frames `on_stage`."""
-    scenery = _SCENERY[domain]
-    place = label if random.random() < scenery.typical else random.integers(len(MOTIONS))
-    hue = (place + scenery.hue_offset + random.normal(0, 0.05)) / len(MOTIONS) % 1
-    patches = np.kron(random.uniform(0.8, 1.2, (8, 8)), np.ones((SIDE // 8, SIDE // 8)))
-    background = patches[..., None] * colorsys.hsv_to_rgb(hue, 0.8, scenery.brightness)
-
+    background = _background(label, domain, random)
     direction = np.array(list(MOTIONS.values())[label])
     middle = SIDE / 2 + random.uniform(-1, 1, 2) * np.where(direction, 4, SIDE / 2 - 2 * _RADIUS)
     rows, columns = np.mgrid[:SIDE, :SIDE]

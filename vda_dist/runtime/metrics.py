@@ -1,9 +1,10 @@
 """The job's Prometheus endpoint. It lives in the driver, so one address covers all ranks."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_server
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, start_http_server
 
 from vda_dist.config import Metrics
 from vda_dist.errors import UserError
@@ -22,7 +23,8 @@ _COUNTERS = {
 
 class _Meters:
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        self._lock = threading.Lock()
+        self._registry = registry = CollectorRegistry()
         self._counters = {
             field: Counter(*about, ["rank"], registry=registry) for field, about in _COUNTERS.items()
         }
@@ -30,7 +32,15 @@ class _Meters:
         self._planned = Gauge("vda_planned_steps", "Steps that the run will take", registry=registry)
         self._loss = Gauge("vda_loss", "Mean of each loss over the latest steps", ["name"], registry=registry)
 
+    def collect(self) -> list[Metric]:
+        with self._lock:  # A scrape sees whole reports.
+            return list(self._registry.collect())
+
     def record(self, report: StepReport) -> None:
+        with self._lock:
+            self._record(report)
+
+    def _record(self, report: StepReport) -> None:
         for rank, work in enumerate(report.work):
             for field, counter in self._counters.items():
                 counter.labels(rank).inc(getattr(work, field))
@@ -46,7 +56,7 @@ def serve_metrics(settings: Metrics, listen: Listener) -> Iterator[Listener]:
     """Yields a listener that feeds the endpoint, and passes every event on to `listen`."""
     meters = _Meters()
     try:
-        server, _ = start_http_server(settings.port, settings.host, meters.registry)
+        server, _ = start_http_server(settings.port, settings.host, meters)
     except OSError as error:
         raise UserError(
             f"Cannot listen on metrics.host={settings.host} metrics.port={settings.port} ({error.strerror}). "

@@ -103,6 +103,7 @@ def _embedded() -> Iterator[None]:
                 _temp_dir=folder,
             )
             os.environ["HOME"] = home
+            signal.signal(signal.SIGTERM, handlers[signal.SIGTERM])  # Ray has put in its own.
             yield
         finally:
             for number in handlers:

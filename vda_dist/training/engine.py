@@ -85,6 +85,7 @@ class Engine:
 
     def optimizer_state(self) -> Weights:
         """Every rank must call it; only the first gets the tensors."""
+        self._link_state()
         state = {}
         for name, parameter in self._parameters.items():
             for key in _state_keys(self._train):
@@ -99,6 +100,7 @@ class Engine:
         self.set_rate(0.0)
         for _ in range(self._train.accumulation):
             self.learn(any_batch)
+        self._link_state()
         for name, parameter in self._parameters.items():
             for key in _state_keys(self._train):
                 self._set_state(parameter, key, state[f"{key}/{name}"].to(self._team.device))
@@ -108,6 +110,11 @@ class Engine:
 
     def close(self) -> None:
         self._engine.destroy()
+
+    def _link_state(self) -> None:
+        """ZeRO-1 and ZeRO-2 tie state to parameters once the first group has stepped, and so miss the second."""
+        if self._engine.zero_optimization_stage() in (1, 2):
+            self._engine.optimizer._relink_hp_params_optimizer_state()
 
     def _set_state(self, parameter: Any, key: str, value: Tensor) -> None:
         if hasattr(parameter, "ds_id"):  # ZeRO-3, whose setter for whole tensors forgets the padding.

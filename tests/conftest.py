@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support import train_inline
+from vda_dist.demo.videos import generate
+from vda_dist.storage import Location
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test touches the user's cache or cluster."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VDA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    """Small generated `source`, `target` and `test` folders, each with four class folders."""
+    folder = tmp_path_factory.mktemp("videos")
+    for seed, (name, domain, each) in enumerate(
+        [("source", "source", 5), ("target", "target", 3), ("test", "target", 2)]
+    ):
+        generate(Location.parse(folder / name), domain, each, seed)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def settings(videos):
+    """A run of a few steps, with a batch that two workers do not divide."""
+    return [
+        f"source={videos / 'source'}",
+        f"target={videos / 'target'}",
+        "experiment=demo",
+        "sampling.size=16",
+        "model.hidden=15",
+        "train.steps=6",
+        "train.batch_size=5",
+        "train.validation_share=0.2",
+        "engine.shard_above=0",
+    ]
+
+
+@pytest.fixture(scope="session")
+def finished_run(settings, videos, tmp_path_factory):
+    output = tmp_path_factory.mktemp("finished") / "run"
+    train_inline([*settings, f"test={videos / 'test'}"], output)
+    return output
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "VDA_TEST_DATA" not in os.environ:
+        pytest.skip("VDA_TEST_DATA does not name the folder of real videos")
+    return Path(os.environ["VDA_TEST_DATA"])

@@ -1,0 +1,80 @@
+import csv
+import io
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import pack_folder, snapshot, train_inline
+from vda_dist.errors import UserError
+from vda_dist.evaluation.accuracy import score
+from vda_dist.evaluation.predictor import Prediction, Predictor
+from vda_dist.evaluation.tables import predictions_csv
+
+
+def test_a_score_worked_by_hand_with_classes_matched_by_name(videos, tmp_path):
+    for name in ("left", "up"):
+        shutil.copytree(videos / "source" / name, tmp_path / "in" / name)
+    dataset = pack_folder(tmp_path / "in", tmp_path / "out")
+    classes = ["up", "other", "left"]
+    guesses = ["other" if path < "left/0007" else path.split("/")[0] for path in dataset.column("path")]
+    result = score(np.eye(3)[[classes.index(guess) for guess in guesses]], dataset, classes)
+    assert (result.videos, result.top1) == (10, 0.8)
+    assert {name: entry.top1 for name, entry in result.per_class.items()} == {"left": 0.6, "up": 1.0}
+    assert result.top1_interval == pytest.approx((0.4902, 0.9433), abs=1e-4)
+
+
+@pytest.mark.parametrize("frozen", ["false", "block1", "true"])
+def test_raw_packed_and_single_videos_get_the_same_answer(settings, videos, tmp_path, frozen):
+    settings = [*settings, f"backbone.frozen={frozen}", f"test={videos / 'test'}", "pack.codec=vp9"]
+    result = train_inline(settings, tmp_path / "run")
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    predictor = Predictor(str((tmp_path / "run").rename(tmp_path / "moved")))
+
+    raw = predictor.predict(str(shutil.copytree(videos / "test", tmp_path / "raw")))
+    assert raw == predictor.predict(str(pack_folder(videos / "test", tmp_path / "packed", "vp9").location))
+    assert len({prediction.confidence for prediction in raw}) == 8
+    (alone,) = predictor.predict(str(videos / "test" / raw[3].path))
+    assert (alone.label, alone.confidence) == (raw[3].label, pytest.approx(raw[3].confidence, abs=1e-4))
+    right = np.mean([prediction.path.startswith(f"{prediction.label}/") for prediction in raw])
+    assert right == predictor.evaluate(str(videos / "test")).top1 == result["test"]["top1"]
+
+
+def test_predicting_keeps_no_copy_of_the_videos(finished_run, videos, tmp_path):
+    cache = Path(os.environ["VDA_CACHE"])
+    before = snapshot(cache)
+    assert (
+        len(Predictor(str(finished_run)).predict(str(shutil.copytree(videos / "test", tmp_path / "new"))))
+        == 8
+    )
+    assert snapshot(cache) == before
+
+
+def test_a_stored_config_cannot_name_code_to_import(finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("method:\n", "method:\n  _target_: no.such.Thing\n"))
+    assert Predictor(str(run)).classes == json.loads((run / "result.json").read_text())["classes"]
+
+
+def test_an_unfinished_or_damaged_run_is_named(finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    model = run / "model.safetensors"
+    model.write_bytes(model.read_bytes()[:-100])
+    with pytest.raises(UserError, match="damaged"):
+        Predictor(str(run))
+    model.unlink()
+    with pytest.raises(UserError, match="no model yet"):
+        Predictor(str(run))
+
+
+def test_names_stay_text_in_a_spreadsheet():
+    table = predictions_csv([Prediction("=1+1.mp4", "@sum", 0.5), Prediction('a,"b".mp4', "run", 1.0)])
+    assert list(csv.reader(io.StringIO(table))) == [
+        ["path", "label", "confidence"],
+        ["./=1+1.mp4", "'@sum", "0.5000"],
+        ['a,"b".mp4', "run", "1.0000"],
+    ]

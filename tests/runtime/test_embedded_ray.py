@@ -1,0 +1,149 @@
+"""The `vda` command on a Ray of its own, watched from outside."""
+
+import ipaddress
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import VDA, assert_same_weights, final_weights, metrics, train_inline
+
+
+def alive(candidates):
+    found = []
+    for process in candidates:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def processes(session):
+    """Every process of the job's session, orphans included."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(ProcessLookupError):
+            if os.getsid(process.pid) == session:
+                found.append(process)
+    return alive(found)
+
+
+@contextmanager
+def started(command, log):
+    with open(log, "w") as file:
+        job = subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True)
+    try:
+        yield job
+    finally:
+        for process in processes(job.pid):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        job.wait()
+
+
+def wait_for(find, job, log):
+    deadline = time.monotonic() + 180
+    while not (found := find()):
+        assert job.poll() is None and time.monotonic() < deadline, log.read_text()
+        time.sleep(0.2)
+    return found
+
+
+def scrape(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_whole_job_stays_on_loopback_and_equals_an_inline_one(settings, videos, tmp_path):
+    settings = [*settings, "backbone.frozen=block1", "model.dropout=0", f"test={videos / 'test'}"]
+    settings += ["train.optimizer=sgd", f"cache={tmp_path / 'cache'}"]
+    trace, log = tmp_path / "trace", tmp_path / "log"
+    strace = [
+        "strace",
+        "-f",
+        "-qq",
+        "--seccomp-bpf",
+        "-e",
+        "trace=bind,connect,sendto,sendmsg,sendmmsg",
+        "-o",
+        trace,
+    ]
+    command = [*VDA, "train", *settings, "cluster.workers=2", "engine.zero=2", f"output={tmp_path / 'ray'}"]
+    with started([*strace, *command], log) as job:
+        # strace ends only when every process that it follows has.
+        assert job.wait(300) == 0, log.read_text()
+
+    calls = trace.read_text()
+    addresses = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls)
+    assert len(addresses) > 20
+    assert [address for address in addresses if not is_loopback(address)] == []
+    assert "htons(53)" not in calls  # Nor a name look-up through a local resolver.
+    train_inline(settings, tmp_path / "inline")
+    assert_same_weights(final_weights(tmp_path / "ray"), final_weights(tmp_path / "inline"))
+
+
+def test_metrics_are_served_and_ctrl_c_leaves_no_process(settings, tmp_path):
+    log, run = tmp_path / "log", tmp_path / "run"
+    command = [
+        *VDA,
+        "train",
+        *settings,
+        "train.steps=100000",
+        "train.checkpoint_every=10",
+        "cluster.workers=2",
+    ]
+    with started([*command, f"output={run}"], log) as job:
+        url = wait_for(lambda: re.search(r"http://\S+/metrics", log.read_text()), job, log)[0]
+        wait_for(lambda: scrape(url)[("vda_step",)] >= 20, job, log)
+        samples = scrape(url)
+        running = psutil.Process(job.pid).children(recursive=True)
+        sockets = [socket for process in running for socket in process.net_connections()]
+        os.killpg(job.pid, signal.SIGINT)
+        assert job.wait(60) == 130, log.read_text()
+        assert alive(running) == processes(job.pid) == []
+
+    assert len(running) > 4 and all(is_loopback(socket.laddr.ip) for socket in sockets)
+    assert "Traceback" not in log.read_text()
+    # Five videos a domain: three on the first rank, two and a padding on the second.
+    step = samples[("vda_step",)]
+    assert [samples["vda_videos_total", rank] for rank in "01"] == [6 * step, 4 * step]
+    assert samples["vda_read_bytes_total", "1"] > 0 and samples["vda_loss", "domain"] > 0
+    assert metrics(run)[0]["videos"] == 100
+
+
+def test_a_stop_during_start_up_leaves_no_process(settings, tmp_path):
+    log = tmp_path / "log"
+    with started([*VDA, "train", *settings, f"output={tmp_path / 'run'}"], log) as job:
+        wait_for(lambda: any(process.name() == "gcs_server" for process in processes(job.pid)), job, log)
+        job.terminate()
+        assert job.wait(60) in (15, 143), log.read_text()
+        assert processes(job.pid) == []
+
+
+def test_a_failure_in_a_worker_is_one_line(settings, tmp_path):
+    log = tmp_path / "log"
+    command = [*VDA, "train", *settings, "train.lr=1e30", "train.optimizer=sgd", f"output={tmp_path / 'run'}"]
+    with started(command, log) as job:
+        assert job.wait(300) == 1
+        assert processes(job.pid) == []
+    assert log.read_text().splitlines()[-1].startswith("Error: The loss 'classification' is nan at step")
+    assert "Traceback" not in log.read_text()

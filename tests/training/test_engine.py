@@ -1,0 +1,154 @@
+"""The engine against plain torch, at every ZeRO stage, on one and two workers, unbroken and resumed."""
+
+import math
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import (
+    assert_same_weights,
+    final_weights,
+    metrics,
+    pack_folder,
+    train_inline,
+    train_on_two_ranks,
+    train_until,
+)
+from vda_dist.assembly import Assembly
+from vda_dist.data.loader import Split, training_batches
+from vda_dist.data.readers import ClipReader
+from vda_dist.overrides import parse_overrides
+from vda_dist.team import Team
+
+ZEROS = (0, 1, 2, 3)
+OPTIMIZERS = {
+    "sgd": ["train.optimizer=sgd", "train.lr=0.05", "train.momentum=0.9", "train.max_grad_norm=0.5"],
+    "adamw": ["train.optimizer=adamw", "train.lr=0.0003", "train.momentum=0.9", "train.max_grad_norm=0"],
+}
+EXACT = ["model.dropout=0", "train.validation_share=0", "train.warmup=0", "backbone.lr_scale=0.5"]
+DROPOUT = ["model.dropout=0.5", "train.checkpoint_every=2", *OPTIMIZERS["adamw"]]
+
+
+def plain_torch(settings, videos, folder):
+    """The start and the end of an ordinary loop over whole batches, with torch's own optimiser and schedule."""
+    config, team = parse_overrides(settings), Team()
+    train, assembly = config.train, Assembly(config, classes=4)
+    source, target = (pack_folder(videos / name, folder / name) for name in ("source", "target"))
+    readers = [
+        ClipReader(data.index(), config.sampling, assembly.decoder("pyav", team)) for data in (source, target)
+    ]
+    splits = [Split("source", readers[0], np.arange(source.videos), source.labels(source.classes))]
+    splits.append(Split.unlabelled(readers[1]))
+
+    network = assembly.network().train()
+    heads = [p for name, p in network.named_parameters() if not name.startswith("encoder")]
+    groups = [{"params": heads}, {"params": network.encoder.parameters(), "lr": train.lr / 2}]
+    if train.optimizer == "sgd":
+        optimizer = torch.optim.SGD(groups, train.lr, momentum=0.9, weight_decay=train.weight_decay)
+    else:
+        optimizer = torch.optim.AdamW(groups, train.lr, weight_decay=train.weight_decay)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, train.steps)
+    for loaded in training_batches(splits, range(train.steps), 0, config, team):
+        optimizer.zero_grad()
+        sum(config.method.losses(network, loaded.batch).losses.values()).backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), train.max_grad_norm or math.inf)
+        optimizer.step()
+        schedule.step()
+    return assembly.network().state_dict(), network.state_dict()
+
+
+@pytest.fixture(scope="module")
+def exact(settings):
+    return {name: [*settings, *EXACT, *options] for name, options in OPTIMIZERS.items()}
+
+
+@pytest.fixture(scope="module")
+def reference(exact, videos, tmp_path_factory):
+    weights = {}
+    for name, settings in exact.items():
+        start, weights[name] = plain_torch(settings, videos, tmp_path_factory.mktemp("plain"))
+        # Equality would mean little if the weights had hardly moved.
+        assert all((start[key] - value).abs().max() > 1e-4 for key, value in weights[name].items())
+    return weights
+
+
+@pytest.fixture(scope="module")
+def two_ranks(settings, exact, tmp_path_factory):
+    folder, runs = tmp_path_factory.mktemp("two"), []
+    for zero in ZEROS:
+        stage = f"engine.zero={zero}"
+        runs += [([*exact[name], stage], folder / f"{name}-{zero}", None) for name in OPTIMIZERS]
+        runs += [([*settings, *DROPOUT, stage], folder / f"unbroken-{zero}", None)]
+        runs += [([*settings, *DROPOUT, stage], folder / f"resumed-{zero}", stop) for stop in (5, None)]
+    runs += [([*exact["sgd"], "engine.zero=2", "train.accumulation=2"], folder / "accumulated", None)]
+    for name in OPTIMIZERS:
+        often = [*exact[name], "train.checkpoint_every=3"]
+        train_until(4, [*often, "engine.zero=1"], folder / f"{name}-grown")
+        runs += [([*often, "engine.zero=3"], folder / f"{name}-grown", None)]
+        runs += [([*often, "engine.zero=2"], folder / f"{name}-shrunk", 4)]
+    train_on_two_ranks(runs, folder)
+    return folder
+
+
+@pytest.mark.parametrize(("optimizer", "zero"), list(product(OPTIMIZERS, ZEROS)))
+def test_one_worker_equals_plain_torch(exact, reference, tmp_path, optimizer, zero):
+    train_inline([*exact[optimizer], f"engine.zero={zero}"], tmp_path)
+    assert_same_weights(final_weights(tmp_path), reference[optimizer])
+
+
+@pytest.mark.parametrize(("optimizer", "zero"), list(product(OPTIMIZERS, ZEROS)))
+def test_two_workers_equal_plain_torch(two_ranks, reference, optimizer, zero):
+    assert_same_weights(final_weights(two_ranks / f"{optimizer}-{zero}"), reference[optimizer])
+
+
+def test_accumulation_changes_no_weight(exact, reference, two_ranks, tmp_path):
+    train_inline([*exact["sgd"], "train.accumulation=3"], tmp_path)
+    assert_same_weights(final_weights(tmp_path), reference["sgd"])
+    assert_same_weights(final_weights(two_ranks / "accumulated"), reference["sgd"])
+
+
+@pytest.mark.parametrize("zero", ZEROS)
+def test_a_resumed_run_equals_an_unbroken_one_with_dropout(settings, two_ranks, tmp_path, zero):
+    settings = [*settings, *DROPOUT, f"engine.zero={zero}", "train.log_every=1"]
+    train_inline(settings, tmp_path / "unbroken")
+    train_until(5, settings, tmp_path / "resumed")
+    events = []
+    train_inline(settings, tmp_path / "resumed", events.append)
+
+    assert [event.step for event in events if hasattr(event, "step")] == [5, 6]
+    for unbroken, resumed in [
+        (tmp_path / "unbroken", tmp_path / "resumed"),
+        (two_ranks / f"unbroken-{zero}", two_ranks / f"resumed-{zero}"),
+    ]:
+        assert_same_weights(final_weights(resumed), final_weights(unbroken), tolerance=0)
+        curves = [[(line["step"], line.get("loss")) for line in metrics(run)] for run in (unbroken, resumed)]
+        assert curves[0] == curves[1]
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_run_resumes_on_another_team_and_zero_stage(exact, reference, two_ranks, optimizer):
+    train_inline([*exact[optimizer], "engine.zero=0"], two_ranks / f"{optimizer}-shrunk")
+    for change in ("grown", "shrunk"):
+        assert_same_weights(final_weights(two_ranks / f"{optimizer}-{change}"), reference[optimizer])
+
+
+def test_dropout_is_on_in_training(exact, reference, tmp_path):
+    train_inline([*exact["sgd"], "model.dropout=0.5"], tmp_path)
+    with pytest.raises(AssertionError):
+        assert_same_weights(final_weights(tmp_path), reference["sgd"], tolerance=1e-4)
+
+
+@pytest.mark.parametrize("zero", (0, 3))
+def test_bf16_is_close_to_full_precision_and_not_the_same(exact, reference, tmp_path, zero):
+    train_inline([*exact["sgd"], "engine.precision=bf16", f"engine.zero={zero}"], tmp_path)
+    weights = final_weights(tmp_path)
+    assert_same_weights(weights, reference["sgd"], tolerance=5e-3)
+    assert max((weights[key] - value).abs().max() for key, value in reference["sgd"].items()) > 1e-5
+
+
+def test_deepspeed_compiles_nothing_on_a_cpu(finished_run):
+    import deepspeed
+
+    assert deepspeed.comm.comm.cdb.shm_comm_op is None
