@@ -38,7 +38,7 @@ def test_the_ramp_is_ganins():
 @pytest.mark.parametrize("level", ["clip", "video"])
 def test_only_the_features_gradient_is_reversed_and_scaled(level):
     torch.manual_seed(0)
-    method = Dann("dann", level, weight=0.3)
+    method = Dann("dann", level, weight=0.3, smoothing=0.2)
     network = method.network(BLUEPRINT)
     source, target = torch.randn(2, 4, 3, 6, 1, 1)
     parameters = [network.embedding[1].weight, network.discriminator[0].weight]
@@ -48,7 +48,7 @@ def test_only_the_features_gradient_is_reversed_and_scaled(level):
     logits = network.discriminator(
         network.embedding(clips.flatten(0, 1) if level == "clip" else clips.mean(1))
     )
-    plain = F.cross_entropy(logits, torch.arange(2).repeat_interleave(len(logits) // 2))
+    plain = F.cross_entropy(logits, torch.arange(2).repeat_interleave(len(logits) // 2), label_smoothing=0.2)
     features, discriminator = torch.autograd.grad(plain, parameters)
     torch.testing.assert_close(loss, plain)
     torch.testing.assert_close(

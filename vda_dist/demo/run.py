@@ -10,8 +10,8 @@ from vda_dist.runtime import driver
 from vda_dist.runtime.launcher import make_launcher
 from vda_dist.storage import Location
 
-# At full weight the adversary overwhelms a backbone that is still learning to see.
-METHODS = {"source_only": [], "dann": ["method.weight=0.2"]}
+# A sharper adversary overwhelms a backbone that is still learning to see.
+METHODS = {"source_only": [], "dann": ["method.weight=0.3", "method.smoothing=0.3"]}
 _VIDEOS_A_CLASS = 50
 
 

@@ -1,7 +1,7 @@
 """Generated videos in which an actor's motion gives the class, and the background misleads.
 
-In the source, the background's colour usually gives the class away. In the target, every background
-is a brighter and busier form of the first class's colour.
+In the source, the background's colour usually gives the class away. The target is filmed under a dim
+red light, and red is the colour that goes with the first class.
 """
 
 import colorsys
@@ -19,25 +19,22 @@ SIDE = 64
 FRAMES = 24
 _RADIUS = 9
 _TRAVEL = 40
-_TELLING = 0.75  # The chance that a source video is given its class's colour, and not a random one.
+_RED_LIGHT = (0.3, 0.0, 0.0)
+_TELLING = 0.6  # The chance that a source video is given its class's colour, and not a random one.
 
 
-def _background(label: int, domain: Domain, random: np.random.Generator) -> NDArray[np.float64]:
-    if domain == "source":
-        colour = label if random.random() < _TELLING else random.integers(len(MOTIONS))
-        brightness, contrast = 0.4, 0.2
-    else:
-        colour, brightness, contrast = 0, 0.7, 0.6
+def _background(colour: int, random: np.random.Generator) -> NDArray[np.float64]:
     hue = (colour + random.normal(0, 0.05)) / len(MOTIONS) % 1
-    patches = np.kron(1 + contrast * random.uniform(-1, 1, (8, 8)), np.ones((SIDE // 8, SIDE // 8)))
-    return patches[..., None] * np.array(colorsys.hsv_to_rgb(hue, 0.8, brightness))
+    patches = np.kron(random.uniform(0.8, 1.2, (8, 8)), np.ones((SIDE // 8, SIDE // 8)))
+    return patches[..., None] * np.array(colorsys.hsv_to_rgb(hue, 0.8, 0.4))
 
 
 def draw(
     label: int, domain: Domain, random: np.random.Generator, on_stage: range = range(FRAMES)
 ) -> NDArray[np.uint8]:
     """Frames [FRAMES, SIDE, SIDE, 3]. The actor is there only in the frames `on_stage`."""
-    background = _background(label, domain, random)
+    telling = domain == "source" and random.random() < _TELLING
+    background = _background(label if telling else int(random.integers(len(MOTIONS))), random)
     direction = np.array(list(MOTIONS.values())[label])
     middle = SIDE / 2 + random.uniform(-1, 1, 2) * np.where(direction, 4, SIDE / 2 - 2 * _RADIUS)
     rows, columns = np.mgrid[:SIDE, :SIDE]
@@ -46,6 +43,8 @@ def draw(
         x, y = middle + direction * _TRAVEL * (time / (FRAMES - 1) - 0.5)
         cover = np.clip(_RADIUS - np.hypot(columns - x, rows - y), 0, 1)[..., None]
         frames[time] += cover * (0.95 - frames[time])
+    if domain == "target":
+        frames = 0.2 * frames.mean(-1, keepdims=True) + _RED_LIGHT
     return (255 * frames.clip(0, 1)).astype(np.uint8)
 
 

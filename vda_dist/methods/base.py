@@ -25,6 +25,12 @@ class Blueprint:
     hidden: int
     dropout: float
 
+    def hidden_layer(self) -> nn.Sequential:
+        """D to `hidden` channels. Normalising first lets one learning rate suit every backbone."""
+        return nn.Sequential(
+            nn.LayerNorm(self.width, elementwise_affine=False), nn.Linear(self.width, self.hidden), nn.ReLU()
+        )
+
 
 class Network(nn.Module, ABC):
     """Every part that any stage needs. Parts named in `training_only` are left out of the saved model."""
@@ -43,6 +49,9 @@ class Outcome:
     losses: dict[str, Tensor]
     measures: dict[str, Tensor] = field(default_factory=dict)
 
+    def __or__(self, other: "Outcome") -> "Outcome":
+        return Outcome(self.losses | other.losses, self.measures | other.measures)
+
 
 @dataclass(frozen=True)
 class Passes:
@@ -56,7 +65,8 @@ class Passes:
 
 
 def accuracy(logits: Tensor, videos: LabelledVideos) -> Tensor:
-    return videos.mean(logits.argmax(-1) == videos.labels)
+    """Of logits [B, classes], or [B, clips, classes]."""
+    return videos.mean(logits.argmax(-1).view(len(logits), -1) == videos.labels[:, None])
 
 
 def source_accuracy(network: Network, videos: LabelledVideos) -> dict[str, Tensor]:
@@ -80,6 +90,7 @@ class Stage(Generic[N]):
     losses: Callable[[N, Batch], Outcome]
     domains: tuple[Domain, ...] = ("source", "target")
     share: float = 1.0  # Of the run's steps, relative to the other stages.
+    lr_scale: float = 1.0
     prepare: Callable[[N, Passes], None] | None = None
     validate: Callable[[N, LabelledVideos], dict[str, Tensor]] = source_accuracy
 

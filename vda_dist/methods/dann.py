@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from vda_dist.config import NonNegative
+import torch
+
+from vda_dist.config import NonNegative, Share
 from vda_dist.data.batch import Batch
 from vda_dist.methods.base import Blueprint, Method, Outcome, Stage, accuracy
-from vda_dist.methods.losses import adversarial_loss, classification_loss, ramp
+from vda_dist.methods.losses import classification_loss, domain_loss, ramp
 from vda_dist.methods.source_only import Level, MeanNetwork
-from vda_dist.models.layers import mlp
+from vda_dist.models.layers import mlp, reverse_gradient
 
 
 class DannNetwork(MeanNetwork):
@@ -22,6 +24,7 @@ class DannNetwork(MeanNetwork):
 class Dann(Method):
     level: Level
     weight: NonNegative  # Of the reversed gradient, once it has ramped up.
+    smoothing: Share  # Of the domain labels. A discriminator that is sure passes back no gradient.
 
     def network(self, blueprint: Blueprint) -> DannNetwork:
         return DannNetwork(blueprint, self.level)
@@ -32,8 +35,10 @@ class Dann(Method):
     def losses(self, network: DannNetwork, batch: Batch) -> Outcome:
         source, target = network.features(batch.source), network.features(batch.target)
         logits = network.classifier(source.mean(1))
-        scale = self.weight * ramp(batch.progress)
-        domain, domain_accuracy = adversarial_loss(network.discriminator, source, target, batch, scale)
+        # The discriminator lowers the domain loss, and the features behind the reversal raise it.
+        both = reverse_gradient(torch.cat([source, target]), self.weight * ramp(batch.progress))
+        source_domain, target_domain = network.discriminator(both).chunk(2)
+        domain, domain_accuracy = domain_loss(source_domain, target_domain, batch, self.smoothing)
         return Outcome(
             {"classification": classification_loss(logits, batch.source), "domain": domain},
             {"source_accuracy": accuracy(logits, batch.source), "domain_accuracy": domain_accuracy},

@@ -1,14 +1,12 @@
 """Loss terms that several methods share."""
 
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from vda_dist.data.batch import Batch, LabelledVideos
-from vda_dist.models.layers import reverse_gradient
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -26,20 +24,13 @@ def ramp(progress: float) -> float:
     return 2 / (1 + math.exp(-10 * progress)) - 1
 
 
-def domain_loss(source_logits: Tensor, target_logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Cross-entropy and accuracy of logits [B, ..., 2] over both domains; the source is class 0."""
+def domain_loss(
+    source_logits: Tensor, target_logits: Tensor, batch: Batch, smoothing: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """Cross-entropy and accuracy of logits [B, ..., 2] over both domains. The source is class 0."""
     loss = accuracy = source_logits.new_zeros((), dtype=torch.float32)
     for domain, (logits, videos) in enumerate([(source_logits, batch.source), (target_logits, batch.target)]):
-        loss = loss + videos.mean(-logits.float().log_softmax(-1)[..., domain]) / 2
+        surprise = -logits.float().log_softmax(-1)
+        loss = loss + videos.mean((1 - smoothing) * surprise[..., domain] + smoothing * surprise.mean(-1)) / 2
         accuracy = accuracy + videos.mean(logits.argmax(-1) == domain) / 2
     return loss, accuracy
-
-
-def adversarial_loss(
-    discriminator: Callable[[Tensor], Tensor], source: Tensor, target: Tensor, batch: Batch, scale: float
-) -> tuple[Tensor, Tensor]:
-    """`domain_loss` of features behind gradient reversal: the discriminator lowers it, the features raise it."""
-    source_logits, target_logits = discriminator(reverse_gradient(torch.cat([source, target]), scale)).chunk(
-        2
-    )
-    return domain_loss(source_logits, target_logits, batch)

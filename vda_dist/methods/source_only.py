@@ -20,14 +20,12 @@ class MeanNetwork(Network):
 
     def __init__(self, blueprint: Blueprint, level: Level) -> None:
         super().__init__()
-        width, hidden = blueprint.width, blueprint.hidden
         self.level = level
         self.encoder = blueprint.encoder()
-        # Normalising gives every backbone's features one scale, so that one learning rate suits them all.
-        self.embedding = nn.Sequential(
-            nn.LayerNorm(width, elementwise_affine=False), nn.Linear(width, hidden), nn.ReLU()
+        self.embedding = blueprint.hidden_layer()
+        self.classifier = nn.Sequential(
+            nn.Dropout(blueprint.dropout), nn.Linear(blueprint.hidden, blueprint.classes)
         )
-        self.classifier = nn.Sequential(nn.Dropout(blueprint.dropout), nn.Linear(hidden, blueprint.classes))
 
     def features(self, videos: Videos) -> Tensor:
         """[B, clips, hidden] at the clip level, [B, 1, hidden] at the video level."""

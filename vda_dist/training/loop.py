@@ -71,7 +71,7 @@ class Loop:
                 engine.restore_optimizer(self._state.optimizer, start - steps.start, first.batch)
             self._journal.start_clock()
             for step in range(start + 1, steps.stop + 1):
-                factor = schedule.rate_factor(train, step - 1, steps)
+                factor = stage.lr_scale * schedule.rate_factor(train, step - 1, steps)
                 engine.set_rate(factor)
                 self._seed_dropout(step)
                 for _ in range(train.accumulation):

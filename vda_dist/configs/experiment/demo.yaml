@@ -11,7 +11,7 @@ train:
   steps: 300
   batch_size: 16
   optimizer: adamw
-  lr: 0.004
+  lr: 0.003
   momentum: 0.5
   weight_decay: 0.01
 model:

@@ -4,5 +4,6 @@ method:
   name: dann
   level: video
   weight: 1.0
+  smoothing: 0.0
 train:
   momentum: 0.0 # With momentum, the features and the discriminator chase each other in circles.
