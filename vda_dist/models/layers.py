@@ -1,5 +1,6 @@
 """Layers that several backbones or methods share."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,17 @@ class ChannelsFirst(nn.Module):
 class MeanOverTime(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         return maps.mean(2)
+
+
+class TokensToMaps(nn.Module):
+    """Tokens that end with a `grid` of time, height and width, to maps [N, D, h, w] averaged over time."""
+
+    def __init__(self, grid: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.grid = grid
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens[:, -math.prod(self.grid) :].unflatten(1, self.grid).mean(1).movedim(-1, 1)
 
 
 class _ReverseGradient(torch.autograd.Function):

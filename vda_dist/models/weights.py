@@ -50,6 +50,13 @@ def read_weights(weights: str) -> Weights:
     }
 
 
+def renamed(weights: Weights, replacements: Mapping[str, str]) -> Weights:
+    """Each regular expression in turn is replaced in every name."""
+    for pattern, replacement in replacements.items():
+        weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}
+    return weights
+
+
 def load_strictly(model: nn.Module, weights: Weights, origin: str, unused: tuple[str, ...] = ()) -> None:
     """Every tensor must be there in its shape, and no other but those whose names start with `unused`."""
     expected = model.state_dict()

@@ -3,14 +3,12 @@
 transformers renames its parameters between releases, which would make stored models unreadable.
 """
 
-import re
-
 import torch
 
 from vda_dist.config import Sampling
 from vda_dist.models.backbone import Backbone
 from vda_dist.models.backbones import timm
-from vda_dist.models.weights import Weights, read_weights
+from vda_dist.models.weights import Weights, read_weights, renamed
 
 _RENAMES = {
     r"^embeddings\.cls_token": "cls_token",
@@ -32,11 +30,7 @@ def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbon
 
 
 def _in_timm_names(published: Weights) -> Weights:
-    weights = {}
-    for name, value in published.items():
-        for pattern, replacement in _RENAMES.items():
-            name = re.sub(pattern, replacement, name)
-        weights[name] = value
+    weights = renamed(published, _RENAMES)
     weights.pop("embeddings.mask_token", None)
     for query in [name for name in weights if ".query." in name]:
         parts = [query.replace("query", part) for part in ("query", "key", "value")]

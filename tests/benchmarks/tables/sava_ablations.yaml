@@ -1,0 +1,12 @@
+# The rows of the SAVA paper's tables 1 and 2, and its choices of attention and pooling.
+seeds: [0, 1, 2]
+rows:
+  source only: method=source_only
+  clip level, no order loss (ADDA): method=adda
+  clip level, order on the source: method=sava method.align=clip method.order=source
+  clip level, order on the target: method=sava method.align=clip method.order=target
+  clip level, order on both: method=sava method.align=clip
+  video level, mean: method=sava method.align=mean
+  video level, GRU attention (SAVA): method=sava
+  video level, MLP attention: method=sava method.attention=mlp
+  video level, GRU attention on scores: method=sava method.pooling=scores

@@ -1,0 +1,228 @@
+"""SAVA's stages in the real loop."""
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+
+from tests.support import (
+    ROOT,
+    assert_same_weights,
+    final_weights,
+    metrics,
+    pack_folder,
+    train_inline,
+    train_on_two_ranks,
+    train_until,
+)
+from vda_dist.assembly import Assembly
+from vda_dist.data.loader import Split
+from vda_dist.data.readers import ClipReader
+from vda_dist.demo import videos as generated
+from vda_dist.errors import UserError
+from vda_dist.evaluation.predictor import Predictor
+from vda_dist.overrides import parse_overrides
+from vda_dist.storage import Location
+from vda_dist.team import Team
+from vda_dist.training import checkpoints
+
+STAGES = ["order", "clip_source", "attention", "clip_align", "video_source", "video_align"]
+SMALL = [f"method.{part}_hidden=7" for part in ("order", "attention", "discriminator")]
+EVEN = [f"method.shares.{stage}=1" for stage in STAGES]
+ABLATIONS = yaml.safe_load((ROOT / "tests/benchmarks/tables/sava_ablations.yaml").read_text())["rows"]
+
+
+@pytest.fixture(scope="module")
+def sava(settings):
+    """Three steps a stage, with the backbone's last block learning."""
+    sizes = ["sampling.clips=4", "backbone.frozen=block2", "train.steps=18", "method.confidence=0.26"]
+    return [*settings, "method=sava", *SMALL, *EVEN, *sizes]
+
+
+def changes_by_stage(settings, output, monkeypatch):
+    """The parts whose weights each stage changed, and the weights after each."""
+    history = [Assembly(parse_overrides(settings), classes=4).network().state_dict()]
+    save = checkpoints.save
+    monkeypatch.setattr(
+        checkpoints, "save", lambda folder, state: (history.append(state.weights), save(folder, state))
+    )
+    train_inline(settings, output)
+    names = dict.fromkeys(line["stage"] for line in metrics(output))
+    changed = {
+        stage: {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
+        for stage, before, after in zip(names, history[:-1], history[1:], strict=True)
+    }
+    return changed, dict(zip(names, history[1:], strict=True))
+
+
+@pytest.mark.parametrize("trained_on", [False, True])
+def test_the_source_side_does_not_move_during_adaptation(sava, tmp_path, monkeypatch, trained_on):
+    changed, _ = changes_by_stage([*sava, f"method.train_attention={trained_on}"], tmp_path, monkeypatch)
+    assert changed == {
+        "order": {"source_encoder", "order_network"},
+        "clip_source": {"source_encoder", "classifier", "order_network"},
+        "attention": {"attention"},
+        "clip_align": {"target_encoder", "clip_discriminator", "order_network"},
+        "video_source": {"source_encoder", "classifier", "order_network", *["attention"] * trained_on},
+        "video_align": {"target_encoder", "video_discriminator", "order_network"},
+    }
+
+
+@pytest.mark.parametrize(("keep", "copied_after"), [("true", "clip_source"), ("false", "video_source")])
+def test_the_target_encoder_starts_as_the_source_encoder(sava, tmp_path, monkeypatch, keep, copied_after):
+    settings = [*sava, f"method.keep_clip_alignment={keep}", "method.align_lr_scale=1e-9"]
+    _, after = changes_by_stage(settings, tmp_path, monkeypatch)
+    target = {
+        name: value for name, value in after["video_align"].items() if name.startswith("target_encoder")
+    }
+    assert_same_weights(
+        target, {name: after[copied_after][name.replace("target", "source")] for name in target}
+    )
+
+
+def test_inference_keeps_only_the_target_encoder_attention_and_classifier(sava, videos, tmp_path):
+    result = train_inline([*sava, f"test={videos / 'test'}"], tmp_path)
+    saved = load_file(tmp_path / "model.safetensors")
+    parts = {name.split(".")[1] for name in saved if name.startswith("network.")}
+    assert parts == {"target_encoder", "attention", "classifier"}
+    assert Predictor(str(tmp_path)).evaluate(str(videos / "test")).top1 == result["test"]["top1"]
+    assert {"order_accuracy", "attention_accuracy", "accuracy"} <= result["validation"].keys()
+
+
+def test_it_resumes_inside_every_stage(sava, tmp_path):
+    settings = [*sava, "model.dropout=0.5", "train.checkpoint_every=1", "engine.zero=2"]
+    train_inline(settings, tmp_path / "unbroken")
+    for step in (2, 5, 8, 10, 11, 15, 17):  # Dying at 10 leaves a checkpoint between two stages.
+        train_until(step, settings, tmp_path / "broken")
+    train_inline(settings, tmp_path / "broken")
+    assert_same_weights(final_weights(tmp_path / "broken"), final_weights(tmp_path / "unbroken"), tolerance=0)
+
+
+def test_one_and_two_workers_agree_under_zero_2_and_3(sava, tmp_path):
+    exact = [*sava, "model.dropout=0", "train.optimizer=sgd", "train.lr=0.05"]
+    variants = {
+        "gru": ["method.train_attention=true"],
+        "mlp": ["method.attention=mlp", "method.pooling=scores"],
+    }
+    runs = [
+        ([*exact, *variant, f"engine.zero={zero}"], tmp_path / f"{name}-{zero}", None)
+        for name, variant in variants.items()
+        for zero in (2, 3)
+    ]
+    train_on_two_ranks(runs, tmp_path)
+    for name, variant in variants.items():
+        train_inline([*exact, *variant], tmp_path / name)
+        for zero in (2, 3):
+            assert_same_weights(final_weights(tmp_path / f"{name}-{zero}"), final_weights(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("row", "stages", "orders"),
+    [
+        ("clip level, no order loss (ADDA)", ["clip_source", "clip_align"], set()),
+        ("clip level, order on the source", ["order", "clip_source", "clip_align"], {"source"}),
+        ("clip level, order on the target", ["order", "clip_source", "clip_align"], {"target"}),
+        ("clip level, order on both", ["order", "clip_source", "clip_align"], {"source", "target"}),
+        ("video level, mean", [stage for stage in STAGES if stage != "attention"], {"source", "target"}),
+    ],
+)
+def test_each_ablation_is_a_config(sava, tmp_path, row, stages, orders):
+    train_inline([*sava, *ABLATIONS[row].split()], tmp_path)
+    lines = metrics(tmp_path)
+    assert list(dict.fromkeys(line["stage"] for line in lines)) == stages
+    assert {
+        domain for line in lines for domain in ("source", "target") if f"loss/{domain}_order" in line
+    } == orders
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("backbone.frozen=true method.adapter=false", "nothing to train"),
+        ("backbone.frozen=block3 method.adapter=false", "nothing to train"),
+        ("sampling.clips=2", "needs as many clips"),
+        ("sampling.clips=1 method.order=none", "nothing to choose"),
+        ("method.order_weight=0", "order_weight=0 is not allowed"),
+        ("method.confidence=1", "confidence=1 is not allowed"),
+        ("train.steps=5", "6 stages"),
+    ],
+)
+def test_a_setting_under_which_a_stage_could_learn_nothing_is_refused(sava, tmp_path, setting, message):
+    with pytest.raises(UserError, match=message):
+        train_inline([*sava, *setting.split()], tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_papers_settings_build_the_papers_network():
+    config = parse_overrides(["experiment=sava_paper", "backbone.weights=random", "sampling.size=32"])
+    network = Assembly(config, classes=12).network()
+    assert [layer.out_features for layer in network.video_discriminator[::2]] == [4096, 4096, 4096, 2]
+    assert (network.attention.gru.input_size, network.attention.gru.hidden_size) == (1024, 1024)
+    assert network.order_network.classifier.weight.shape == (6, 3 * 512)
+
+
+def late_or_early(folder, each, seed):
+    """The actor is there for only the first or the second half of each video, which its name tells."""
+    random = np.random.default_rng(seed)
+    for label, name in enumerate(generated.MOTIONS):
+        for number in range(each):
+            half, on_stage = [("early", range(12)), ("late", range(12, 24))][number % 2]
+            frames = generated.draw(label, "source", random, on_stage)
+            (Location.parse(folder) / f"{name}/{half}{number}.mp4").write(generated.encode(frames))
+    return folder
+
+
+def test_attention_gives_clips_with_no_actor_less_weight(tmp_path):
+    source = late_or_early(tmp_path / "source", 24, seed=0)
+    shares = [
+        f"method.shares.{stage}={share}" for stage, share in zip(STAGES, (1, 40, 10, 1, 1, 1), strict=True)
+    ]
+    settings = [
+        "experiment=demo",
+        "method=sava",
+        "method.order=none",
+        "sampling.clips=4",
+        "sampling.stride=2",
+        *shares,
+    ]
+    train_inline(
+        [*settings, f"source={source}", f"target={source}", "train.steps=300", "train.batch_size=8"],
+        tmp_path / "run",
+    )
+
+    unseen, config = (
+        pack_folder(late_or_early(tmp_path / "unseen", 6, seed=1), tmp_path / "packed"),
+        parse_overrides(settings),
+    )
+    assembly = Assembly(config, classes=4)
+    network = assembly.network(final_weights(tmp_path / "run"))
+    reader = ClipReader(unseen.index(), config.sampling, assembly.decoder("pyav", Team()))
+    weights = torch.cat(
+        [network.clip_weights(network.encode(part)) for part in Split.unlabelled(reader).one_pass(Team())]
+    )
+    late = torch.tensor(["late" in path for path in unseen.column("path")])
+    on_the_empty_half = torch.where(late, weights[:, :2].sum(1), weights[:, 2:].sum(1))
+    print("weight on the empty half", on_the_empty_half[late].mean(), on_the_empty_half[~late].mean())
+    assert on_the_empty_half[late].mean() < 0.3 and on_the_empty_half[~late].mean() < 0.3
+
+
+def test_order_prediction_is_far_above_chance(tmp_path):
+    generated.generate(Location.parse(tmp_path / "source"), "source", 30, seed=0)
+    shares = [f"method.shares.{stage}={200 if stage == 'order' else 1}" for stage in STAGES]
+    settings = [
+        "experiment=demo",
+        "method=sava",
+        "method.order=source",
+        "sampling.clips=3",
+        "sampling.stride=2",
+        *shares,
+    ]
+    settings += [
+        f"source={tmp_path / 'source'}",
+        f"target={tmp_path / 'source'}",
+        "train.validation_share=0.33",
+    ]
+    result = train_inline([*settings, "train.steps=300", "train.batch_size=8"], tmp_path / "run")
+    print(result["validation"])
+    assert result["validation"]["order_accuracy"] > 0.6  # Chance is 1 in 6.

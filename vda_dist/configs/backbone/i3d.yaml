@@ -1,0 +1,10 @@
+# @package _global_
+backbone:
+  name: i3d
+  family: i3d
+  architecture: inception
+sampling:
+  clips: 4
+  frames: 16
+  stride: 1
+  size: 224

@@ -1,0 +1,37 @@
+# @package _global_
+# Section 4.2 of the SAVA paper. Add backbone.weights=FILE, and method.confidence=0.8 for a Kinetics source.
+defaults:
+  - override /backbone: i3d
+  - override /method: sava
+backbone:
+  frozen: false
+  lr_scale: 1.0
+sampling:
+  clips: 4
+  frames: 16
+  size: 224
+method:
+  adapter: false
+  pooling: scores
+  order_clips: 3
+  order_hidden: 512
+  order_weight: 1.0 # The paper gives none.
+  attention: gru
+  attention_hidden: 1024
+  confidence: 0.96
+  discriminator_layers: 4
+  discriminator_hidden: 4096
+  align_lr_scale: 1.0
+  shares: { order: 1, clip_source: 1, attention: 1, clip_align: 1, video_source: 1, video_align: 1 }
+train:
+  epochs: 240 # 40 for each of the six stages.
+  min_steps: 6
+  batch_size: 72
+  optimizer: sgd
+  lr: 0.01
+  momentum: 0.9
+  weight_decay: 1.0e-7
+  max_grad_norm: 0.0
+  schedule: step
+  milestones: [0.05, 0.25] # After epochs 2 and 10.
+  warmup: 0.0

@@ -1,0 +1,32 @@
+# @package _global_
+# Sized for a small data set on a small machine. experiment=sava_paper has the published settings.
+method:
+  _target_: vda_dist.methods.sava.stages.Sava
+  name: sava
+  adapter: true
+  align: attention
+  pooling: features
+  order: both
+  order_weight: 0.1
+  order_clips: 3
+  order_hidden: 128
+  attention: gru
+  attention_hidden: 64
+  confidence: 0.8
+  train_attention: false
+  discriminator_layers: 2
+  discriminator_hidden: 256
+  smoothing: 0.0
+  align_lr_scale: 0.3
+  keep_clip_alignment: true
+  shares:
+    order: 1
+    clip_source: 3
+    attention: 1
+    clip_align: 2
+    video_source: 1
+    video_align: 2
+train:
+  momentum: 0.0 # With momentum, the encoder and the discriminator chase each other in circles.
+  min_steps: 1000
+  epochs: 60

@@ -1,0 +1,54 @@
+"""VideoMAE (Tong et al., NeurIPS 2022) through transformers, from a pre-trained or a fine-tuned checkpoint."""
+
+from torch import Tensor, nn
+from transformers import VideoMAEConfig, VideoMAEModel
+
+from vda_dist.config import Sampling
+from vda_dist.errors import UserError
+from vda_dist.models.backbone import Backbone, Layers
+from vda_dist.models.layers import TokensToMaps
+from vda_dist.models.weights import load_strictly, read_weights, renamed
+
+# Width, layers and heads.
+_SIZES = {"base": (768, 12, 12), "large": (1024, 24, 16)}
+_PATCH, _TUBELET = 16, 2
+_RENAMES = {r"^videomae\.": "", r"q_bias$": "query.bias", r"v_bias$": "value.bias"}
+# Classifiers, the final norm (which fine-tuned models apply after pooling), and the pre-training decoder.
+_UNUSED = ("classifier.", "fc_norm.", "layernorm.", "decoder.", "encoder_to_decoder.", "mask_token")
+
+
+def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbone:
+    if architecture not in _SIZES:
+        raise UserError(f"Unknown backbone.architecture '{architecture}'. Choose from: {', '.join(_SIZES)}.")
+    if sampling.frames % _TUBELET or sampling.size % _PATCH:
+        raise UserError(f"VideoMAE needs an even sampling.frames, and a sampling.size that {_PATCH} divides.")
+    width, depth, heads = _SIZES[architecture]
+    config = VideoMAEConfig(
+        image_size=sampling.size,
+        num_frames=sampling.frames,
+        hidden_size=width,
+        num_hidden_layers=depth,
+        num_attention_heads=heads,
+        intermediate_size=4 * width,
+        use_mean_pooling=True,
+    )
+    model = VideoMAEModel(config)
+    if weights:
+        load_strictly(model, renamed(read_weights(weights), _RENAMES), weights, _UNUSED)
+    side = sampling.size // _PATCH
+    layers: Layers = [
+        ("stem", _Stem(model.embeddings)),
+        *((f"block{number}", block) for number, block in enumerate(model.encoder.layer, start=1)),
+        ("output", TokensToMaps((sampling.frames // _TUBELET, side, side))),
+    ]
+    return Backbone(layers, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+
+
+class _Stem(nn.Module):
+    def __init__(self, embeddings: nn.Module) -> None:
+        super().__init__()
+        self.embeddings = embeddings
+
+    def forward(self, clips: Tensor) -> Tensor:
+        tokens: Tensor = self.embeddings(clips, None)
+        return tokens
