@@ -53,9 +53,7 @@ def train_on_two_ranks(runs, folder):
     """Run each (settings, output, step to die at or None) in turn, on two processes."""
     plan = folder / "two-ranks.json"
     plan.write_text(json.dumps([[settings, str(output), stop] for settings, output, stop in runs]))
-    ranks = [
-        subprocess.Popen([sys.executable, "-m", "tests.rank", str(rank), plan], cwd=ROOT) for rank in (0, 1)
-    ]
+    ranks = [subprocess.Popen([sys.executable, "-m", "tests.rank", str(rank), plan], cwd=ROOT) for rank in (0, 1)]
     try:
         assert [rank.wait(600) for rank in ranks] == [0, 0]
     finally:
@@ -90,11 +88,7 @@ def make_videos(inputs, labels=None, frame_counts=100):
     seeds = derive("test", labels is None, np.arange(count))
     views = plan_views(np.broadcast_to(frame_counts, count), np.ones(count), Sampling(clips=clips), None)
     fields = (inputs, torch.ones(count), count, np.arange(count), seeds, views)
-    return (
-        Videos("target", *fields)
-        if labels is None
-        else LabelledVideos("source", *fields, torch.tensor(labels))
-    )
+    return Videos("target", *fields) if labels is None else LabelledVideos("source", *fields, torch.tensor(labels))
 
 
 def make_batch(source, labels, target, progress=1.0):

@@ -8,9 +8,7 @@ from vda_dist.errors import UserError
 from vda_dist.overrides import choices, flatten, from_plain, parse_overrides, to_plain, to_yaml
 
 
-@pytest.mark.parametrize(
-    "path", ["my videos (day)/été, 2024", "a=b/[x]", "${HOME}/x", "007", "s3://b/k?region=x"]
-)
+@pytest.mark.parametrize("path", ["my videos (day)/été, 2024", "a=b/[x]", "${HOME}/x", "007", "s3://b/k?region=x"])
 def test_a_path_is_taken_as_typed_and_survives_the_stored_config(path):
     config = parse_overrides([f"source={path}"])
     assert config.source == path
@@ -18,9 +16,7 @@ def test_a_path_is_taken_as_typed_and_survives_the_stored_config(path):
 
 
 def test_a_group_and_its_keys_combine_in_any_order():
-    config = parse_overrides(
-        ["backbone.frozen=false", "method.level=clip", "backbone=convnext_tiny", "method=dann"]
-    )
+    config = parse_overrides(["backbone.frozen=false", "method.level=clip", "backbone=convnext_tiny", "method=dann"])
     assert (config.backbone.architecture, config.backbone.frozen) == ("convnext_tiny", False)
     assert config.method.level == "clip"
 

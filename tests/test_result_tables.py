@@ -4,9 +4,7 @@ from tests.benchmarks import accuracy
 from vda_dist.storage import Location
 
 
-def test_a_table_has_one_file_a_cell_and_measures_only_what_is_missing(
-    settings, videos, tmp_path, monkeypatch
-):
+def test_a_table_has_one_file_a_cell_and_measures_only_what_is_missing(settings, videos, tmp_path, monkeypatch):
     table = {"seeds": [0, 1], "rows": {"plain": "method=source_only"}}
     pairs, data, cells = (
         {"pair": ("source", "target", "test")},

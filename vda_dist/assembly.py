@@ -10,10 +10,12 @@ from vda_dist.data.decode import Decoder, DecoderName, DecodeSettings, build_dec
 from vda_dist.errors import UserError
 from vda_dist.hashing import digest
 from vda_dist.methods.base import Blueprint, Network
+from vda_dist.model_file import SavedModel
 from vda_dist.models.backbone import Encoder, FrozenPart, weights_fingerprint
 from vda_dist.models.families import build_backbone
 from vda_dist.models.gradients import unused_parameters
 from vda_dist.models.weights import Weights
+from vda_dist.storage import Location
 from vda_dist.team import Team
 
 
@@ -54,11 +56,18 @@ class Assembly:
             delattr(network, name)
         return nn.ModuleDict({"frozen": self.frozen or nn.Identity(), "network": network})
 
+    def load(self, saved: SavedModel, origin: Location) -> Network:
+        """The deployed network of a finished run. `frozen` takes its stored weights too."""
+        network = self.network()
+        try:
+            self.deployed(network).load_state_dict(saved.weights)
+        except RuntimeError as error:
+            raise UserError(f"{origin} does not match the config.yaml beside it. Restore the run's own.") from error
+        return network
+
     def decoder(self, name: DecoderName, team: Team) -> Decoder:
         backbone, size = self._backbone, self._config.sampling.size
-        return build_decoder(
-            name, DecodeSettings(size, backbone.mean, backbone.std, team.device, team.threads)
-        )
+        return build_decoder(name, DecodeSettings(size, backbone.mean, backbone.std, team.device, team.threads))
 
     def fingerprint(self) -> str:
         """Of the whole backbone's starting weights."""

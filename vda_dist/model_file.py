@@ -38,8 +38,6 @@ class SavedModel:
             header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
             facts = json.loads(header["__metadata__"]["vda_dist"])
         except (SafetensorError, KeyError) as error:
-            raise UserError(
-                f"{file} is damaged, or was not written by `vda train`. Copy it again."
-            ) from error
+            raise UserError(f"{file} is damaged, or was not written by `vda train`. Copy it again.") from error
         check_format(facts["version"], VERSION, file)
         return SavedModel(weights, facts["classes"], Packing(**facts["packing"]))

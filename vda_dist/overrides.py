@@ -32,9 +32,7 @@ def parse_overrides(arguments: Sequence[str]) -> Config:
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not equals or not value:
-            raise UserError(
-                f"Cannot read '{argument}': write a setting as key=value, with no space at the =."
-            )
+            raise UserError(f"Cannot read '{argument}': write a setting as key=value, with no space at the =.")
         given[key.lstrip("+")] = value
     verbatim = {key: given.pop(key) for key in _VERBATIM if key in given}
     groups = {group: given.pop(group) for group in _GROUPS if group in given}

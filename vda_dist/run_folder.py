@@ -81,6 +81,4 @@ class RunFolder:
 def identity(config: Config) -> dict[str, Any]:
     """The settings that decide what a run learns."""
     values = flatten(to_plain(config))
-    return {
-        key: value for key, value in values.items() if not {key, key.split(".")[0]} & set(OPERATIONAL_KEYS)
-    }
+    return {key: value for key, value in values.items() if not {key, key.split(".")[0]} & set(OPERATIONAL_KEYS)}

@@ -40,6 +40,8 @@ class Location:
     @staticmethod
     def parse(text: str | os.PathLike[str]) -> "Location":
         text = os.fspath(text).removeprefix("file://")
+        if text != text.encode(errors="replace").decode():
+            raise UserError(f"The name {text!a} is not UTF-8. Rename it.")
         if not (uri := _URI.fullmatch(text)):
             return Location(os.path.abspath(os.path.expanduser(text)))
         scheme, path, query = uri.groups("")
@@ -76,8 +78,12 @@ class Location:
 
     def names(self) -> list[str]:
         """What this folder holds, without hidden entries; nothing if it does not exist."""
-        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
+        if self.scheme:
+            entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+            names = [entry.base_name for entry in entries]
+        else:  # PyArrow fails on a name that is not UTF-8.
+            names = os.listdir(self.path) if os.path.isdir(self.path) else []
+        return sorted(name for name in names if not _hidden(name))
 
     def walk(self) -> dict[str, str | None]:
         """The relative path and `stamp` of every file below this folder that is not hidden."""
@@ -145,6 +151,11 @@ class Location:
 
     def check_writable(self, key: str) -> None:
         """Refuse a folder that cannot be made or written, without making it."""
+        if "/runtime_resources/working_dir_files/" in self.path:  # Where `ray job submit` runs a job.
+            raise UserError(
+                f"{key}: a relative path lies in Ray's temporary copy of the working directory, and would be "
+                "deleted with it. Give an absolute path on a shared disk, or a URI."
+            )
         nearest = self
         while not self.scheme and not os.path.lexists(nearest.path):
             nearest = nearest.parent
@@ -162,12 +173,14 @@ class RangeReader:
     """Reads byte ranges from the files of one folder, keeping the latest files open. Thread-safe."""
 
     def __init__(self, folder: Location) -> None:
+        self.folder = folder
         self._open = lru_cache(maxsize=64)(lambda name: (folder / name).open())
 
     def read(self, name: str, offset: int, size: int) -> bytes:
-        content: bytes = self._open(name).read_at(size, offset)
+        file = self._open(name)
+        content: bytes = file.read_at(size, offset) if offset < file.size() else b""
         if len(content) != size:
-            raise OSError(f"{name} ends before byte {offset + size}: the file is cut short")
+            raise UserError(f"{self.folder / name} is cut short. Copy it again, or delete it if it is in the cache.")
         return content
 
 

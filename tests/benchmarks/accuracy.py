@@ -1,6 +1,6 @@
 """Measures a table of accuracies, one file a cell, and prints it as Markdown. Repeat the command to resume.
 
-    VDA_TEST_DATA=DIR python -m tests.benchmarks.accuracy baselines [--pairs development] [KEY=VALUE ...]
+    VDA_TEST_DATA=DIR python -m tests.benchmarks.accuracy methods [--pairs development] [KEY=VALUE ...]
 
 A file in `tables/` gives a table's seeds and each row's settings. A cell is named by its resolved settings,
 so tables share cells, and a changed default is measured again. After a change of code, delete the folder.
@@ -65,9 +65,7 @@ def table_lines(table, pairs, data, folder, extra=()):
     for row, settings in table["rows"].items():
         columns = []
         for pair, paths in pairs.items():
-            where = [
-                f"{key}={data / path}" for key, path in zip(("source", "target", "test"), paths, strict=True)
-            ]
+            where = [f"{key}={data / path}" for key, path in zip(("source", "target", "test"), paths, strict=True)]
             columns.append([])
             for seed in table["seeds"]:
                 cell = measure([*where, *settings.split(), *extra, f"seed={seed}"], folder)
@@ -91,9 +89,7 @@ def main():
         parser.error("set VDA_TEST_DATA to the folder that holds hmdb10/ and ut_interaction/")
     file = Path(arguments.table) if arguments.table.endswith(".yaml") else TABLES / f"{arguments.table}.yaml"
     data, cells = Location.parse(os.environ["VDA_TEST_DATA"]), Location.parse(arguments.cells)
-    for line in table_lines(
-        yaml.safe_load(file.read_text()), PAIRS[arguments.pairs], data, cells, arguments.settings
-    ):
+    for line in table_lines(yaml.safe_load(file.read_text()), PAIRS[arguments.pairs], data, cells, arguments.settings):
         print(line, flush=True)
 
 

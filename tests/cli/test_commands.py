@@ -52,24 +52,20 @@ def vda(monkeypatch, capsys):
         ("metrics.port={port}", "metrics.port={port}"),
     ],
 )
-def test_a_mistake_is_named_before_a_cluster_starts(
-    vda, settings, videos, finished_run, tmp_path, mistake, message
-):
+def test_a_mistake_is_named_before_a_cluster_starts(vda, settings, videos, finished_run, tmp_path, mistake, message):
     (tmp_path / "empty").mkdir()
     shutil.copytree(videos / "test/up", tmp_path / "odd/jump")
     before = snapshot(tmp_path), snapshot(finished_run)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         places = {"tmp": tmp_path, "videos": videos, "run": finished_run, "port": taken.getsockname()[1]}
-        code, out, error = vda(
-            "train", *settings, f"output={tmp_path / 'run'}", *mistake.format(**places).split()
-        )
+        code, out, error = vda("train", *settings, f"output={tmp_path / 'run'}", *mistake.format(**places).split())
     assert (code, out) == (2, "")
     assert message.format(**places) in error
     assert (snapshot(tmp_path), snapshot(finished_run)) == before
 
 
 def test_pack_and_inspect_from_a_list(vda, videos, tmp_path):
-    rows = "path;label;group\nup/0006.mp4;[red]a;g\nup/0007.mp4;[red]a;g\nleft/0002.mp4;b;h\ndown/0000.mp4;c;\nno.mp4;b;"
+    rows = "path;label\nup/0006.mp4;[red]a\nup/0007.mp4;[red]a\nleft/0002.mp4;b\ndown/0000.mp4;c\nno.mp4;b"
     (tmp_path / "list.csv").write_text(rows)
     (tmp_path / "classes.txt").write_text("b\n[red]a\n")
     command = [
@@ -117,10 +113,8 @@ def test_predict_reports_bad_files_and_overwrites_only_predictions(vda, finished
 
 
 def heavy_imports(*arguments):
-    script = "import atexit, sys; from vda_dist.cli.main import main; atexit.register(lambda: print(*sys.modules)); main()"
-    done = subprocess.run(
-        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
-    )
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import vda_dist.__main__"
+    done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return set(done.stdout.splitlines()[-1].split()) & {"torch", "pyarrow", "ray", "deepspeed"}
 

@@ -46,9 +46,7 @@ def test_frames_crop_flip_and_normalisation_are_the_planned_ones(coded, name, co
     red, green, blue = (255 * (clips.movedim(3, -1) * std + mean)).unbind(-1)
 
     np.testing.assert_allclose(red.mean((-2, -1)), 8 * frames, atol=3.5)
-    np.testing.assert_allclose(
-        green[0].mean(-2), np.broadcast_to(131 + 8 * np.arange(16), (2, 3, 16)), atol=6
-    )
+    np.testing.assert_allclose(green[0].mean(-2), np.broadcast_to(131 + 8 * np.arange(16), (2, 3, 16)), atol=6)
     np.testing.assert_allclose(blue[0].mean(-1), np.broadcast_to(1 + 4 * np.arange(16), (2, 3, 16)), atol=6)
     torch.testing.assert_close(clips[1], clips[0].flip(-1))
 
@@ -57,18 +55,14 @@ def test_pyav_skipping_packets_equals_decoding_them_all(coded):
     with av.open(io.BytesIO(coded["h264"])) as container:
         every = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
     wanted = np.array([[[3, 5, 15, 16, 28]]])
-    clips = decoder("pyav", 128)(
-        [coded["h264"]], Views(wanted, np.array([[0, 0, 1.0, 1]]), np.array([False]))
-    )
+    clips = decoder("pyav", 128)([coded["h264"]], Views(wanted, np.array([[0, 0, 1.0, 1]]), np.array([False])))
     np.testing.assert_allclose(clips.movedim(3, -1), every[wanted], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["pyav", "dali"])
 def test_a_frame_past_the_end_is_an_error_and_not_black(coded, name):
     with pytest.raises((OSError, RuntimeError, IndexError)):
-        decoder(name, 16)(
-            [coded["vp9"]], Views(np.array([[[30]]]), np.array([[0, 0, 1.0, 1]]), np.array([False]))
-        )
+        decoder(name, 16)([coded["vp9"]], Views(np.array([[[30]]]), np.array([[0, 0, 1.0, 1]]), np.array([False])))
 
 
 def pixel_differences(dataset, size, device):
@@ -88,9 +82,7 @@ def test_dalis_pixels_are_close_to_pyavs(videos, tmp_path, device):
 
 @pytest.mark.parametrize("device", ["cpu", GPU])
 def test_dalis_pixels_are_close_to_pyavs_on_real_video(real_data, tmp_path, device):
-    dataset = pack_folder(
-        real_data / "ut_interaction/set2/kick", tmp_path, "vp9" if device == "cpu" else "h264"
-    )
+    dataset = pack_folder(real_data / "ut_interaction/set2/kick", tmp_path, "vp9" if device == "cpu" else "h264")
     assert pixel_differences(dataset, 224, device).max() < 2
 
 
@@ -103,16 +95,12 @@ def test_the_choice_of_decoder():
 
 def test_cached_features_are_those_of_the_views_that_they_report(videos, tmp_path):
     index, pyav = pack_folder(videos / "source", tmp_path / "data").index(), decoder("pyav", 16)
-    cache = FeatureCache(
-        Location.parse(tmp_path), ClipReader(index, Sampling(size=16), pyav), "key", 3, Team()
-    )
+    cache = FeatureCache(Location.parse(tmp_path), ClipReader(index, Sampling(size=16), pyav), "key", 3, Team())
     cache.build(lambda clips: clips.mean(-2), "Features", ignore)
     rows = np.tile([19, 0, 7], 20)
     for seeds, views_a_video in [(derive(np.arange(60)), 3), (None, 1)]:
         loaded = cache.read(rows, seeds)
-        torch.testing.assert_close(
-            loaded.inputs, pyav([index.read(row) for row in rows], loaded.views).mean(-2)
-        )
+        torch.testing.assert_close(loaded.inputs, pyav([index.read(row) for row in rows], loaded.views).mean(-2))
         assert len(loaded.inputs.unique(dim=0)) == 3 * views_a_video
 
 

@@ -60,7 +60,9 @@ def test_what_a_csv_writer_wrote_comes_back(tmp_path, seed):
         ("path,label\na.mp4,run\na.mp4,walk\n", "a.mp4 on lines 2 and 3"),
         ("path,label\na,b.mp4,run\n", "line 2 has more values"),
         ("path,label\n,run\n", "line 2 has no path"),
-        ('path,label\na.mp4,"run\nb.mp4,walk\n', "Close its quotes"),
+        ('path,label\na.mp4,"run\nb.mp4,walk\n', "line 2: .* Check its quotes"),
+        ('path,label\na.mp4,"run\nb.mp4,walk"\n', "Close its quotes"),
+        ('path,label,notes\na.mp4,run,\nb.mp4,run,"blurry\nc.mp4,walk,\n', "line 3: .* Check its quotes"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
         (CLEAN.encode("utf-16"), "Save it as UTF-8"),
     ],
@@ -83,9 +85,7 @@ def touch(folder, *paths):
 
 
 def test_folders_give_labels_and_only_hidden_files_go_unmentioned(tmp_path):
-    root = touch(
-        tmp_path, "run/a.MP4", "run/deep/b.avi", "run/._a.MP4", ".git/c.mp4", "loose.mkv", "run/notes.txt"
-    )
+    root = touch(tmp_path, "run/a.MP4", "run/deep/b.avi", "run/._a.MP4", ".git/c.mp4", "loose.mkv", "run/notes.txt")
     (tmp_path / "walk").symlink_to(tmp_path / "run/deep")
     (tmp_path / "run/up").symlink_to(tmp_path)
     (tmp_path / "run/gone.mp4").symlink_to(tmp_path / "nothing")

@@ -17,6 +17,7 @@ from vda_dist.data.inputs import DataInput
 from vda_dist.data.listing import list_videos
 from vda_dist.demo.videos import encode
 from vda_dist.errors import UserError
+from vda_dist.events import ignore
 from vda_dist.storage import Location
 
 
@@ -26,9 +27,7 @@ def decoded(content):
 
 
 def greys(levels, height=64, width=64):
-    return np.broadcast_to(
-        np.array(levels, np.uint8)[:, None, None, None], (len(levels), height, width, 3)
-    ).copy()
+    return np.broadcast_to(np.array(levels, np.uint8)[:, None, None, None], (len(levels), height, width, 3)).copy()
 
 
 def test_the_stock_webdataset_reader_agrees_with_the_index(videos, tmp_path):
@@ -47,9 +46,7 @@ def test_dalis_reader_opens_the_shards(videos, tmp_path):
     from nvidia.dali import fn, pipeline_def
 
     index = pack_folder(videos / "test", tmp_path).index()
-    read = pipeline_def(
-        lambda: fn.readers.webdataset(paths=[str(tmp_path / "shard-000000.tar")], ext=["mp4"])
-    )
+    read = pipeline_def(lambda: fn.readers.webdataset(paths=[str(tmp_path / "shard-000000.tar")], ext=["mp4"]))
     (batch,) = read(batch_size=8, num_threads=1, device_id=None).run()
     assert {np.array(sample).tobytes() for sample in batch} == {index.read(row) for row in range(8)}
 
@@ -143,17 +140,13 @@ def test_an_interrupted_pack_is_no_dataset_and_resumes(videos, tmp_path):
         DataInput.find("source", str(output), Packing())
     first_shard = (output / "shard-000000.tar").stat().st_ino
     assert (
-        packing.already_packed(
-            list_videos(Location.parse(videos / "source")), Location.parse(output), Packing()
-        )
+        packing.already_packed(list_videos(Location.parse(videos / "source")), Location.parse(output), Packing())
         is None
     )
     pack_folder(videos / "source", output)
     pack_folder(videos / "source", tmp_path / "unbroken")
     assert (output / "shard-000000.tar").stat().st_ino == first_shard
-    contents = [
-        {p.name: c for p, c in snapshot(folder).items()} for folder in (output, tmp_path / "unbroken")
-    ]
+    contents = [{p.name: c for p, c in snapshot(folder).items()} for folder in (output, tmp_path / "unbroken")]
     assert contents[0] == contents[1]
 
 
@@ -178,9 +171,7 @@ def test_a_newer_or_incomplete_dataset_is_refused(videos, tmp_path):
 
 def test_awkward_real_files(real_data, tmp_path):
     dataset = pack_folder(real_data / "awkward", tmp_path)
-    assert [(skip.path, skip.reason) for skip in dataset.skipped] == [
-        ("multiple-aac-tracks.mp4", "it has no picture")
-    ]
+    assert [(skip.path, skip.reason) for skip in dataset.skipped] == [("multiple-aac-tracks.mp4", "it has no picture")]
     index, rows = dataset.index(), {path: row for row, path in enumerate(dataset.column("path"))}
     assert all(len(decoded(index.read(row))) == index.frame_counts[row] for row in rows.values())
     assert index.frame_counts[rows["RATRACE_wave_f_nm_np1_fr_goo_37.avi"]] == 72
@@ -197,3 +188,49 @@ def test_a_real_video_that_is_cut_short_is_skipped(real_data):
     content = (real_data / "awkward/v_Basketball_g01_c01.avi").read_bytes()
     with pytest.raises(transcode.UnreadableVideo, match=r"cut short|damaged"):
         transcode.transcode(io.BytesIO(content[: len(content) // 2]), Packing())
+
+
+def test_a_matroska_file_with_sound_that_is_cut_short_is_skipped():
+    buffer, noise = (
+        io.BytesIO(),
+        np.random.default_rng(0).integers(256, size=(100, 64, 64, 3), dtype=np.uint8),
+    )
+    with av.open(buffer, "w", format="matroska") as container:
+        stream = container.add_stream("libx264", 25)
+        stream.width = stream.height = 64
+        container.add_stream("aac", 8000)
+        for picture in [*(av.VideoFrame.from_ndarray(frame, format="rgb24") for frame in noise), None]:
+            container.mux(stream.encode(picture))
+    content = buffer.getvalue()
+    assert transcode.transcode(io.BytesIO(content), Packing()).frames == 100
+    with pytest.raises(transcode.UnreadableVideo, match="cut short"):
+        transcode.transcode(io.BytesIO(content[: len(content) // 2]), Packing())
+
+
+def test_a_damaged_dataset_is_named(videos, tmp_path):
+    dataset, shard = pack_folder(videos / "test", tmp_path), tmp_path / "shard-000000.tar"
+    content = shard.read_bytes()
+    for damaged, message in [
+        (content[:9000].ljust(len(content), b"\0"), "damaged"),
+        (content[:9000], "cut short"),
+    ]:
+        shard.write_bytes(damaged)
+        with pytest.raises(UserError, match=f"{shard} is {message}"):
+            list(map(dataset.index().read, range(8)))
+    (tmp_path / "index.parquet").write_bytes(b"cut")
+    with pytest.raises(UserError, match=r"index\.parquet is damaged"):
+        dataset.index()
+
+
+def test_jobs_that_share_a_cache_can_pack_at_once(videos, tmp_path):
+    datasets = list(packing.thread_map(lambda _: pack_folder(videos / "source", tmp_path), range(3)))
+    assert datasets == [Dataset.find(Location.parse(tmp_path))] * 3
+
+
+def test_a_cached_folder_reports_todays_skipped_files(videos, tmp_path):
+    folder, cache = shutil.copytree(videos / "test/up", tmp_path / "in"), Location.parse(tmp_path / "cache")
+    (folder / "empty.mp4").touch()
+    DataInput.find("target", str(folder), Packing()).open(cache, packing.thread_map, ignore)
+    (folder / os.fsdecode(b"caf\xe9.mp4")).touch()
+    cached = DataInput.find("target", str(folder), Packing()).ready(cache)
+    assert [skipped.path for skipped in cached.skipped] == ["caf\ufffd.mp4", "empty.mp4"]

@@ -35,9 +35,7 @@ def test_shares_cover_each_position_once():
         for parts in range(1, 9):
             shares = [share_of(count, part, parts) for part in range(parts)]
             assert len({len(positions) for positions, _ in shares}) == 1
-            assert list(np.concatenate([positions[valid] for positions, valid in shares])) == list(
-                range(count)
-            )
+            assert list(np.concatenate([positions[valid] for positions, valid in shares])) == list(range(count))
 
 
 def test_the_central_view_worked_by_hand():

@@ -46,10 +46,7 @@ def test_raw_packed_and_single_videos_get_the_same_answer(settings, videos, tmp_
 def test_predicting_keeps_no_copy_of_the_videos(finished_run, videos, tmp_path):
     cache = Path(os.environ["VDA_CACHE"])
     before = snapshot(cache)
-    assert (
-        len(Predictor(str(finished_run)).predict(str(shutil.copytree(videos / "test", tmp_path / "new"))))
-        == 8
-    )
+    assert len(Predictor(str(finished_run)).predict(str(shutil.copytree(videos / "test", tmp_path / "new")))) == 8
     assert snapshot(cache) == before
 
 

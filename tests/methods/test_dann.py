@@ -20,9 +20,7 @@ def test_target_videos_have_no_labels():
 def test_the_classification_loss_by_hand_leaves_out_padding():
     videos = padded(make_videos(torch.zeros(3, 1), [0, 1, 0]), [1, 1, 0])
     logits = torch.tensor([[3.0, 1], [1, 1], [1, 99]]).log()
-    assert classification_loss(logits, videos).item() == pytest.approx(
-        -(math.log(3 / 4) + math.log(1 / 2)) / 2
-    )
+    assert classification_loss(logits, videos).item() == pytest.approx(-(math.log(3 / 4) + math.log(1 / 2)) / 2)
 
 
 def test_the_domain_loss_by_hand():
@@ -45,12 +43,8 @@ def test_only_the_features_gradient_is_reversed_and_scaled(level):
     loss = method.losses(network, make_batch(source, [0, 1, 0, 1], target, progress=0.1)).losses["domain"]
 
     clips = torch.cat([source, target]).flatten(2)
-    logits = network.discriminator(
-        network.embedding(clips.flatten(0, 1) if level == "clip" else clips.mean(1))
-    )
+    logits = network.discriminator(network.embedding(clips.flatten(0, 1) if level == "clip" else clips.mean(1)))
     plain = F.cross_entropy(logits, torch.arange(2).repeat_interleave(len(logits) // 2), label_smoothing=0.2)
     features, discriminator = torch.autograd.grad(plain, parameters)
     torch.testing.assert_close(loss, plain)
-    torch.testing.assert_close(
-        torch.autograd.grad(loss, parameters), (-0.3 * ramp(0.1) * features, discriminator)
-    )
+    torch.testing.assert_close(torch.autograd.grad(loss, parameters), (-0.3 * ramp(0.1) * features, discriminator))

@@ -79,9 +79,7 @@ def test_addas_losses_and_where_their_gradients_go():
         torch.tensor([[log(4)]], requires_grad=True),
         torch.tensor([[log(3)]], requires_grad=True),
     )
-    domain, inverted, accuracy = adda_losses(
-        discriminator, source, target, make_batch(source, [0], target), 0.0
-    )
+    domain, inverted, accuracy = adda_losses(discriminator, source, target, make_batch(source, [0], target), 0.0)
     assert (domain.item(), inverted.item(), accuracy.item()) == pytest.approx(
         (-log(4 / 5) - log(1 / 4), -log(3 / 4), 0.5)
     )
@@ -100,9 +98,7 @@ def test_attention_pools_features_or_scores(pooling, first_class):
     method = parse_overrides(
         ["method=sava", "method.adapter=false", "method.order=none", f"method.pooling={pooling}"]
     ).method
-    network = method.network(
-        Blueprint(lambda: Encoder([]), width=2, clips=2, classes=2, hidden=2, dropout=0.0)
-    )
+    network = method.network(Blueprint(lambda: Encoder([]), width=2, clips=2, classes=2, hidden=2, dropout=0.0))
     network.attention, network.classifier = Fixed([3.0, 1]), nn.Identity()
     clips = torch.tensor([[[log(16), 0], [0, 0]]])
     assert network.video_features(clips)[0].tolist() == pytest.approx([3 / 4 * log(16), 0])

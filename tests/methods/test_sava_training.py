@@ -44,9 +44,7 @@ def changes_by_stage(settings, output, monkeypatch):
     """The parts whose weights each stage changed, and the weights after each."""
     history = [Assembly(parse_overrides(settings), classes=4).network().state_dict()]
     save = checkpoints.save
-    monkeypatch.setattr(
-        checkpoints, "save", lambda folder, state: (history.append(state.weights), save(folder, state))
-    )
+    monkeypatch.setattr(checkpoints, "save", lambda folder, state: (history.append(state.weights), save(folder, state)))
     train_inline(settings, output)
     names = dict.fromkeys(line["stage"] for line in metrics(output))
     changed = {
@@ -73,12 +71,8 @@ def test_the_source_side_does_not_move_during_adaptation(sava, tmp_path, monkeyp
 def test_the_target_encoder_starts_as_the_source_encoder(sava, tmp_path, monkeypatch, keep, copied_after):
     settings = [*sava, f"method.keep_clip_alignment={keep}", "method.align_lr_scale=1e-9"]
     _, after = changes_by_stage(settings, tmp_path, monkeypatch)
-    target = {
-        name: value for name, value in after["video_align"].items() if name.startswith("target_encoder")
-    }
-    assert_same_weights(
-        target, {name: after[copied_after][name.replace("target", "source")] for name in target}
-    )
+    target = {name: value for name, value in after["video_align"].items() if name.startswith("target_encoder")}
+    assert_same_weights(target, {name: after[copied_after][name.replace("target", "source")] for name in target})
 
 
 def test_inference_keeps_only_the_target_encoder_attention_and_classifier(sava, videos, tmp_path):
@@ -131,9 +125,7 @@ def test_each_ablation_is_a_config(sava, tmp_path, row, stages, orders):
     train_inline([*sava, *ABLATIONS[row].split()], tmp_path)
     lines = metrics(tmp_path)
     assert list(dict.fromkeys(line["stage"] for line in lines)) == stages
-    assert {
-        domain for line in lines for domain in ("source", "target") if f"loss/{domain}_order" in line
-    } == orders
+    assert {domain for line in lines for domain in ("source", "target") if f"loss/{domain}_order" in line} == orders
 
 
 @pytest.mark.parametrize(
@@ -175,9 +167,7 @@ def late_or_early(folder, each, seed):
 
 def test_attention_gives_clips_with_no_actor_less_weight(tmp_path):
     source = late_or_early(tmp_path / "source", 24, seed=0)
-    shares = [
-        f"method.shares.{stage}={share}" for stage, share in zip(STAGES, (1, 40, 10, 1, 1, 1), strict=True)
-    ]
+    shares = [f"method.shares.{stage}={share}" for stage, share in zip(STAGES, (1, 40, 10, 1, 1, 1), strict=True)]
     settings = [
         "experiment=demo",
         "method=sava",
@@ -203,12 +193,17 @@ def test_attention_gives_clips_with_no_actor_less_weight(tmp_path):
     )
     late = torch.tensor(["late" in path for path in unseen.column("path")])
     on_the_empty_half = torch.where(late, weights[:, :2].sum(1), weights[:, 2:].sum(1))
-    print("weight on the empty half", on_the_empty_half[late].mean(), on_the_empty_half[~late].mean())
     assert on_the_empty_half[late].mean() < 0.3 and on_the_empty_half[~late].mean() < 0.3
 
 
 def test_order_prediction_is_far_above_chance(tmp_path):
-    generated.generate(Location.parse(tmp_path / "source"), "source", 30, seed=0)
+    """The actor's size tells the time: features pooled over space cannot tell it from a steady glide."""
+    random, (rows, columns) = np.random.default_rng(0), np.mgrid[:64, :64]
+    for number in range(120):
+        frames, (x, y) = generated.draw(0, "source", random, on_stage=range(0)), random.uniform(20, 44, 2)
+        for frame, radius in zip(frames, np.linspace(random.uniform(2, 6), random.uniform(14, 20), 24), strict=True):
+            frame[np.hypot(columns - x, rows - y) < radius] = 240
+        Location.parse(tmp_path / f"source/{number % 2}/{number}.mp4").write(generated.encode(frames))
     shares = [f"method.shares.{stage}={200 if stage == 'order' else 1}" for stage in STAGES]
     settings = [
         "experiment=demo",
@@ -224,5 +219,4 @@ def test_order_prediction_is_far_above_chance(tmp_path):
         "train.validation_share=0.33",
     ]
     result = train_inline([*settings, "train.steps=300", "train.batch_size=8"], tmp_path / "run")
-    print(result["validation"])
     assert result["validation"]["order_accuracy"] > 0.6  # Chance is 1 in 6.

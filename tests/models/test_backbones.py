@@ -19,9 +19,7 @@ def assemble(*settings):
 
 
 def maps_of(clips, *settings):
-    config = parse_overrides(
-        [f"sampling.size={clips.shape[-1]}", f"sampling.frames={clips.shape[2]}", *settings]
-    )
+    config = parse_overrides([f"sampling.size={clips.shape[-1]}", f"sampling.frames={clips.shape[2]}", *settings])
     with torch.no_grad():
         return Encoder(build_backbone(config.backbone, config.sampling, pretrained=True).layers)(clips)
 
@@ -50,9 +48,7 @@ def test_weights_from_a_file_give_timms_own_features(tmp_path, suffix):
     (save_file if suffix == ".safetensors" else torch.save)(model.state_dict(), file)
     clips = torch.randn(1, 1, 2, 3, 64, 64)
     expected = model.forward_features(clips[0, 0]).mean(0)
-    torch.testing.assert_close(
-        maps_of(clips, f"backbone.weights={file}")[0, 0], expected, atol=1e-4, rtol=1e-4
-    )
+    torch.testing.assert_close(maps_of(clips, f"backbone.weights={file}")[0, 0], expected, atol=1e-4, rtol=1e-4)
 
 
 def test_dinov2_gives_the_features_of_transformers(tmp_path):
@@ -107,9 +103,7 @@ def test_a_backbone_cut_at_a_layer_computes_the_same(backbone, layer):
     whole, cut = assemble(*settings, "backbone.frozen=false"), assemble(*settings, f"backbone.frozen={layer}")
     clips = torch.randn(2, 3, 2, 3, 56, 56)
     encoder = cut.network().encoder
-    torch.testing.assert_close(
-        encoder(cut.frozen(clips).float()), whole.network().encoder(clips), atol=0.01, rtol=0.01
-    )
+    torch.testing.assert_close(encoder(cut.frozen(clips).float()), whole.network().encoder(clips), atol=0.01, rtol=0.01)
     assert not any(name.startswith(f"layers.{layer}.") for name, _ in encoder.named_parameters())
     assert all(parameter.requires_grad for parameter in encoder.parameters())
 
@@ -122,9 +116,5 @@ def test_batch_statistics_never_move():
 
 
 def test_layers_that_a_backbone_never_uses_do_not_learn():
-    network = assemble(
-        "backbone=mobilenetv3_small_050", "backbone.weights=random", "backbone.frozen=false"
-    ).network()
-    assert {name.split(".")[4] for name, p in network.named_parameters() if not p.requires_grad} == {
-        "conv_head"
-    }
+    network = assemble("backbone=mobilenetv3_small_050", "backbone.weights=random", "backbone.frozen=false").network()
+    assert {name.split(".")[4] for name, p in network.named_parameters() if not p.requires_grad} == {"conv_head"}

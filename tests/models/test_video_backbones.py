@@ -49,9 +49,7 @@ def test_i3d_is_the_published_network(i3d_weights, tmp_path):
     assert hashlib.sha256(shapes.encode()).hexdigest()[:16] == "71c46eb8e2d19717"
 
     torch.save(i3d_weights | {"logits.conv3d.bias": torch.zeros(400)}, tmp_path / "rgb_imagenet.pt")
-    clip = (
-        2 * torch.rand(9, 3, 75, 75, generator=torch.Generator().manual_seed(0)) - 1
-    )  # Odd sizes pad unevenly.
+    clip = 2 * torch.rand(9, 3, 75, 75, generator=torch.Generator().manual_seed(0)) - 1  # Odd sizes pad unevenly.
     maps = maps_of(clip, "backbone=i3d", f"backbone.weights={tmp_path / 'rgb_imagenet.pt'}")
     expected = [0.077727, 0.084525, 0.076641, 0.081299, 0.09046, 0.080282, 0.075996, 0.081573, 0.074067]
     assert maps.shape == (1024, 3, 3)
@@ -63,9 +61,7 @@ def test_i3d_is_the_published_network(i3d_weights, tmp_path):
 def test_i3d_refuses_no_file_and_the_optical_flow_weights(i3d_weights, tmp_path):
     with pytest.raises(UserError, match=r"rgb_imagenet\.pt"):
         backbone("backbone=i3d")
-    torch.save(
-        i3d_weights | {"Conv3d_1a_7x7.conv3d.weight": torch.zeros(64, 2, 7, 7, 7)}, tmp_path / "flow.pt"
-    )
+    torch.save(i3d_weights | {"Conv3d_1a_7x7.conv3d.weight": torch.zeros(64, 2, 7, 7, 7)}, tmp_path / "flow.pt")
     with pytest.raises(UserError, match=r"does not fit.*\[64, 2, 7, 7, 7\], not \[64, 3, 7, 7, 7\]"):
         backbone("backbone=i3d", f"backbone.weights={tmp_path / 'flow.pt'}")
 
@@ -94,9 +90,7 @@ def test_torchvisions_models_give_their_own_features(tmp_path, name, size, last,
 def test_videomae_gives_the_features_of_transformers(tmp_path):
     import transformers
 
-    model = transformers.VideoMAEForVideoClassification(
-        transformers.VideoMAEConfig(image_size=32, num_frames=4)
-    ).eval()
+    model = transformers.VideoMAEForVideoClassification(transformers.VideoMAEConfig(image_size=32, num_frames=4)).eval()
     for name, parameter in model.named_parameters():
         if name.endswith(("query.bias", "value.bias")):
             nn.init.normal_(parameter)  # They start at zero, which would hide their loss.

@@ -60,11 +60,7 @@ def wait_for(find, job, log):
 def scrape(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
         families = text_string_to_metric_families(response.read().decode())
-    return {
-        (sample.name, *sample.labels.values()): sample.value
-        for family in families
-        for sample in family.samples
-    }
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
 
 
 def is_loopback(text):

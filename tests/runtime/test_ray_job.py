@@ -47,9 +47,7 @@ def submit():
         ]
         log = Path(home) / "head.log"
         with open(log, "w") as file:
-            head = psutil.Popen(
-                command, env=environment | {"PYTHONUNBUFFERED": "1"}, stdout=file, stderr=file
-            )
+            head = psutil.Popen(command, env=environment | {"PYTHONUNBUFFERED": "1"}, stdout=file, stderr=file)
 
         def run(*arguments):
             job = [RAY, "job", "submit", f"--address=http://127.0.0.1:{port}", "--working-dir", ".", "--"]
@@ -76,9 +74,7 @@ def test_submitted_jobs_pack_and_train(submit, settings, videos, tmp_path):
     done = submit("train", *settings, "cluster.workers=2", "engine.zero=3", f"output={tmp_path / 'job'}")
     assert done.returncode == 0, done.stdout + done.stderr
 
-    assert json.loads((tmp_path / "job/result.json").read_text()) == train_inline(
-        settings, tmp_path / "inline"
-    )
+    assert json.loads((tmp_path / "job/result.json").read_text()) == train_inline(settings, tmp_path / "inline")
     assert_same_weights(final_weights(tmp_path / "job"), final_weights(tmp_path / "inline"))
 
 

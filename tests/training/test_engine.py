@@ -36,9 +36,7 @@ def plain_torch(settings, videos, folder):
     config, team = parse_overrides(settings), Team()
     train, assembly = config.train, Assembly(config, classes=4)
     source, target = (pack_folder(videos / name, folder / name) for name in ("source", "target"))
-    readers = [
-        ClipReader(data.index(), config.sampling, assembly.decoder("pyav", team)) for data in (source, target)
-    ]
+    readers = [ClipReader(data.index(), config.sampling, assembly.decoder("pyav", team)) for data in (source, target)]
     splits = [Split("source", readers[0], np.arange(source.videos), source.labels(source.classes))]
     splits.append(Split.unlabelled(readers[1]))
 

@@ -74,15 +74,22 @@ def test_a_finished_run_is_looked_up_and_a_new_test_set_is_scored(settings, vide
     run, events = shutil.copytree(finished_run, tmp_path / "run"), []
     train_inline([*settings, f"test={videos / 'test'}"], run, events.append)
     assert events[-1] == Note(f"{run} is already finished.")
+    shutil.rmtree(run / "checkpoints")
     assert train_inline([*settings, f"test={videos / 'target'}"], run)["test"]["videos"] == 12
+    assert not (run / "checkpoints").exists()
     assert (run / "model.safetensors").read_bytes() == (finished_run / "model.safetensors").read_bytes()
 
 
+def test_a_source_class_with_no_readable_video_is_refused(settings, videos, tmp_path):
+    source = shutil.copytree(videos / "test", tmp_path / "source")
+    for file in source.glob("up/*"):
+        file.write_text("a pointer to a file that was never fetched")
+    with pytest.raises(UserError, match="no video of the class 'up' can be read"):
+        train_inline([*settings, f"source={source}"], tmp_path / "run")
+
+
 def test_training_through_dali_learns_what_pyav_does(settings, videos, tmp_path):
-    packed = [
-        f"{name}={pack_folder(videos / name, tmp_path / name, 'vp9').location}"
-        for name in ("source", "target")
-    ]
+    packed = [f"{name}={pack_folder(videos / name, tmp_path / name, 'vp9').location}" for name in ("source", "target")]
     losses = {}
     for decoder in ("dali", "pyav"):
         events = []
@@ -125,9 +132,11 @@ def test_a_half_written_checkpoint_is_passed_over_and_old_ones_are_removed(setti
 
 
 def test_the_default_length_suits_the_data():
-    assert schedule.total_steps(Train(), videos=60) == 400
-    assert schedule.total_steps(Train(), videos=240_000) == 225_000
-    assert schedule.total_steps(Train(steps=7), videos=240_000) == 7
+    whole, half = Stage("whole", (), None), Stage("half", (), None, share=0.5)
+    assert schedule.total_steps(Train(), [whole], videos=60) == 400
+    assert schedule.total_steps(Train(), [whole, half], videos=60) == 600
+    assert schedule.total_steps(Train(), [whole], videos=240_000) == 225_000
+    assert schedule.total_steps(Train(steps=7), [whole, half], videos=240_000) == 7
 
 
 def test_stages_divide_the_steps_by_share():

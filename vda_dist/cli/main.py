@@ -41,17 +41,13 @@ def demo(
 
 @app.command()
 def pack(
-    videos: Annotated[
-        str, typer.Argument(metavar="INPUT", help="Class folders, a flat folder or a CSV list.")
-    ],
+    videos: Annotated[str, typer.Argument(metavar="INPUT", help="Class folders, a flat folder or a CSV list.")],
     output: Annotated[str, typer.Argument(help="A new folder for the dataset.")],
     video_list: Annotated[
         str | None, typer.Option("--list", help="CSV of path, label and group; paths start from INPUT.")
     ] = None,
     classes: Annotated[str | None, typer.Option(help="File of the classes to keep, one a line.")] = None,
-    codec: Annotated[
-        Literal["h264", "vp9"], typer.Option(help="DALI reads only vp9 without a GPU.")
-    ] = "h264",
+    codec: Annotated[Literal["h264", "vp9"], typer.Option(help="DALI reads only vp9 without a GPU.")] = "h264",
     launcher: Annotated[Literal["ray", "inline"], typer.Option(help="inline uses threads, not Ray.")] = "ray",
 ) -> None:
     """Pack videos into WebDataset shards that decode fast."""
@@ -109,9 +105,7 @@ def train(
 @app.command()
 def evaluate(
     run: Run,
-    data: Annotated[
-        str, typer.Argument(help="Labelled videos: class folders, a CSV list or a packed dataset.")
-    ],
+    data: Annotated[str, typer.Argument(help="Labelled videos: class folders, a CSV list or a packed dataset.")],
     as_json: Json = False,
 ) -> None:
     """Score a run's model on labelled videos."""

@@ -1,5 +1,6 @@
 """A packed dataset: WebDataset shards, a Parquet index and a manifest. docs/formats.md describes them."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,10 @@ def shard_name(number: int) -> str:
     return f"shard-{number:06d}.tar"
 
 
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 class VideoIndex:
     """The videos of a dataset in order of content, with no label, group or path to tell them by."""
 
@@ -52,6 +57,7 @@ class VideoIndex:
         self.frame_counts: NDArray[np.int32] = table["frames"].to_numpy()
         self.aspects: NDArray[np.float64] = table["aspect"].to_numpy()
         self._places = [table[column].to_numpy() for column in ("shard", "offset", "size")]
+        self._checksums = table["checksum"]
         self._reader = RangeReader(location)
 
     def __len__(self) -> int:
@@ -59,7 +65,10 @@ class VideoIndex:
 
     def read(self, row: int) -> bytes:
         shard, offset, size = (int(column[row]) for column in self._places)
-        return self._reader.read(shard_name(shard), offset, size)
+        content = self._reader.read(shard_name(shard), offset, size)
+        if checksum(content) != self._checksums[int(row)].as_py():
+            raise UserError(f"{self._reader.folder / shard_name(shard)} is damaged. Copy or pack it again.")
+        return content
 
 
 @dataclass(frozen=True)
@@ -101,14 +110,17 @@ class Dataset:
         return digest(self.fingerprint, self.label_fingerprint)
 
     def table(self, *columns: str) -> pa.Table:
-        with (self.location / INDEX).open() as file:
-            return pq.ParquetFile(file).read(columns=list(columns))
+        try:
+            with (self.location / INDEX).open() as file:
+                return pq.ParquetFile(file).read(columns=list(columns))
+        except pa.ArrowInvalid as error:
+            raise UserError(f"{self.location / INDEX} is damaged. Copy or pack it again.") from error
 
     def column(self, name: str) -> list[Any]:
         return list(self.table(name)[name].to_pylist())
 
     def index(self) -> VideoIndex:
-        table = self.table("content_id", "frames", "aspect", "shard", "offset", "size")
+        table = self.table("content_id", "frames", "aspect", "shard", "offset", "size", "checksum")
         return VideoIndex(self.location, self.fingerprint, table)
 
     def labels(self, classes: list[str]) -> NDArray[np.int64]:

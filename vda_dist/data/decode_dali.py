@@ -63,10 +63,7 @@ class DaliDecoder:
 
     def __call__(self, videos: Sequence[bytes], views: Views) -> Tensor:
         with self._lock:
-            parts = [
-                self._run(videos, views, slice(at, at + _MAX_BATCH))
-                for at in range(0, len(videos), _MAX_BATCH)
-            ]
+            parts = [self._run(videos, views, slice(at, at + _MAX_BATCH)) for at in range(0, len(videos), _MAX_BATCH)]
         clips = parts[0] if len(parts) == 1 else torch.cat(parts)
         return clips.unflatten(1, views.frames.shape[1:]).movedim(-1, -3)
 

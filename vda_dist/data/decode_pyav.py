@@ -37,9 +37,7 @@ class PyavDecoder:
         reformatter = VideoReformatter()
         crops = []
         for frame in _decode(video, wanted.tolist()):
-            left, top, right, bottom = np.rint(views.boxes[at] * ([frame.width, frame.height] * 2)).astype(
-                int
-            )
+            left, top, right, bottom = np.rint(views.boxes[at] * ([frame.width, frame.height] * 2)).astype(int)
             picture = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
             crops.append(picture[top : max(bottom, top + 1), left : max(right, left + 1)])
         stacked = torch.from_numpy(np.stack(crops)).movedim(-1, 1)

@@ -44,9 +44,7 @@ class FeatureCache:
         self.index = clips.index
         self._clips, self._views, self._team = clips, views, team
         sampling = astuple(clips.sampling)
-        self._folder = root / digest(
-            VERSION, self.index.fingerprint, extractor_key, sampling, clips.decoder.name
-        )
+        self._folder = root / digest(VERSION, self.index.fingerprint, extractor_key, sampling, clips.decoder.name)
         self._shard_size = max(32, math.ceil(len(self.index) / 512))
         self._files = RangeReader(self._folder)
         self.pass_size = clips.pass_size
@@ -97,9 +95,7 @@ class FeatureCache:
             for part, loaded in prefetch(load, parts, depth=1):
                 features = extract(loaded.inputs).cpu().contiguous().numpy()
                 if not np.isfinite(features).all():
-                    raise VdaError(
-                        "The frozen backbone gave features that are not finite. Check its weights."
-                    )
+                    raise VdaError("The frozen backbone gave features that are not finite. Check its weights.")
                 for row, record in zip(part, features, strict=True):
                     shard.write(f"{row:09d}", {"npy": _npy(record)})
 
@@ -110,9 +106,7 @@ class FeatureCache:
         ):
             first = tar.next()
         assert first is not None
-        self._record = np.load(
-            io.BytesIO(self._files.read(f"view-0/{shard_name(0)}", first.offset_data, first.size))
-        )
+        self._record = np.load(io.BytesIO(self._files.read(f"view-0/{shard_name(0)}", first.offset_data, first.size)))
         self._first_offset = first.offset_data + first.size - self._record.nbytes
         self._stride = first.offset_data + padded(first.size)
         self.pass_size = min(max(_BYTES_A_PASS // self._record.nbytes, 1), 64)

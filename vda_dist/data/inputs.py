@@ -1,7 +1,7 @@
 """What a user names as data: a packed dataset, or raw videos that are packed into a cache on first use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vda_dist.config import Packing
 from vda_dist.data.dataset import Dataset
@@ -53,7 +53,12 @@ class DataInput:
         """The dataset, if it needs no packing."""
         if isinstance(self.content, Dataset):
             return self.content
-        return Dataset.find(self._place(self.content, cache))
+        if not (cached := Dataset.find(self._place(self.content, cache))):
+            return None
+        # Files that are no videos, or are missing, come and go with no need to pack again.
+        listed = {entry.path for entry in self.content.entries}
+        skipped = self.content.skipped + [skip for skip in cached.skipped if skip.path in listed]
+        return replace(cached, skipped=sorted(skipped, key=lambda skip: skip.path))
 
     def open(self, cache: Location, run: ParallelMap, listen: Listener) -> Dataset:
         dataset = self.ready(cache)

@@ -86,9 +86,7 @@ def list_videos(
     if classes is None:
         return Listing(root, entries, found, skipped)
     if absent := [name for name in classes if name not in found]:
-        raise UserError(
-            f"The class list names '{absent[0]}', but {location} has no video of it. Correct the list."
-        )
+        raise UserError(f"The class list names '{absent[0]}', but {location} has no video of it. Correct the list.")
     chosen = set(classes)
     return Listing(root, [entry for entry in entries if entry.label in chosen], list(classes), skipped)
 

@@ -34,18 +34,19 @@ def read_video_list(file: Location) -> list[Row]:
             raise UserError(f"{file} has two '{column}' columns. Keep one.")
 
     rows: dict[str, tuple[int, Row]] = {}
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+    # Without `strict`, a stray quote would swallow the rest of the file.
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 2  # Where the next row begins.
     try:
         for cells in reader:
-            line = start + 1 + reader.line_num
-            if not any(cell.strip() for cell in cells) or _header_of(cells) == header:
-                continue
-            row = _parse_row(cells, header, f"{file}, line {line}")
-            if row.path in rows:
-                raise UserError(f"{file} lists {row.path} on lines {rows[row.path][0]} and {line}. Keep one.")
-            rows[row.path] = line, row
+            if any(cell.strip() for cell in cells) and _header_of(cells) != header:
+                row = _parse_row(cells, header, f"{file}, line {line}")
+                if row.path in rows:
+                    raise UserError(f"{file} lists {row.path} on lines {rows[row.path][0]} and {line}. Keep one.")
+                rows[row.path] = line, row
+            line = start + 2 + reader.line_num
     except csv.Error as error:
-        raise UserError(f"{file}, line {start + 1 + reader.line_num}: {error}. Check its quotes.") from error
+        raise UserError(f"{file}, line {line}: {error}. Check its quotes.") from error
     return [row for _, row in rows.values()]
 
 

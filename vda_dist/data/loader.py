@@ -29,9 +29,7 @@ class Split:
     def unlabelled(reader: Reader) -> "Split":
         return Split("target", reader, np.arange(len(reader.index)))
 
-    def load(
-        self, places: Rows, valid: NDArray[np.bool_], count: int, seeds: Seeds | None
-    ) -> tuple[Videos, int]:
+    def load(self, places: Rows, valid: NDArray[np.bool_], count: int, seeds: Seeds | None) -> tuple[Videos, int]:
         """The videos at `places` of this split, and the bytes read for them."""
         rows = self.rows[places]
         loaded = self.reader.read(rows, seeds)
@@ -48,9 +46,7 @@ class Split:
         places, valid = share_of(len(self.rows), team.rank, team.size)
         size = self.reader.pass_size
         parts = [slice(at, at + size) for at in range(0, len(places), size)]
-        return prefetch(
-            lambda part: self.load(places[part], valid[part], len(self.rows), None)[0], parts, depth=1
-        )
+        return prefetch(lambda part: self.load(places[part], valid[part], len(self.rows), None)[0], parts, depth=1)
 
 
 @dataclass(frozen=True)
@@ -78,9 +74,7 @@ def training_batches(
         loaded, read = {}, 0
         for split in splits:
             places = rows_at(config.seed, split.domain, draws, len(split.rows))
-            loaded[split.domain], size_read = split.load(
-                places, valid, size, derive(config.seed, split.domain, draws)
-            )
+            loaded[split.domain], size_read = split.load(places, valid, size, derive(config.seed, split.domain, draws))
             read += size_read
         batch = Batch(loaded, progress=(step - stage_steps.start) / len(stage_steps))
         videos = int(valid.sum()) * len(splits)

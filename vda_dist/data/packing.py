@@ -81,7 +81,10 @@ def already_packed(listing: Listing, output: Location, packing: Packing) -> Data
 
 
 def pack(listing: Listing, output: Location, packing: Packing, run: ParallelMap, listen: Listener) -> Dataset:
-    """Write the dataset into a folder that `already_packed` has accepted."""
+    """Write the dataset into a folder that `already_packed` has accepted.
+
+    Jobs that share a cache may do so at the same time: they write the same bytes, and remove nothing.
+    """
     signature = signature_of(listing, packing)
     receipts = output / UNFINISHED / signature
     (receipts / "started").write(b"")
@@ -114,6 +117,8 @@ def pack(listing: Listing, output: Location, packing: Packing, run: ParallelMap,
             (output / name).delete()
         first = unreadable[0]
         raise UserError(f"No video in {listing.root} can be read. For one, {first.path}: {first.reason}.")
+    if not set(map(dataset.shard_name, range(len(tasks)))) <= set(output.names()):
+        raise UserError(f"Not every node sees the same {output}. Put it, or the cache, on a shared disk or at a URI.")
     skipped = sorted(listing.skipped + unreadable, key=lambda skip: skip.path)
     return _commit(index, output, len(tasks), listing.classes, packing, skipped, signature)
 
@@ -130,9 +135,7 @@ def _pack_shard(task: _Task) -> _Shard:
                 except UnreadableVideo as error:
                     receipt["skipped"].append((entry.path, str(error)))
         task.receipt.write_json(receipt)
-    return _Shard(
-        pa.Table.from_pylist(receipt["rows"], dataset.SCHEMA), [Skipped(*s) for s in receipt["skipped"]]
-    )
+    return _Shard(pa.Table.from_pylist(receipt["rows"], dataset.SCHEMA), [Skipped(*s) for s in receipt["skipped"]])
 
 
 def _pack_video(task: _Task, entry: Entry, shard: ShardWriter) -> dict[str, Any]:
@@ -156,7 +159,7 @@ def _pack_video(task: _Task, entry: Entry, shard: ShardWriter) -> dict[str, Any]
     return facts | {
         "key": key,
         "content_id": int(content_id, 16),
-        "checksum": hashlib.sha256(video.content).hexdigest()[:32],
+        "checksum": dataset.checksum(video.content),
         "shard": task.number,
         "offset": shard.write(key, members),
         "size": len(video.content),
@@ -191,5 +194,4 @@ def _commit(
     (output / dataset.MANIFEST).write_json(
         {"format": dataset.FORMAT, "version": dataset.VERSION, "shards": shards, **facts}
     )
-    (output / UNFINISHED).delete()
     return packed

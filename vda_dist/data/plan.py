@@ -88,9 +88,7 @@ def _frames(counts: Rows, when: NDArray[np.float64], sampling: Sampling) -> Rows
     room = np.maximum(counts - gaps * stride, np.minimum(counts, clips))
     edges = np.arange(clips + 1) * room // clips
     starts = edges[:, :-1] + (when * np.diff(edges)).astype(np.int64)
-    return np.minimum(
-        starts[..., None] + np.arange(sampling.frames) * stride[..., None], counts[..., None] - 1
-    )
+    return np.minimum(starts[..., None] + np.arange(sampling.frames) * stride[..., None], counts[..., None] - 1)
 
 
 def hold_out(labels: Rows, groups: Rows, share: float, seed: int) -> NDArray[np.bool_]:

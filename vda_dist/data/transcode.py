@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -20,9 +21,7 @@ GOP = 8
 _MAX_RATE = Fraction(61, 2)
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them.
 # Only containers that hold their own pictures: FFmpeg would follow a playlist to other files and hosts.
-_CONTAINERS = (
-    "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,gif,mxf,dv,h264,hevc,m4v,ivf,yuv4mpegpipe,rm"
-)
+_CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,gif,mxf,dv,h264,hevc,m4v,ivf,yuv4mpegpipe,rm"
 
 
 @dataclass(frozen=True)
@@ -115,9 +114,7 @@ def _picture_stream(container: InputContainer) -> VideoStream:
 
 def _check_length(seconds: float) -> None:
     if seconds > MAX_SECONDS:
-        raise UnreadableVideo(
-            f"it is longer than the limit of {MAX_SECONDS // 60} minutes; cut it into clips"
-        )
+        raise UnreadableVideo(f"it is longer than the limit of {MAX_SECONDS // 60} minutes; cut it into clips")
 
 
 def _claimed_seconds(container: InputContainer, stream: VideoStream) -> float:
@@ -126,6 +123,9 @@ def _claimed_seconds(container: InputContainer, stream: VideoStream) -> float:
         return float(stream.frames / stream.average_rate)
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
+    if ends := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):  # Matroska and WebM
+        start = float((stream.start_time or 0) * (stream.time_base or 0))
+        return 3600 * int(ends[1]) + 60 * int(ends[2]) + float(ends[3]) - start
     if len(container.streams) == 1 and container.duration:
         return (container.duration - max(container.start_time or 0, 0)) / av.time_base
     return 0.0
@@ -137,9 +137,7 @@ def _at_constant_rate(
     """The frame that is on show at each tick of `rate`."""
     interval = float(1 / source_rate)
     shown, origin, seconds, ticks = None, 0.0, 0.0, 0
-    avi = (
-        container.format.name == "avi"
-    )  # It stores no display times, and FFmpeg's guesses come out of order.
+    avi = container.format.name == "avi"  # It stores no display times, and FFmpeg's guesses come out of order.
     for frame in container.decode(stream):
         time = float(((frame.dts if avi else frame.pts) or 0) * (stream.time_base or 0))
         if shown is None:

@@ -29,9 +29,7 @@ def _background(colour: int, random: np.random.Generator) -> NDArray[np.float64]
     return patches[..., None] * np.array(colorsys.hsv_to_rgb(hue, 0.8, 0.4))
 
 
-def draw(
-    label: int, domain: Domain, random: np.random.Generator, on_stage: range = range(FRAMES)
-) -> NDArray[np.uint8]:
+def draw(label: int, domain: Domain, random: np.random.Generator, on_stage: range = range(FRAMES)) -> NDArray[np.uint8]:
     """Frames [FRAMES, SIDE, SIDE, 3]. The actor is there only in the frames `on_stage`."""
     telling = domain == "source" and random.random() < _TELLING
     background = _background(label if telling else int(random.integers(len(MOTIONS))), random)

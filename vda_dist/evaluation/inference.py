@@ -12,9 +12,7 @@ from vda_dist.team import Team
 
 
 @torch.no_grad()
-def class_probabilities(
-    network: Network, reader: Reader, team: Team, listen: Listener
-) -> NDArray[np.float32]:
+def class_probabilities(network: Network, reader: Reader, team: Team, listen: Listener) -> NDArray[np.float32]:
     """[videos, classes] in the dataset's order, on every rank. The videos are taken as the target's."""
     total, done, parts = len(reader.index), 0, []
     for videos in Split.unlabelled(reader).one_pass(team):

@@ -51,12 +51,9 @@ class Predictor:
         self._config, self._listen = folder.config(), listen
         saved = SavedModel.load(folder.model_file)
         self.classes, self._packing = saved.classes, saved.packing
-        self._team = Team(
-            device=torch.device("cuda", 0) if torch.cuda.is_available() else CPU, threads=cpu_count()
-        )
+        self._team = Team(device=torch.device("cuda", 0) if torch.cuda.is_available() else CPU, threads=cpu_count())
         self._assembly = Assembly(self._config, len(self.classes), pretrained=False)
-        self._network = self._assembly.network()
-        self._assembly.deployed(self._network).to(self._team.device).load_state_dict(saved.weights)
+        self._network = self._assembly.load(saved, folder.model_file).to(self._team.device)
 
     def evaluate(self, data: str) -> Score:
         videos = DataInput.find("DATA", data, self._packing)
@@ -69,9 +66,7 @@ class Predictor:
         videos = DataInput.find("VIDEOS", data, self._packing)
         with TemporaryDirectory(prefix="vda-") as scratch:
             cache = Location.parse(default_cache())
-            dataset = videos.open(
-                cache if videos.ready(cache) else Location.parse(scratch), thread_map, self._listen
-            )
+            dataset = videos.open(cache if videos.ready(cache) else Location.parse(scratch), thread_map, self._listen)
             rows = zip(dataset.column("path"), self.probabilities(dataset), strict=True)
         predictions = [Prediction(path, self.classes[row.argmax()], float(row.max())) for path, row in rows]
         return sorted(predictions, key=lambda prediction: prediction.path)
@@ -81,5 +76,5 @@ class Predictor:
         name = choose_decoder("pyav" if self._config.loader.decoder == "pyav" else "auto", gpu, set())
         clips = ClipReader(dataset.index(), self._config.sampling, self._assembly.decoder(name, self._team))
         frozen = self._assembly.frozen
-        reader = _LiveFeatures(clips, frozen) if frozen else clips
+        reader = _LiveFeatures(clips, frozen.to(self._team.device)) if frozen else clips
         return class_probabilities(self._network, reader, self._team, self._listen)

@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from torch import Tensor, nn
 
 from vda_dist.config import Config, Section
 from vda_dist.data.batch import Batch, Domain, LabelledVideos, Videos
 from vda_dist.data.loader import Split
+from vda_dist.events import Listener
 from vda_dist.models.backbone import Encoder
 from vda_dist.team import Team
+
+Level = Literal["clip", "video"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Passes:
 
     splits: dict[Domain, Split]
     team: Team
+    listen: Listener
 
     def over(self, domain: Domain) -> Iterator[Videos]:
         return self.splits[domain].one_pass(self.team)
@@ -74,6 +78,8 @@ def source_accuracy(network: Network, videos: LabelledVideos) -> dict[str, Tenso
 
 
 N = TypeVar("N", bound=Network)
+Losses = Callable[[N, Batch], Outcome]
+Validate = Callable[[N, LabelledVideos], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -87,12 +93,12 @@ class Stage(Generic[N]):
 
     name: str
     learns: tuple[str, ...]
-    losses: Callable[[N, Batch], Outcome]
+    losses: Losses[N]
     domains: tuple[Domain, ...] = ("source", "target")
-    share: float = 1.0  # Of the run's steps, relative to the other stages.
+    share: float = 1.0  # Its length, relative to a one-stage method's.
     lr_scale: float = 1.0
     prepare: Callable[[N, Passes], None] | None = None
-    validate: Callable[[N, LabelledVideos], dict[str, Tensor]] = source_accuracy
+    validate: Validate[N] = source_accuracy
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import torch
 
 from vda_dist.config import NonNegative, Share
 from vda_dist.data.batch import Batch
-from vda_dist.methods.base import Blueprint, Method, Outcome, Stage, accuracy
+from vda_dist.methods.base import Blueprint, Level, Method, Outcome, Stage, accuracy
 from vda_dist.methods.losses import classification_loss, domain_loss, ramp
-from vda_dist.methods.source_only import Level, MeanNetwork
+from vda_dist.methods.source_only import MeanNetwork
 from vda_dist.models.layers import mlp, reverse_gradient
 
 

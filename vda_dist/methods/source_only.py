@@ -1,15 +1,12 @@
 """No adaptation: the model that every other method has to beat."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from torch import Tensor, nn
 
 from vda_dist.data.batch import Batch, Videos
-from vda_dist.methods.base import Blueprint, Method, Network, Outcome, Stage, accuracy
+from vda_dist.methods.base import Blueprint, Level, Method, Network, Outcome, Stage, accuracy
 from vda_dist.methods.losses import classification_loss
-
-Level = Literal["clip", "video"]
 
 
 class MeanNetwork(Network):
@@ -23,9 +20,7 @@ class MeanNetwork(Network):
         self.level = level
         self.encoder = blueprint.encoder()
         self.embedding = blueprint.hidden_layer()
-        self.classifier = nn.Sequential(
-            nn.Dropout(blueprint.dropout), nn.Linear(blueprint.hidden, blueprint.classes)
-        )
+        self.classifier = nn.Sequential(nn.Dropout(blueprint.dropout), nn.Linear(blueprint.hidden, blueprint.classes))
 
     def features(self, videos: Videos) -> Tensor:
         """[B, clips, hidden] at the clip level, [B, 1, hidden] at the video level."""

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 
 from vda_dist.models.layers import mlp
@@ -13,14 +14,16 @@ class GruAttention(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.gru = nn.GRU(width, hidden, batch_first=True)
-        self.importance = nn.Linear(hidden, 1)
+        self.importance = nn.Linear(hidden, 1, bias=False)  # Under a softmax a bias learns only noise.
 
     def train(self, mode: bool = True) -> Self:
         # cuDNN passes a gradient back through a GRU only in training mode, and it has no dropout to stop.
         return super().train(True)
 
     def forward(self, clips: Tensor) -> Tensor:
-        logits: Tensor = self.importance(self.gru(clips)[0])
+        # Under autocast cuDNN's GRU computes in fp16, whose small gradients would vanish with no loss scaling.
+        with torch.autocast(clips.device.type, enabled=False):
+            logits: Tensor = self.importance(self.gru(clips.float())[0])
         return logits.squeeze(-1)
 
 

@@ -37,17 +37,13 @@ def read_weights(weights: str) -> Weights:
         with file.open() as stream:
             loaded = torch.load(stream, map_location="cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:
-        raise UserError(
-            f"backbone.weights: {file} is not a safetensors file or a plain state dict."
-        ) from error
+        raise UserError(f"backbone.weights: {file} is not a safetensors file or a plain state dict.") from error
     for wrapper in ("state_dict", "model_state", "model"):
         if isinstance(loaded, Mapping) and isinstance(loaded.get(wrapper), Mapping):
             loaded = loaded[wrapper]
     if not isinstance(loaded, Mapping):
         raise UserError(f"backbone.weights: {file} holds no state dict.")
-    return {
-        name.removeprefix("module."): value for name, value in loaded.items() if isinstance(value, Tensor)
-    }
+    return {name.removeprefix("module."): value for name, value in loaded.items() if isinstance(value, Tensor)}
 
 
 def renamed(weights: Weights, replacements: Mapping[str, str]) -> Weights:
@@ -60,12 +56,8 @@ def renamed(weights: Weights, replacements: Mapping[str, str]) -> Weights:
 def load_strictly(model: nn.Module, weights: Weights, origin: str, unused: tuple[str, ...] = ()) -> None:
     """Every tensor must be there in its shape, and no other but those whose names start with `unused`."""
     expected = model.state_dict()
-    given = {
-        name: value for name, value in weights.items() if name in expected or not name.startswith(unused)
-    }
-    faults = [
-        f"lacks {name}" for name in expected if name not in given and not name.endswith("num_batches_tracked")
-    ]
+    given = {name: value for name, value in weights.items() if name in expected or not name.startswith(unused)}
+    faults = [f"lacks {name}" for name in expected if name not in given and not name.endswith("num_batches_tracked")]
     faults += [f"has the unknown tensor {name}" for name in given if name not in expected]
     faults += [
         f"has {name} of shape {list(value.shape)}, not {list(expected[name].shape)}"

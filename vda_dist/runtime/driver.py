@@ -6,13 +6,14 @@ from typing import Any
 
 from vda_dist.assembly import Assembly
 from vda_dist.config import Config, default_cache
+from vda_dist.data.dataset import Dataset
 from vda_dist.data.decode import choose_decoder
 from vda_dist.data.inputs import DataInput
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Note
 from vda_dist.models.weights import is_file_name
 from vda_dist.run_folder import Inputs, RunFolder
-from vda_dist.runtime.launcher import Launcher, check_lasting
+from vda_dist.runtime.launcher import Launcher
 from vda_dist.runtime.metrics import serve_metrics
 from vda_dist.storage import Location
 from vda_dist.training import schedule
@@ -30,10 +31,10 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any
     """Start, resume or look up the run at `config.output`, and return its `result.json`."""
     config = _with_absolute_paths(config)
     run, cache = RunFolder(Location.parse(config.output)), Location.parse(config.cache or default_cache())
-    check_lasting("output", run.location)
     data = _find_data(config)
     run.check_settings(config)
-    schedule.stage_steps(config.method.stages(), schedule.total_steps(config.train, videos=1))
+    if config.train.steps:
+        schedule.stage_steps(config.method.stages(), config.train.steps)
     on_gpus = launcher.uses_gpus(config.cluster)
     codecs = {given.packing.codec for given in vars(data).values() if given}
     decoder = choose_decoder(config.loader.decoder, on_gpus, codecs)
@@ -44,29 +45,23 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any
 
     with serve_metrics(config.metrics, listen) if launcher.leads else nullcontext(listen) as listen:
         source = data.source.open(cache, launcher.map, listen)
+        _check_classes_are_readable(source)
         target, test = (
-            given and given.open(cache, launcher.map, listen) for given in (data.target, data.test)
+            given.open(cache, launcher.map, listen) if given else None for given in (data.target, data.test)
         )
         inputs = Inputs(source.labelled_fingerprint, target.fingerprint if target else None, backbone)
         run.check_inputs(inputs)
-        result = run.result()
-        if (
-            result
-            and run.model_file.is_file()
-            and (not test or _tested_on(result) == test.labelled_fingerprint)
-        ):
+        result = run.result() if run.model_file.is_file() else None
+        if result and (not test or _tested_on(result) == test.labelled_fingerprint):
             listen(Note(f"{run.location} is already finished."))
             return result
 
         launcher.barrier()
         if launcher.leads:
             run.begin(config, inputs)
-        listen(
-            Note(
-                f"Training on {'GPU' if on_gpus else 'CPU'} with ZeRO-{config.engine.zero}; decoder: {decoder}."
-            )
-        )
-        launcher.train(Job(config, source, target, test, cache, decoder, backbone), listen)
+        launcher.barrier()
+        listen(Note(f"Training on {'GPU' if on_gpus else 'CPU'} with ZeRO-{config.engine.zero}; decoder: {decoder}."))
+        launcher.train(Job(config, source, target, test, cache, decoder, backbone, trained=bool(result)), listen)
     return dict(run.result_file.read_json())
 
 
@@ -75,9 +70,7 @@ def _with_absolute_paths(config: Config) -> Config:
     for key in ("source", "output", *(["target"] if config.method.needs_target else [])):
         if not getattr(config, key):
             raise UserError(f"{key} is not set. Add {key}=PATH to the command.")
-    paths: dict[str, Any] = {
-        key: getattr(config, key) for key in ("source", "target", "test", "output", "cache")
-    }
+    paths: dict[str, Any] = {key: getattr(config, key) for key in ("source", "target", "test", "output", "cache")}
     absolute: dict[str, Any] = {key: str(Location.parse(path)) for key, path in paths.items() if path}
     if is_file_name(weights := config.backbone.weights):
         absolute["backbone"] = replace(config.backbone, weights=str(Location.parse(weights)))
@@ -95,6 +88,11 @@ def _find_data(config: Config) -> _Data:
     if test:
         test.require_labels(classes)
     return _Data(source, target, test)
+
+
+def _check_classes_are_readable(source: Dataset) -> None:
+    if empty := sorted(set(source.classes) - set(source.column("label"))):
+        raise UserError(f"source: no video of the class '{empty[0]}' can be read. Replace its files, or remove it.")
 
 
 def _tested_on(result: dict[str, Any]) -> str | None:

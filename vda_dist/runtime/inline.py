@@ -39,9 +39,7 @@ class InlineLauncher(Launcher):
                 f"cluster.workers={cluster.workers}, but cluster.launcher=inline has {self._size} process. Use "
                 f"cluster.launcher=ray, or start it with `torchrun --nproc-per-node {cluster.workers} -m vda_dist`."
             )
-        here = Cluster(
-            workers=self._local_size, device=cluster.device, cpus_per_worker=cluster.cpus_per_worker
-        )
+        here = Cluster(workers=self._local_size, device=cluster.device, cpus_per_worker=cluster.cpus_per_worker)
         on_gpus = check_room(here, cpu_count(), torch.cuda.device_count(), "this machine")
         self._device = torch.device("cuda", self._local_rank) if on_gpus else CPU
         self._threads = cluster.cpus_per_worker or cpu_count() // self._local_size

@@ -1,6 +1,5 @@
 """What the driver needs from the place where a job runs."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, TypeVar
 from vda_dist.config import Cluster
 from vda_dist.errors import UserError
 from vda_dist.events import Listener
-from vda_dist.storage import Location
 
 if TYPE_CHECKING:
     from vda_dist.training.job import Job
@@ -54,21 +52,10 @@ def check_room(cluster: Cluster, cpus: int, gpus: int, place: str) -> bool:
     if on_gpus and not gpus:
         raise UserError(f"cluster.device=cuda, but {place} has no GPU. Use cluster.device=cpu.")
     if on_gpus and cluster.workers > gpus:
-        raise UserError(
-            f"cluster.workers={cluster.workers} needs a GPU each, and {place} has {gpus}. Lower it."
-        )
+        raise UserError(f"cluster.workers={cluster.workers} needs a GPU each, and {place} has {gpus}. Lower it.")
     each = cluster.cpus_per_worker or 1
     if cluster.workers * each > cpus:
         raise UserError(
             f"cluster.workers={cluster.workers} needs {cluster.workers * each} CPUs, and {place} has {cpus}. Lower it."
         )
     return on_gpus
-
-
-def check_lasting(key: str, location: Location) -> None:
-    """`ray job submit` runs in a copy of the working directory, which Ray deletes afterwards."""
-    if f"{os.sep}runtime_resources{os.sep}working_dir_files{os.sep}" in location.path:
-        raise UserError(
-            f"{key}: a relative path lies in Ray's temporary copy of the working directory, and would be "
-            "deleted with it. Give an absolute path on a shared disk, or a URI."
-        )

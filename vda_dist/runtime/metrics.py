@@ -25,9 +25,7 @@ class _Meters:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._registry = registry = CollectorRegistry()
-        self._counters = {
-            field: Counter(*about, ["rank"], registry=registry) for field, about in _COUNTERS.items()
-        }
+        self._counters = {field: Counter(*about, ["rank"], registry=registry) for field, about in _COUNTERS.items()}
         self._step = Gauge("vda_step", "Steps finished, over all stages", registry=registry)
         self._planned = Gauge("vda_planned_steps", "Steps that the run will take", registry=registry)
         self._loss = Gauge("vda_loss", "Mean of each loss over the latest steps", ["name"], registry=registry)

@@ -84,9 +84,7 @@ def _embedded() -> Iterator[None]:
 
         if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
             _restore(saved, private)
-            raise UserError(
-                "Ray was imported with its network defaults. Call ray.init() yourself, or import it later."
-            )
+            raise UserError("Ray was imported with its network defaults. Call ray.init() yourself, or import it later.")
         handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             ray.init(
@@ -96,9 +94,7 @@ def _embedded() -> Iterator[None]:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 logging_level=logging.ERROR,
                 log_to_driver=False,
-                runtime_env={
-                    "env_vars": {"HOME": home}
-                },  # Workers need the user's downloads and credentials.
+                runtime_env={"env_vars": {"HOME": home}},  # Workers need the user's downloads and credentials.
                 _node_ip_address="127.0.0.1",
                 _temp_dir=folder,
             )

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from typing import Any
 
 import torch
@@ -49,9 +50,7 @@ class Engine:
                 part.requires_grad_(False)
         self._parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
         self._fixed = {
-            name: value.clone()
-            for name, value in network.state_dict().items()
-            if name not in self._parameters
+            name: value.clone() for name, value in network.state_dict().items() if name not in self._parameters
         }
         network.to(team.device)
         self._optimizer = _optimizer(network, config)
@@ -132,6 +131,7 @@ def _import_deepspeed(team: Team) -> Any:
     os.environ["DS_ACCELERATOR"] = team.device.type
     os.environ["LOCAL_RANK"] = str(team.device.index or 0)
     logging.getLogger("DeepSpeed").addFilter(_is_warning)
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # Its own calls.
     import deepspeed
 
     if team.device.type == "cpu":
@@ -153,20 +153,14 @@ def _state_keys(train: Train) -> tuple[str, ...]:
 
 def _optimizer(network: Network, config: Config) -> torch.optim.Optimizer:
     train = config.train
-    in_backbone = {
-        id(p) for part in network.modules() if isinstance(part, Encoder) for p in part.parameters()
-    }
+    in_backbone = {id(p) for part in network.modules() if isinstance(part, Encoder) for p in part.parameters()}
     groups = []
     for backbone, rate in ((False, train.lr), (True, train.lr * config.backbone.lr_scale)):
-        if members := [
-            p for p in network.parameters() if p.requires_grad and (id(p) in in_backbone) == backbone
-        ]:
+        if members := [p for p in network.parameters() if p.requires_grad and (id(p) in in_backbone) == backbone]:
             groups.append({"params": members, "lr": rate})
     if train.optimizer == "sgd":
         return torch.optim.SGD(groups, train.lr, train.momentum, weight_decay=train.weight_decay)
-    return torch.optim.AdamW(
-        groups, train.lr, (train.momentum, 0.999), weight_decay=train.weight_decay, fused=True
-    )
+    return torch.optim.AdamW(groups, train.lr, (train.momentum, 0.999), weight_decay=train.weight_decay, fused=True)
 
 
 def _deepspeed_config(config: Config, team: Team, parameters: int) -> dict[str, Any]:

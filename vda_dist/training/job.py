@@ -17,3 +17,4 @@ class Job:
     cache: Location
     decoder: DecoderName
     backbone_fingerprint: str
+    trained: bool  # The model is finished, and only the test set is left to score.

@@ -22,14 +22,10 @@ _NO_WORK = Work(0, 0, 0, 0.0, 0.0, 0.0)
 class Journal:
     """Values stay on the device until `report`, so that a step never waits for them."""
 
-    def __init__(
-        self, run: RunFolder, resumed_at: int, total_steps: int, team: Team, listen: Listener
-    ) -> None:
+    def __init__(self, run: RunFolder, resumed_at: int, total_steps: int, team: Team, listen: Listener) -> None:
         self._run, self._total_steps, self._team, self._listen = run, total_steps, team, listen
         # What was logged after the checkpoint is about to happen again.
-        self._lines = (
-            [json.dumps(line) for line in run.metrics() if line["step"] <= resumed_at] if team.leads else []
-        )
+        self._lines = [json.dumps(line) for line in run.metrics() if line["step"] <= resumed_at] if team.leads else []
         self._values: dict[int, Tensor] = {}
         self._work = _NO_WORK
         self._written = self._began = time.perf_counter()

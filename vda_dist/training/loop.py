@@ -37,10 +37,9 @@ class Loop:
             run,
             team,
         )
-        self.total_steps = schedule.total_steps(config.train, splits.largest)
-        self._state = checkpoints.load_latest(run.checkpoints) or Checkpoint(
-            0, assembly.network().state_dict(), {}
-        )
+        self._passes = Passes(splits.training, team, listen)
+        self.total_steps = schedule.total_steps(config.train, config.method.stages(), splits.largest)
+        self._state = checkpoints.load_latest(run.checkpoints) or Checkpoint(0, assembly.network().state_dict(), {})
         self._journal = Journal(run, self._state.step, self.total_steps, team, listen)
         if self._state.step:
             listen(Note(f"Resuming from step {self._state.step} of {self.total_steps}."))
@@ -58,7 +57,7 @@ class Loop:
         network = self._assembly.network(self._state.weights)
         if stage.prepare and start == steps.start:
             with torch.no_grad():
-                stage.prepare(network.to(self._team.device), Passes(self._splits.training, self._team))
+                stage.prepare(network.to(self._team.device), self._passes)
 
         splits = [self._splits.training[domain] for domain in stage.domains]
         with (
@@ -99,9 +98,7 @@ class Loop:
             if not tensor.isfinite().all():
                 raise VdaError(f"The weight {name} is not finite at step {checkpoint.step}. Lower train.lr.")
         if validation := self._validate(stage, checkpoint.weights):
-            self._journal.note(
-                checkpoint.step, stage.name, {f"validation/{k}": v for k, v in validation.items()}
-            )
+            self._journal.note(checkpoint.step, stage.name, {f"validation/{k}": v for k, v in validation.items()})
         self._journal.write()
         if self._team.leads:
             checkpoints.save(self._run.checkpoints, checkpoint)

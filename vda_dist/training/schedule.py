@@ -10,9 +10,13 @@ from vda_dist.errors import UserError
 from vda_dist.methods.base import Stage
 
 
-def total_steps(train: Train, videos: int) -> int:
-    """`train.steps`, or else `train.epochs` over the larger domain's `videos`, and at least `train.min_steps`."""
-    return train.steps or max(train.min_steps, math.ceil(train.epochs * videos / train.batch_size))
+def total_steps(train: Train, stages: Sequence[Stage[Any]], videos: int) -> int:
+    """`train.steps`, if it is set. If not, a stage is equally long whichever others run.
+
+    A stage whose share is 1 then makes `train.epochs` over `videos`, and at least `train.min_steps` steps.
+    """
+    whole_stage = max(train.min_steps, train.epochs * videos / train.batch_size)
+    return train.steps or max(math.ceil(whole_stage * sum(stage.share for stage in stages)), len(stages))
 
 
 def stage_steps(stages: Sequence[Stage[Any]], total: int) -> list[range]:
@@ -20,9 +24,7 @@ def stage_steps(stages: Sequence[Stage[Any]], total: int) -> list[range]:
     if total < len(stages):
         raise UserError(f"train.steps={total} is too few for this method's {len(stages)} stages. Raise it.")
     shares = list(accumulate(stage.share for stage in stages))
-    ends = [
-        count + round((total - len(stages)) * share / shares[-1]) for count, share in enumerate(shares, 1)
-    ]
+    ends = [count + round((total - len(stages)) * share / shares[-1]) for count, share in enumerate(shares, 1)]
     return [range(start, end) for start, end in pairwise([0, *ends])]
 
 

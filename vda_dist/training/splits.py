@@ -35,9 +35,7 @@ class Readers:
         clips = ClipReader(dataset.index(), self._job.config.sampling, self._decoder)
         if (frozen := self._assembly.frozen) is None:
             return clips
-        cache = FeatureCache(
-            self._job.cache / "features", clips, self._assembly.frozen_key(), views, self._team
-        )
+        cache = FeatureCache(self._job.cache / "features", clips, self._assembly.frozen_key(), views, self._team)
         cache.build(frozen.to(self._team.device), f"Features of the {role}", self._listen)
         frozen.cpu()
         return cache

@@ -16,35 +16,37 @@ from vda_dist.storage import Location
 from vda_dist.team import Team
 from vda_dist.training.job import Job
 from vda_dist.training.loop import Loop
-from vda_dist.training.splits import Readers
+from vda_dist.training.splits import Readers, Splits
 
 
 def work(job: Job, team: Team, listen: Listener) -> None:
     config, classes = job.config, job.source.classes
     run = RunFolder(Location.parse(config.output))
+    if not run.config_file.is_file():
+        raise UserError(f"output: worker {team.rank} cannot see {run.location}. Use a shared disk or a URI.")
     torch.set_num_threads(team.threads)
     assembly = Assembly(config, len(classes))
     if assembly.fingerprint() != job.backbone_fingerprint:
-        raise UserError(
-            f"backbone.weights={config.backbone.weights} differs between nodes. Use a shared file."
-        )
+        raise UserError(f"backbone.weights={config.backbone.weights} differs between nodes. Use a shared file.")
     readers = Readers(job, assembly, team, listen)
-    splits = readers.splits()
-    loop = Loop(config, assembly, splits, run, team, listen)
-    network = assembly.network(loop.run())
+    if not job.trained:
+        _train(job, assembly, readers.splits(), run, team, listen)
+    if job.test:
+        network = assembly.load(SavedModel.load(run.model_file), run.model_file).to(team.device)
+        probabilities = class_probabilities(network, readers.open(job.test, "test set", views=1), team, listen)
+        test = asdict(score(probabilities, job.test, classes)) | {"fingerprint": job.test.labelled_fingerprint}
+        if team.leads:
+            run.result_file.write_json(run.result_file.read_json() | {"test": test})
+        team.barrier()
 
-    deployed = assembly.deployed(network)
+
+def _train(job: Job, assembly: Assembly, splits: Splits, run: RunFolder, team: Team, listen: Listener) -> None:
+    config, classes = job.config, job.source.classes
+    loop = Loop(config, assembly, splits, run, team, listen)
+    deployed = assembly.deployed(assembly.network(loop.run()))
     if team.leads:
         SavedModel(deployed.state_dict(), classes, (job.target or job.source).packing).save(run.model_file)
-
-    test = None
-    if job.test:
-        reader = readers.open(job.test, "test set", views=1)
-        probabilities = class_probabilities(network.to(team.device), reader, team, listen)
-        test = asdict(score(probabilities, job.test, classes)) | {
-            "fingerprint": job.test.labelled_fingerprint
-        }
-    if team.leads:
+        videos = {domain: len(split.rows) for domain, split in splits.training.items()}
         run.result_file.write_json(
             {
                 "method": config.method.name,
@@ -52,10 +54,9 @@ def work(job: Job, team: Team, listen: Listener) -> None:
                 "seed": config.seed,
                 "steps": loop.total_steps,
                 "classes": classes,
-                "videos": {domain: len(split.rows) for domain, split in splits.training.items()}
-                | {"validation": len(splits.validation.rows)},
+                "videos": videos | {"validation": len(splits.validation.rows)},
                 "validation": _last_validation(run),
-                "test": test,
+                "test": None,
             }
         )
     team.barrier()
@@ -64,6 +65,4 @@ def work(job: Job, team: Team, listen: Listener) -> None:
 def _last_validation(run: RunFolder) -> dict[str, Any]:
     """The latest value of each measure that any stage took on the held-out source videos."""
     logged = (item for line in run.metrics() for item in line.items())
-    return {
-        name.removeprefix("validation/"): value for name, value in logged if name.startswith("validation/")
-    }
+    return {name.removeprefix("validation/"): value for name, value in logged if name.startswith("validation/")}

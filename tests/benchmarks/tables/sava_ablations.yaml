@@ -2,6 +2,7 @@
 seeds: [0, 1, 2]
 rows:
   source only: method=source_only
+  SAVA with no alignment: method=sava method.align_lr_scale=1e-12
   clip level, no order loss (ADDA): method=adda
   clip level, order on the source: method=sava method.align=clip method.order=source
   clip level, order on the target: method=sava method.align=clip method.order=target

@@ -24,8 +24,8 @@ method:
   align_lr_scale: 1.0
   shares: { order: 1, clip_source: 1, attention: 1, clip_align: 1, video_source: 1, video_align: 1 }
 train:
-  epochs: 240 # 40 for each of the six stages.
-  min_steps: 6
+  epochs: 40 # For each stage.
+  min_steps: 1
   batch_size: 72
   optimizer: sgd
   lr: 0.01

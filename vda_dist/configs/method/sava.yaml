@@ -20,13 +20,11 @@ method:
   align_lr_scale: 0.3
   keep_clip_alignment: true
   shares:
-    order: 1
-    clip_source: 3
-    attention: 1
-    clip_align: 2
-    video_source: 1
-    video_align: 2
+    order: 0.25
+    clip_source: 0.75
+    attention: 0.25
+    clip_align: 0.5
+    video_source: 0.25
+    video_align: 0.5
 train:
   momentum: 0.0 # With momentum, the encoder and the discriminator chase each other in circles.
-  min_steps: 1000
-  epochs: 60

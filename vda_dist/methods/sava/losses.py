@@ -13,9 +13,7 @@ from vda_dist.methods.losses import cross_entropy, domain_loss
 from vda_dist.models.clip_order import shuffle_clips
 
 
-def clip_order_loss(
-    order_network: nn.Module, clips: Tensor, videos: Videos, count: int
-) -> tuple[Tensor, Tensor]:
+def clip_order_loss(order_network: nn.Module, clips: Tensor, videos: Videos, count: int) -> tuple[Tensor, Tensor]:
     """L_COP of equation 4 on `count` of each video's clips, and the share of orders that it got right.
 
     A video with fewer frames than clips has clips that start together. It has no order, and adds nothing.
@@ -24,9 +22,7 @@ def clip_order_loss(
     shown, labels = shuffle_clips(keys, draw, count)
     logits = order_network(clips.take_along_dim(shown[..., None], 1))
     ordered = torch.from_numpy((np.diff(videos.views.frames[..., 0]) > 0).all(1)).to(clips.device)
-    return videos.mean(cross_entropy(logits, labels) * ordered), videos.mean(
-        (logits.argmax(-1) == labels) & ordered
-    )
+    return videos.mean(cross_entropy(logits, labels) * ordered), videos.mean((logits.argmax(-1) == labels) & ordered)
 
 
 def importance_labels(clip_logits: Tensor, videos: LabelledVideos, confidence: float) -> Tensor:

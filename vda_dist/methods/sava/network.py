@@ -37,9 +37,7 @@ class SavaNetwork(Network):
         self.target_encoder = ClipEncoder(blueprint, settings.adapter)
         width = self.source_encoder.width
         self.classifier = nn.Sequential(nn.Dropout(blueprint.dropout), nn.Linear(width, blueprint.classes))
-        self.order_network = ClipOrderNetwork(
-            width, settings.order_clips, settings.order_hidden, blueprint.dropout
-        )
+        self.order_network = ClipOrderNetwork(width, settings.order_clips, settings.order_hidden, blueprint.dropout)
         hidden = [settings.discriminator_hidden] * (settings.discriminator_layers - 1)
         self.clip_discriminator = mlp(width, *hidden, 2)
         self.video_discriminator = mlp(width, *hidden, 2)

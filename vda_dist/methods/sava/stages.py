@@ -1,16 +1,29 @@
 """The procedure of sections 3.3 and 4.2: pre-train, then adapt, first on clips and then on videos."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
 from vda_dist.data.batch import Batch, Domain, LabelledVideos, Videos
-from vda_dist.methods.base import Blueprint, Outcome, Passes, Stage, accuracy
+from vda_dist.events import Note
+from vda_dist.methods.base import (
+    Blueprint,
+    Level,
+    Losses,
+    Outcome,
+    Passes,
+    Stage,
+    Validate,
+    accuracy,
+    source_accuracy,
+)
 from vda_dist.methods.losses import classification_loss
 from vda_dist.methods.sava.losses import adda_losses, attention_loss, clip_order_loss, importance_labels
 from vda_dist.methods.sava.network import SavaNetwork
 from vda_dist.methods.sava.settings import SavaSettings
 
+SavaStage = Stage[SavaNetwork]
 _ORDERED: dict[str, tuple[Domain, ...]] = {
     "both": ("source", "target"),
     "source": ("source",),
@@ -24,72 +37,56 @@ class Sava(SavaSettings):
     def network(self, blueprint: Blueprint) -> SavaNetwork:
         return SavaNetwork(blueprint, self)
 
-    def stages(self) -> list[Stage[SavaNetwork]]:
-        shares, ordered, on_videos = self.shares, _ORDERED[self.order], self.align != "clip"
-        attends, aligns_clips = self.align == "attention", not on_videos or self.keep_clip_alignment
-        source_side = ("source_encoder", "classifier", *self._order_network_for("source"))
-        target_side = ("target_encoder", *self._order_network_for("target"))
-        stages: list[Stage[SavaNetwork]] = []
-
-        if ordered:  # Step (i)
-            learns: tuple[str, ...] = ("source_encoder", "order_network")
-            stages += [
-                Stage("order", learns, self._order, ordered, shares.order, validate=self._order_accuracy)
-            ]
+    def stages(self) -> list[SavaStage]:
+        shares, attends = self.shares, self.align == "attention"
+        stages = []
+        if ordered := _ORDERED[self.order]:  # Step (i)
+            learns = ("source_encoder", "order_network")
+            stages.append(Stage("order", learns, self._order, ordered, shares.order, validate=self._order_accuracy))
 
         # Step (ii)
-        stages += [
-            Stage(
-                "clip_source",
-                source_side,
-                self._clip_source,
-                ("source",),
-                shares.clip_source,
-                validate=_clip_accuracy,
-            )
-        ]
+        stages.append(self._source_stage("clip_source", self._clip_source, shares.clip_source, _clip_accuracy))
         if attends:
-            stages += [
-                Stage(
-                    "attention",
-                    ("attention",),
-                    self._attention,
-                    ("source",),
-                    shares.attention,
-                    validate=self._attention_accuracy,
-                )
-            ]
-        if aligns_clips:
-            learns = (*target_side, "clip_discriminator")
-            stages += [
-                Stage(
-                    "clip_align",
-                    learns,
-                    self._clip_align,
-                    share=shares.clip_align,
-                    prepare=_copy_source_encoder,
-                    lr_scale=self.align_lr_scale,
-                )
-            ]
+            stages.append(self._attention_stage())
+        if aligns_clips := self.align == "clip" or self.keep_clip_alignment:
+            stages.append(self._align_stage("clip", shares.clip_align, from_source=True))
 
-        if on_videos:  # Step (iii)
-            learns = (*source_side, "attention") if attends and self.train_attention else source_side
-            stages += [Stage("video_source", learns, self._video_source, ("source",), shares.video_source)]
-            learns, prepare = (
-                (*target_side, "video_discriminator"),
-                None if aligns_clips else _copy_source_encoder,
+        if self.align != "clip":  # Step (iii)
+            stage = self._source_stage("video_source", self._video_source, shares.video_source, source_accuracy)
+            stages.append(
+                replace(stage, learns=(*stage.learns, "attention")) if attends and self.train_attention else stage
             )
-            stages += [
-                Stage(
-                    "video_align",
-                    learns,
-                    self._video_align,
-                    share=shares.video_align,
-                    prepare=prepare,
-                    lr_scale=self.align_lr_scale,
-                )
-            ]
+            stages.append(self._align_stage("video", shares.video_align, from_source=not aligns_clips))
         return stages
+
+    def _source_stage(
+        self, name: str, losses: Losses[SavaNetwork], share: float, validate: Validate[SavaNetwork]
+    ) -> SavaStage:
+        learns = ("source_encoder", "classifier", *self._order_network_for("source"))
+        return Stage(name, learns, losses, ("source",), share, validate=validate)
+
+    def _attention_stage(self) -> SavaStage:
+        return Stage(
+            "attention",
+            learns=("attention",),
+            losses=lambda network, batch: self._attention(network, batch.source),
+            domains=("source",),
+            share=self.shares.attention,
+            prepare=self._report_important_clips,
+            validate=lambda network, videos: self._attention(network, videos).measures,
+        )
+
+    def _align_stage(self, level: Level, share: float, from_source: bool) -> SavaStage:
+        """The second half of equation 3: the source side is frozen."""
+        return Stage(
+            f"{level}_align",
+            learns=("target_encoder", f"{level}_discriminator", *self._order_network_for("target")),
+            losses=lambda network, batch: self._align(network, batch, level),
+            share=share,
+            lr_scale=self.align_lr_scale,
+            prepare=_copy_source_encoder if from_source else None,
+            validate=_accuracy_of_both_encoders,
+        )
 
     def _order(self, network: SavaNetwork, batch: Batch) -> Outcome:
         """One encoder for both domains; it becomes the source's, and later the start of the target's."""
@@ -102,27 +99,20 @@ class Sava(SavaSettings):
         clips = network.encode(batch.source)
         return self._supervised(network, network.classifier(clips), clips, batch.source)
 
-    def _attention(self, network: SavaNetwork, batch: Batch) -> Outcome:
-        return self._attention_term(network, batch.source)
-
-    def _clip_align(self, network: SavaNetwork, batch: Batch) -> Outcome:
-        source, target = network.encode(batch.source), network.encode(batch.target)
-        aligned = self._adda(network.clip_discriminator, source, target, batch)
-        return aligned | self._order_term(network, target, batch.target, self.order_weight)
-
     def _video_source(self, network: SavaNetwork, batch: Batch) -> Outcome:
         clips = network.encode(batch.source)
         return self._supervised(network, network.video_logits(clips), clips, batch.source)
 
-    def _video_align(self, network: SavaNetwork, batch: Batch) -> Outcome:
+    def _align(self, network: SavaNetwork, batch: Batch, level: Level) -> Outcome:
         source, target = network.encode(batch.source), network.encode(batch.target)
-        pooled = network.video_features(source), network.video_features(target)
-        aligned = self._adda(network.video_discriminator, *pooled, batch)
-        return aligned | self._order_term(network, target, batch.target, self.order_weight)
+        order = self._order_term(network, target, batch.target, self.order_weight)
+        if level == "video":
+            source, target = network.video_features(source), network.video_features(target)
+        discriminator = network.get_submodule(f"{level}_discriminator")
+        domain, inverted, right = adda_losses(discriminator, source, target, batch, self.smoothing)
+        return Outcome({"domain": domain, "inverted_domain": inverted}, {"domain_accuracy": right}) | order
 
-    def _supervised(
-        self, network: SavaNetwork, logits: Tensor, clips: Tensor, videos: LabelledVideos
-    ) -> Outcome:
+    def _supervised(self, network: SavaNetwork, logits: Tensor, clips: Tensor, videos: LabelledVideos) -> Outcome:
         """L_CE of equation 2, on the logits of clips or of videos."""
         outcome = Outcome(
             {"classification": classification_loss(logits, videos)},
@@ -130,25 +120,19 @@ class Sava(SavaSettings):
         )
         return outcome | self._order_term(network, clips, videos, self.order_weight)
 
-    def _adda(self, discriminator: nn.Module, source: Tensor, target: Tensor, batch: Batch) -> Outcome:
-        domain, inverted, domain_accuracy = adda_losses(discriminator, source, target, batch, self.smoothing)
-        return Outcome({"domain": domain, "inverted_domain": inverted}, {"domain_accuracy": domain_accuracy})
-
     def _order_term(self, network: SavaNetwork, clips: Tensor, videos: Videos, weight: float) -> Outcome:
         if videos.domain not in _ORDERED[self.order]:
             return Outcome({})
         loss, right = clip_order_loss(network.order_network, clips, videos, self.order_clips)
         return Outcome({f"{videos.domain}_order": weight * loss}, {f"{videos.domain}_order_accuracy": right})
 
-    def _attention_term(self, network: SavaNetwork, videos: LabelledVideos) -> Outcome:
+    def _attention(self, network: SavaNetwork, videos: LabelledVideos) -> Outcome:
         """The clip classifier is frozen here, so it labels each clip as it is drawn."""
         assert network.attention is not None
         clips = network.encode(videos)
         important = importance_labels(network.classifier(clips), videos, self.confidence)
         loss, right = attention_loss(network.attention(clips), important, videos)
-        return Outcome(
-            {"attention": loss}, {"attention_accuracy": right, "important_clips": videos.mean(important)}
-        )
+        return Outcome({"attention": loss}, {"attention_accuracy": right, "important_clips": videos.mean(important)})
 
     def _order_network_for(self, domain: Domain) -> tuple[str, ...]:
         return ("order_network",) if domain in _ORDERED[self.order] else ()
@@ -157,12 +141,25 @@ class Sava(SavaSettings):
         clips = network.encode(videos)
         return {"order_accuracy": clip_order_loss(network.order_network, clips, videos, self.order_clips)[1]}
 
-    def _attention_accuracy(self, network: SavaNetwork, videos: LabelledVideos) -> dict[str, Tensor]:
-        return self._attention_term(network, videos).measures
+    def _report_important_clips(self, network: SavaNetwork, passes: Passes) -> None:
+        """Attention can learn nothing from labels that are all alike, and would still score 100%."""
+        parts = []
+        for videos in passes.over("source"):
+            assert isinstance(videos, LabelledVideos)
+            parts.append(self._attention(network, videos).measures["important_clips"])
+        share = passes.team.sum(torch.stack(parts).sum()).item()
+        advice = " Attention has little to tell apart: change method.confidence." if not 0.01 < share < 0.99 else ""
+        passes.listen(Note(f"{share:.0%} of the source's clips are labelled important.{advice}"))
 
 
 def _clip_accuracy(network: SavaNetwork, videos: LabelledVideos) -> dict[str, Tensor]:
     return {"clip_accuracy": accuracy(network.classifier(network.encode(videos)), videos)}
+
+
+def _accuracy_of_both_encoders(network: SavaNetwork, videos: LabelledVideos) -> dict[str, Tensor]:
+    """The target encoder is not meant for source videos, but falls to chance on them if alignment wrecks it."""
+    shipped = accuracy(network.video_logits(network.target_encoder(videos)), videos)
+    return source_accuracy(network, videos) | {"target_encoder_accuracy": shipped}
 
 
 def _copy_source_encoder(network: SavaNetwork, passes: Passes) -> None:

@@ -34,7 +34,5 @@ def _in_timm_names(published: Weights) -> Weights:
     weights.pop("embeddings.mask_token", None)
     for query in [name for name in weights if ".query." in name]:
         parts = [query.replace("query", part) for part in ("query", "key", "value")]
-        weights[query.replace("query", "qkv")] = torch.cat(
-            [weights.pop(part) for part in parts if part in weights]
-        )
+        weights[query.replace("query", "qkv")] = torch.cat([weights.pop(part) for part in parts if part in weights])
     return weights

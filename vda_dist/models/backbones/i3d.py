@@ -31,6 +31,7 @@ class _Conv(nn.Module):
         super().__init__()
         self.kernel, self.stride = (kernel, kernel, kernel), (stride, stride, stride)
         self.conv3d = nn.Conv3d(inputs, outputs, kernel, stride, bias=False)
+        nn.init.kaiming_normal_(self.conv3d.weight)  # BatchNorm is frozen, so it will not rescue the scale.
         self.bn = nn.BatchNorm3d(outputs, eps=1e-3)
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -49,9 +50,7 @@ class _Pool(nn.Module):
 
 
 class _Inception(nn.Module):
-    def __init__(
-        self, inputs: int, direct: int, first: tuple[int, int], second: tuple[int, int], pooled: int
-    ) -> None:
+    def __init__(self, inputs: int, direct: int, first: tuple[int, int], second: tuple[int, int], pooled: int) -> None:
         super().__init__()
         self.b0 = _Conv(inputs, direct, 1)
         self.b1a, self.b1b = _Conv(inputs, first[0], 1), _Conv(*first, 3)

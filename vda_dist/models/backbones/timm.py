@@ -52,9 +52,7 @@ def load(model: Any, weights: dict[str, Tensor], origin: str) -> None:
         except (KeyError, AttributeError, RuntimeError, ValueError) as error:
             raise misfit(origin, f"cannot be converted ({error})") from error
     classifier = model.pretrained_cfg["classifier"]
-    load_strictly(
-        model, weights, origin, unused=(classifier,) if isinstance(classifier, str) else tuple(classifier)
-    )
+    load_strictly(model, weights, origin, unused=(classifier,) if isinstance(classifier, str) else tuple(classifier))
 
 
 def as_backbone(model: Any, sampling: Sampling) -> Backbone:

@@ -19,9 +19,7 @@ Grid = tuple[int, int, int]
 
 def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbone:
     if architecture not in _RESNETS + _MVITS:
-        raise UserError(
-            f"Unknown backbone.architecture '{architecture}'. Choose from: {', '.join(_RESNETS + _MVITS)}."
-        )
+        raise UserError(f"Unknown backbone.architecture '{architecture}'. Choose from: {', '.join(_RESNETS + _MVITS)}.")
     if architecture in _MVITS and (sampling.frames, sampling.size) != (16, 224):
         raise UserError(f"backbone={architecture} needs sampling.frames=16 and sampling.size=224.")
     model, published = models.get_model(architecture), models.get_model_weights(architecture).DEFAULT
@@ -37,9 +35,7 @@ def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbon
 def _download(published: Any) -> Weights:
     try:
         return dict(
-            torch.hub.load_state_dict_from_url(
-                published.url, progress=False, check_hash=True, weights_only=True
-            )
+            torch.hub.load_state_dict_from_url(published.url, progress=False, check_hash=True, weights_only=True)
         )
     except (OSError, RuntimeError) as error:
         raise UserError(
@@ -58,6 +54,8 @@ def _mvit_layers(model: Any) -> Layers:
     layers: Layers = [("stem", _MvitStem(model))]
     for number, block in enumerate(model.blocks, start=1):
         layers.append((f"block{number}", _MvitBlock(block, grid)))
+        if block.attn.pool_k:  # A bias on the keys gets only rounding noise, which AdamW amplifies.
+            block.attn.pool_k.norm_act[0].bias.requires_grad_(False)
         if block.attn.pool_q:
             strides = block.attn.pool_q.pool.stride
             grid = (grid[0] // strides[0], grid[1] // strides[1], grid[2] // strides[2])
