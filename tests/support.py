@@ -20,6 +20,7 @@ from vda_dist.overrides import parse_overrides
 from vda_dist.runtime import driver
 from vda_dist.runtime.launcher import make_launcher
 from vda_dist.storage import Location
+from vda_dist.team import Team
 
 ROOT = Path(__file__).parent.parent
 VDA = [sys.executable, "-m", "vda_dist"]
@@ -82,17 +83,17 @@ def pack_folder(folder, output, codec="h264", run=thread_map):
     return pack(list_videos(Location.parse(folder)), Location.parse(output), Packing(codec), run, ignore)
 
 
-def make_videos(inputs, labels=None, frame_counts=100):
+def make_videos(inputs, labels=None, frame_counts=100, boxes=None):
     """A whole batch of one domain: the source if it has `labels`."""
     count, clips = inputs.shape[:2]
     seeds = derive("test", labels is None, np.arange(count))
     views = plan_views(np.broadcast_to(frame_counts, count), np.ones(count), Sampling(clips=clips), None)
-    fields = (inputs, torch.ones(count), count, np.arange(count), seeds, views)
+    fields = (inputs, torch.ones(count), count, np.arange(count), seeds, views, boxes)
     return Videos("target", *fields) if labels is None else LabelledVideos("source", *fields, torch.tensor(labels))
 
 
 def make_batch(source, labels, target, progress=1.0):
-    return Batch({"source": make_videos(source, labels), "target": make_videos(target)}, progress)
+    return Batch({"source": make_videos(source, labels), "target": make_videos(target)}, progress, Team())
 
 
 def padded(videos, valid):

@@ -30,7 +30,7 @@ class Assembly:
             self._random_state = torch.get_rng_state()
         lower, upper = self._backbone.cut(config.backbone.frozen)
         config.method.check(config, encoder_learns=bool(upper))
-        self.frozen = FrozenPart(lower, pooled=not upper and not config.method.needs_maps) if lower else None
+        self.frozen = FrozenPart(lower, pooled=not upper and not config.method.needs_masks) if lower else None
         self._encoder = Encoder(upper)
         self._blueprint = Blueprint(
             encoder=lambda: copy.deepcopy(self._encoder),

@@ -53,6 +53,18 @@ class BackboneConfig(Section):
 
 
 @dataclass(frozen=True)
+class Masks(Section):
+    """Where a method that needs them gets its person boxes: from `detector`, or from the file `boxes`."""
+
+    detector: str = "facebook/detr-resnet-50"
+    label: str = "person"
+    key_frames: Annotated[int, Field(ge=1, le=256)] = 5
+    size: Annotated[int, Field(ge=32, le=1344)] = 224
+    min_score: Share = 0.5
+    boxes: str | None = None
+
+
+@dataclass(frozen=True)
 class ModelConfig(Section):
     hidden: Count = 256
     dropout: Share = 0.5
@@ -65,7 +77,7 @@ class Train(Section):
     min_steps: Count = 400
     batch_size: Count = 32
     accumulation: Count = 1
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd", "nesterov"] = "adamw"
     lr: Positive = 1e-3
     momentum: Share = 0.9
     weight_decay: NonNegative = 1e-2
@@ -121,6 +133,7 @@ class Config(Section):
     cache: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
+    masks: Masks = field(default_factory=Masks)
     model: ModelConfig = field(default_factory=ModelConfig)
     pack: Packing = field(default_factory=Packing)
     sampling: Sampling = field(default_factory=Sampling)

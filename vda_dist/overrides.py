@@ -22,7 +22,17 @@ from vda_dist.errors import UserError
 CONFIGS = Path(__file__).parent / "configs"
 _GROUPS = ("method", "backbone", "experiment")
 # Hydra's grammar would trip over a space, a comma, a bracket or an accent in these.
-_VERBATIM = ("source", "target", "test", "output", "cache", "backbone.weights")
+_VERBATIM = (
+    "source",
+    "target",
+    "test",
+    "output",
+    "cache",
+    "backbone.weights",
+    "masks.detector",
+    "masks.label",
+    "masks.boxes",
+)
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ _REMEDY = "Choose another output, or delete that folder."
 class Inputs:
     """Fingerprints of what a run learns from. The target's leaves out its labels."""
 
-    source: str
+    source: str | None
     target: str | None
     backbone: str
 

@@ -25,7 +25,7 @@ def test_the_classification_loss_by_hand_leaves_out_padding():
 
 def test_the_domain_loss_by_hand():
     batch = make_batch(torch.zeros(1, 1), [0], torch.zeros(1, 1))
-    loss, accuracy = domain_loss(torch.tensor([[4.0, 1]]).log(), torch.tensor([[3.0, 1]]).log(), batch)
+    loss, accuracy = domain_loss(torch.tensor([[4.0, 1], [3, 1]]).log(), batch)
     assert (loss.item(), accuracy.item()) == pytest.approx((-(math.log(4 / 5) + math.log(1 / 4)) / 2, 0.5))
 
 
@@ -36,14 +36,14 @@ def test_the_ramp_is_ganins():
 @pytest.mark.parametrize("level", ["clip", "video"])
 def test_only_the_features_gradient_is_reversed_and_scaled(level):
     torch.manual_seed(0)
-    method = Dann("dann", level, weight=0.3, smoothing=0.2)
+    method = Dann("dann", level, "mean", weight=0.3, smoothing=0.2)
     network = method.network(BLUEPRINT)
     source, target = torch.randn(2, 4, 3, 6, 1, 1)
-    parameters = [network.embedding[1].weight, network.discriminator[0].weight]
+    parameters = [network.embedding[1].weight, network.discriminator.layers[0].weight]
     loss = method.losses(network, make_batch(source, [0, 1, 0, 1], target, progress=0.1)).losses["domain"]
 
     clips = torch.cat([source, target]).flatten(2)
-    logits = network.discriminator(network.embedding(clips.flatten(0, 1) if level == "clip" else clips.mean(1)))
+    logits = network.discriminator.layers(network.embedding(clips.flatten(0, 1) if level == "clip" else clips.mean(1)))
     plain = F.cross_entropy(logits, torch.arange(2).repeat_interleave(len(logits) // 2), label_smoothing=0.2)
     features, discriminator = torch.autograd.grad(plain, parameters)
     torch.testing.assert_close(loss, plain)

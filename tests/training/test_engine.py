@@ -48,7 +48,7 @@ def plain_torch(settings, videos, folder):
     else:
         optimizer = torch.optim.AdamW(groups, train.lr, weight_decay=train.weight_decay)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, train.steps)
-    for loaded in training_batches(splits, range(train.steps), 0, config, team):
+    for loaded in training_batches(splits, range(train.steps), range(train.steps), config, team):
         optimizer.zero_grad()
         sum(config.method.losses(network, loaded.batch).losses.values()).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), train.max_grad_norm or math.inf)

@@ -117,7 +117,7 @@ def test_a_stage_that_leaves_a_parameter_unused_is_refused(settings, tmp_path, m
         return Outcome({"classification": honest(method, network, batch).losses["classification"]})
 
     monkeypatch.setattr(Dann, "losses", losses)
-    with pytest.raises(RuntimeError, match=r"do not use: discriminator\.0\.weight"):
+    with pytest.raises(RuntimeError, match=r"do not use: discriminator\.layers\.0\.weight"):
         train_inline(settings, tmp_path)
 
 

@@ -1,5 +1,6 @@
 """The `vda` command. Each subcommand imports what it needs, so that `vda --help` is instant."""
 
+import io
 import json
 import signal
 import sys
@@ -143,6 +144,8 @@ def predict(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Clean up as after Ctrl-C.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Names must survive a container's ASCII locale.
     try:
         app(prog_name="vda")
     except (VdaError, OSError) as error:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vda_dist.data.plan import Rows, Seeds, Views, uniform
+from vda_dist.team import Team
 
 Domain = Literal["source", "target"]
 
@@ -22,6 +24,7 @@ class Videos:
     rows: Rows
     seeds: Seeds
     views: Views
+    boxes: Tensor | None  # [B, clips, n, 5], as `BoxIndex.seen` gives them, for a method that needs masks
 
     def mean(self, values: Tensor) -> Tensor:
         """This rank's part of the global mean of `values` [B, ...]. The parts of all ranks add up to it."""
@@ -43,6 +46,7 @@ class Batch:
 
     loaded: dict[Domain, Videos]
     progress: float
+    team: Team
 
     @property
     def source(self) -> LabelledVideos:
@@ -53,3 +57,21 @@ class Batch:
     @property
     def target(self) -> Videos:
         return self.loaded["target"]
+
+    def mean(self, values: Tensor) -> Tensor:
+        """`Videos.mean` over both domains, of `values` [2 B, ...] with the source's first."""
+        source, target = values.chunk(2)
+        return (self.source.mean(source) + self.target.mean(target)) / 2
+
+    def whole(self, rows: Tensor) -> Tensor:
+        """All ranks' `rows` [B, D] of one domain, without padding. Gradients reach this rank's own rows.
+
+        Pass a loss on the result through `part_of`. A method that uses it must refuse accumulation.
+        """
+        before, after = self.team.rank * len(rows), (self.team.size - 1 - self.team.rank) * len(rows)
+        own = F.pad(rows.float(), (0, 0, before, after))
+        return (own + (self.team.sum(own.detach()) - own.detach()))[: self.source.count]
+
+    def part_of(self, loss: Tensor) -> Tensor:
+        """This rank's part of a loss that every rank computed whole. Its gradient is a part already."""
+        return loss - loss.detach() * (1 - 1 / self.team.size)

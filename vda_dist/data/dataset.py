@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from vda_dist.config import Packing
 from vda_dist.data.listing import Skipped
 from vda_dist.errors import UserError
-from vda_dist.hashing import digest
 from vda_dist.storage import Location, RangeReader, check_format
 
 FORMAT = "vda_dist.dataset"
@@ -104,10 +103,6 @@ class Dataset:
         manifest["packing"] = Packing(**manifest["packing"])
         manifest["skipped"] = [Skipped(**skipped) for skipped in manifest["skipped"]]
         return Dataset(location, **manifest)
-
-    @property
-    def labelled_fingerprint(self) -> str:
-        return digest(self.fingerprint, self.label_fingerprint)
 
     def table(self, *columns: str) -> pa.Table:
         try:

@@ -1,5 +1,6 @@
 """What a user names as data: a packed dataset, or raw videos that are packed into a cache on first use."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -43,6 +44,14 @@ class DataInput:
                 f"{self.key}: {path} in {self.location} has no label. Put each video in a folder named "
                 "after its class, or give a CSV list with the columns path and label."
             )
+        spellings: dict[str, str] = {}
+        for name in self.content.classes:
+            if (
+                other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            ) != name:
+                raise UserError(
+                    f"{self.key}: the classes '{other}' and '{name}' look like one. Spell them alike, or rename one."
+                )
         if known is not None and (unknown := [name for name in self.content.classes if name not in known]):
             raise UserError(
                 f"{self.key}: {self.location} has classes that the source lacks: {', '.join(unknown)}. "

@@ -102,6 +102,8 @@ def _from_folder(root: Location) -> tuple[list[Entry], list[Skipped]]:
         printable = os.fsencode(path).decode(errors="replace")
         if printable != path:
             skipped.append(Skipped(printable, "its name is not UTF-8; rename it"))
+        elif _suffix(path) == ".csv":  # Lists and boxes lie beside their videos.
+            continue
         elif _suffix(path) not in VIDEO_SUFFIXES:
             skipped.append(Skipped(path, "its name does not end like a video's"))
         elif stamp is None:

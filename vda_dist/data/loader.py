@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from vda_dist.config import Config
 from vda_dist.data.batch import Batch, Domain, LabelledVideos, Videos
+from vda_dist.data.boxes import BoxIndex
 from vda_dist.data.plan import Rows, Seeds, derive, rows_at, share_of
 from vda_dist.data.prefetch import prefetch
 from vda_dist.data.readers import Reader
@@ -24,10 +25,11 @@ class Split:
     reader: Reader
     rows: Rows
     labels: Rows | None = None
+    boxes: BoxIndex | None = None
 
     @staticmethod
-    def unlabelled(reader: Reader) -> "Split":
-        return Split("target", reader, np.arange(len(reader.index)))
+    def unlabelled(reader: Reader, boxes: BoxIndex | None = None) -> "Split":
+        return Split("target", reader, np.arange(len(reader.index)), boxes=boxes)
 
     def load(self, places: Rows, valid: NDArray[np.bool_], count: int, seeds: Seeds | None) -> tuple[Videos, int]:
         """The videos at `places` of this split, and the bytes read for them."""
@@ -36,7 +38,8 @@ class Split:
         device = loaded.inputs.device
         mask = torch.from_numpy(valid).to(device, torch.float32)
         seeds = self.reader.index.content_ids[rows] if seeds is None else seeds
-        fields = (self.domain, loaded.inputs, mask, count, rows, seeds, loaded.views)
+        boxes = torch.from_numpy(self.boxes.seen(rows, loaded.views)).to(device) if self.boxes else None
+        fields = (self.domain, loaded.inputs, mask, count, rows, seeds, loaded.views, boxes)
         if self.labels is None:
             return Videos(*fields), loaded.bytes
         return LabelledVideos(*fields, torch.from_numpy(self.labels[rows]).to(device)), loaded.bytes
@@ -61,9 +64,9 @@ class MicroBatch:
 
 
 def training_batches(
-    splits: Sequence[Split], stage_steps: range, start: int, config: Config, team: Team
+    splits: Sequence[Split], steps: range, schedule: range, config: Config, team: Team
 ) -> Generator[MicroBatch, None, None]:
-    """This rank's batches from step `start` to the end of a stage."""
+    """This rank's batches for `steps`, which lie within those of the `schedule`."""
     size, accumulation = config.train.batch_size, config.train.accumulation
 
     def load(item: tuple[int, int]) -> MicroBatch:
@@ -76,10 +79,10 @@ def training_batches(
             places = rows_at(config.seed, split.domain, draws, len(split.rows))
             loaded[split.domain], size_read = split.load(places, valid, size, derive(config.seed, split.domain, draws))
             read += size_read
-        batch = Batch(loaded, progress=(step - stage_steps.start) / len(stage_steps))
+        batch = Batch(loaded, (step - schedule.start) / len(schedule), team)
         videos = int(valid.sum()) * len(splits)
         frames = videos * config.sampling.clips * config.sampling.frames
         return MicroBatch(batch, videos, frames, read, time.perf_counter() - began)
 
-    items = ((step, micro) for step in range(start, stage_steps.stop) for micro in range(accumulation))
+    items = ((step, micro) for step in steps for micro in range(accumulation))
     return prefetch(load, items, config.loader.prefetch)

@@ -6,6 +6,7 @@ red light, and red is the colour that goes with the first class.
 
 import colorsys
 import io
+from dataclasses import dataclass
 
 import av
 import numpy as np
@@ -17,6 +18,7 @@ from vda_dist.storage import Location
 MOTIONS = {"down": (0, 1), "left": (-1, 0), "right": (1, 0), "up": (0, -1)}
 SIDE = 64
 FRAMES = 24
+_RATE = 24
 _RADIUS = 9
 _TRAVEL = 40
 _RED_LIGHT = (0.3, 0.0, 0.0)
@@ -29,24 +31,31 @@ def _background(colour: int, random: np.random.Generator) -> NDArray[np.float64]
     return patches[..., None] * np.array(colorsys.hsv_to_rgb(hue, 0.8, 0.4))
 
 
-def draw(label: int, domain: Domain, random: np.random.Generator, on_stage: range = range(FRAMES)) -> NDArray[np.uint8]:
-    """Frames [FRAMES, SIDE, SIDE, 3]. The actor is there only in the frames `on_stage`."""
+@dataclass(frozen=True)
+class Scene:
+    frames: NDArray[np.uint8]  # [FRAMES, SIDE, SIDE, 3]
+    boxes: NDArray[np.float64]  # [FRAMES, 4]: the actor's left, top, right and bottom, as shares of the side
+
+
+def draw(label: int, domain: Domain, random: np.random.Generator, on_stage: range = range(FRAMES)) -> Scene:
+    """The actor is there only in the frames `on_stage`."""
     telling = domain == "source" and random.random() < _TELLING
     background = _background(label if telling else int(random.integers(len(MOTIONS))), random)
     direction = np.array(list(MOTIONS.values())[label])
     middle = SIDE / 2 + random.uniform(-1, 1, 2) * np.where(direction, 4, SIDE / 2 - 2 * _RADIUS)
     rows, columns = np.mgrid[:SIDE, :SIDE]
-    frames = np.repeat(background[None], FRAMES, axis=0)
+    frames, boxes = np.repeat(background[None], FRAMES, axis=0), np.zeros((FRAMES, 4))
     for time in on_stage:
         x, y = middle + direction * _TRAVEL * (time / (FRAMES - 1) - 0.5)
         cover = np.clip(_RADIUS - np.hypot(columns - x, rows - y), 0, 1)[..., None]
         frames[time] += cover * (0.95 - frames[time])
+        boxes[time] = x - _RADIUS, y - _RADIUS, x + _RADIUS, y + _RADIUS
     if domain == "target":
         frames = 0.2 * frames.mean(-1, keepdims=True) + _RED_LIGHT
-    return (255 * frames.clip(0, 1)).astype(np.uint8)
+    return Scene((255 * frames.clip(0, 1)).astype(np.uint8), (boxes / SIDE).clip(0, 1))
 
 
-def encode(frames: NDArray[np.uint8], rate: int = 24) -> bytes:
+def encode(frames: NDArray[np.uint8], rate: int = _RATE) -> bytes:
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate, {"crf": "16", "preset": "veryfast", "threads": "1"})
@@ -58,9 +67,15 @@ def encode(frames: NDArray[np.uint8], rate: int = 24) -> bytes:
 
 
 def generate(folder: Location, domain: Domain, each: int, seed: int, labelled: bool = True) -> None:
-    """Write `each` videos a class, in class folders if `labelled`. Files that exist are left as they are."""
+    """Write `each` videos a class, in class folders if `labelled`, and then their true boxes as `boxes.csv`."""
+    if (folder / "boxes.csv").is_file():
+        return
+    lines = ["path,time,left,top,right,bottom"]
     for label, name in enumerate(MOTIONS):
         for number in range(label * each, (label + 1) * each):
-            file = (folder / name if labelled else folder) / f"{number:04d}.mp4"
-            if not file.is_file():
-                file.write(encode(draw(label, domain, np.random.default_rng([seed, number]))))
+            path = f"{name}/{number:04d}.mp4" if labelled else f"{number:04d}.mp4"
+            scene = draw(label, domain, np.random.default_rng([seed, number]))
+            (folder / path).write(encode(scene.frames))
+            for time, box in enumerate(scene.boxes):
+                lines.append(",".join([path, *(f"{value:.4f}" for value in (time / _RATE, *box))]))
+    (folder / "boxes.csv").write("\n".join(lines).encode() + b"\n")

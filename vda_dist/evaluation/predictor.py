@@ -1,4 +1,4 @@
-"""A finished run, loaded to classify videos. It needs only the run's folder: no download, Ray or DeepSpeed."""
+"""A finished run, loaded to classify videos. It starts neither Ray nor DeepSpeed."""
 
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from vda_dist.assembly import Assembly
 from vda_dist.config import default_cache
+from vda_dist.data.box_source import BoxSource
+from vda_dist.data.boxes import BoxIndex
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.decode import choose_decoder
 from vda_dist.data.inputs import DataInput
+from vda_dist.data.loader import Split
 from vda_dist.data.packing import thread_map
 from vda_dist.data.plan import Rows, Seeds
 from vda_dist.data.readers import ClipReader, Loaded
@@ -58,23 +61,27 @@ class Predictor:
     def evaluate(self, data: str) -> Score:
         videos = DataInput.find("DATA", data, self._packing)
         videos.require_labels(self.classes)
-        dataset = videos.open(Location.parse(default_cache()), thread_map, self._listen)
-        return score(self.probabilities(dataset), dataset, self.classes)
+        dataset, probabilities = self._classify(videos, Location.parse(default_cache()))
+        return score(probabilities, dataset, self.classes)
 
     def predict(self, data: str) -> list[Prediction]:
         """In order of path. Raw videos are packed like the training videos, but no copy of them is kept."""
-        videos = DataInput.find("VIDEOS", data, self._packing)
+        videos, cache = DataInput.find("VIDEOS", data, self._packing), Location.parse(default_cache())
         with TemporaryDirectory(prefix="vda-") as scratch:
-            cache = Location.parse(default_cache())
-            dataset = videos.open(cache if videos.ready(cache) else Location.parse(scratch), thread_map, self._listen)
-            rows = zip(dataset.column("path"), self.probabilities(dataset), strict=True)
+            dataset, probabilities = self._classify(videos, cache if videos.ready(cache) else Location.parse(scratch))
+            rows = zip(dataset.column("path"), probabilities, strict=True)
         predictions = [Prediction(path, self.classes[row.argmax()], float(row.max())) for path, row in rows]
         return sorted(predictions, key=lambda prediction: prediction.path)
 
-    def probabilities(self, dataset: Dataset) -> NDArray[np.float32]:
-        gpu = self._team.device.type == "cuda"
-        name = choose_decoder("pyav" if self._config.loader.decoder == "pyav" else "auto", gpu, set())
-        clips = ClipReader(dataset.index(), self._config.sampling, self._assembly.decoder(name, self._team))
+    def _classify(self, videos: DataInput, cache: Location) -> tuple[Dataset, NDArray[np.float32]]:
+        config, team, gpu = self._config, self._team, self._team.device.type == "cuda"
+        box_source = BoxSource.find(videos, config.masks) if config.method.needs_masks else None
+        dataset = videos.open(cache, thread_map, self._listen)
+        boxes = box_source.prepare(dataset, cache, thread_map, gpu, self._listen) if box_source else None
+
+        name = choose_decoder("pyav" if config.loader.decoder == "pyav" else "auto", gpu, set())
+        clips = ClipReader(dataset.index(), config.sampling, self._assembly.decoder(name, team))
         frozen = self._assembly.frozen
-        reader = _LiveFeatures(clips, frozen.to(self._team.device)) if frozen else clips
-        return class_probabilities(self._network, reader, self._team, self._listen)
+        reader = _LiveFeatures(clips, frozen.to(team.device)) if frozen else clips
+        split = Split.unlabelled(reader, BoxIndex.open(boxes, clips.index))
+        return dataset, class_probabilities(self._network, split, team, self._listen)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from vda_dist.config import Config, Section
 from vda_dist.data.batch import Batch, Domain, LabelledVideos, Videos
 from vda_dist.data.loader import Split
+from vda_dist.errors import UserError
 from vda_dist.events import Listener
 from vda_dist.models.backbone import Encoder
 from vda_dist.team import Team
@@ -33,6 +34,9 @@ class Blueprint:
         return nn.Sequential(
             nn.LayerNorm(self.width, elementwise_affine=False), nn.Linear(self.width, self.hidden), nn.ReLU()
         )
+
+    def classifier(self, width: int) -> nn.Sequential:
+        return nn.Sequential(nn.Dropout(self.dropout), nn.Linear(width, self.classes))
 
 
 class Network(nn.Module, ABC):
@@ -86,19 +90,28 @@ Validate = Callable[[N, LabelledVideos], dict[str, Tensor]]
 class Stage(Generic[N]):
     """One engine's worth of training.
 
-    `learns` names the network's parts that are optimised, and `losses` must use all their parameters at
+    `learns` names the network's parts that are optimised (None is all), and `losses` must use all their parameters at
     every step, on every rank. The other parts are frozen and in evaluation mode. `prepare` runs once,
     before the first step, and leaves its results in the network. `validate` measures held-out source videos.
     """
 
     name: str
-    learns: tuple[str, ...]
+    learns: tuple[str, ...] | None
     losses: Losses[N]
     domains: tuple[Domain, ...] = ("source", "target")
     share: float = 1.0  # Its length, relative to a one-stage method's.
     lr_scale: float = 1.0
     prepare: Callable[[N, Passes], None] | None = None
     validate: Validate[N] = source_accuracy
+    leg: tuple[int, int] = (0, 1)  # (i, n): the i-th of n equal stages that run through one schedule.
+
+    def learners(self, network: N) -> dict[str, nn.Module]:
+        return {name: part for name, part in network.named_children() if self.learns is None or name in self.learns}
+
+    def schedule_steps(self, steps: range) -> range:
+        """The steps that the schedule spans, if this stage takes `steps`."""
+        number, legs = self.leg
+        return range(steps.start - number * len(steps), steps.start + (legs - number) * len(steps))
 
 
 @dataclass(frozen=True)
@@ -106,7 +119,7 @@ class Method(Section, ABC):
     """A subclass's fields are its `method.*` keys, and its file in `configs/method/` gives their values."""
 
     name: str
-    needs_maps: ClassVar[bool] = False  # If not, a frozen backbone's maps are cached as their means.
+    needs_masks: ClassVar[bool] = False  # It gets `Videos.boxes`, and whole maps in place of their means.
 
     @abstractmethod
     def network(self, blueprint: Blueprint) -> Network: ...
@@ -120,3 +133,8 @@ class Method(Section, ABC):
     @property
     def needs_target(self) -> bool:
         return any("target" in stage.domains for stage in self.stages())
+
+
+def require_relations(config: Config) -> None:
+    if config.sampling.clips < 2:
+        raise UserError(f"method={config.method.name} relates clips to each other. Raise sampling.clips to 2 or more.")

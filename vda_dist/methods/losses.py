@@ -7,16 +7,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vda_dist.data.batch import Batch, LabelledVideos
+from vda_dist.methods.base import Outcome, accuracy
 
 
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
     """One value for each of `logits` [B, ..., classes]. `labels` [B] is spread over the middle dimensions."""
     labels = labels.view(*labels.shape, *[1] * (logits.dim() - 1 - labels.dim())).expand(logits.shape[:-1])
-    return F.cross_entropy(logits.float().movedim(-1, 1), labels, reduction="none")
+    return F.cross_entropy(logits.float().movedim(-1, 1), labels, reduction="none", label_smoothing=smoothing)
 
 
 def classification_loss(logits: Tensor, videos: LabelledVideos) -> Tensor:
     return videos.mean(cross_entropy(logits, videos.labels))
+
+
+def supervised(logits: Tensor, videos: LabelledVideos) -> Outcome:
+    return Outcome(
+        {"classification": classification_loss(logits, videos)}, {"source_accuracy": accuracy(logits, videos)}
+    )
 
 
 def ramp(progress: float) -> float:
@@ -24,13 +31,14 @@ def ramp(progress: float) -> float:
     return 2 / (1 + math.exp(-10 * progress)) - 1
 
 
-def domain_loss(
-    source_logits: Tensor, target_logits: Tensor, batch: Batch, smoothing: float = 0.0
-) -> tuple[Tensor, Tensor]:
-    """Cross-entropy and accuracy of logits [B, ..., 2] over both domains. The source is class 0."""
-    loss = accuracy = source_logits.new_zeros((), dtype=torch.float32)
-    for domain, (logits, videos) in enumerate([(source_logits, batch.source), (target_logits, batch.target)]):
-        surprise = -logits.float().log_softmax(-1)
-        loss = loss + videos.mean((1 - smoothing) * surprise[..., domain] + smoothing * surprise.mean(-1)) / 2
-        accuracy = accuracy + videos.mean(logits.argmax(-1) == domain) / 2
-    return loss, accuracy
+def entropy(logits: Tensor) -> Tensor:
+    """In nats, over the last dimension."""
+    log_probabilities = logits.float().log_softmax(-1)
+    return -(log_probabilities.exp() * log_probabilities).sum(-1)
+
+
+def domain_loss(logits: Tensor, batch: Batch, smoothing: float = 0.0) -> tuple[Tensor, Tensor]:
+    """Cross-entropy and accuracy of logits [2 B, ..., 2]: the source's videos, which are class 0, then the target's."""
+    domains = torch.arange(len(logits), device=logits.device) // (len(logits) // 2)
+    right = logits.argmax(-1).view(len(logits), -1) == domains[:, None]
+    return batch.mean(cross_entropy(logits, domains, smoothing)), batch.mean(right)

@@ -1,51 +1,54 @@
 """No adaptation: the model that every other method has to beat."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor, nn
 
+from vda_dist.config import Config
 from vda_dist.data.batch import Batch, Videos
-from vda_dist.methods.base import Blueprint, Level, Method, Network, Outcome, Stage, accuracy
-from vda_dist.methods.losses import classification_loss
+from vda_dist.methods.base import Blueprint, Level, Method, Network, Outcome, Stage, require_relations
+from vda_dist.methods.losses import supervised
+from vda_dist.models.relations import TemporalRelations
 
 
-class MeanNetwork(Network):
-    """Backbone, one hidden layer and a linear classifier.
+class PlainNetwork(Network):
+    """Backbone, one hidden layer, pooling over clips and a linear classifier."""
 
-    Clips are averaged before the hidden layer at the `video` level, and after it at the `clip` level.
-    """
-
-    def __init__(self, blueprint: Blueprint, level: Level) -> None:
+    def __init__(self, blueprint: Blueprint, settings: "SourceOnly") -> None:
         super().__init__()
-        self.level = level
+        hidden, relates = blueprint.hidden, settings.pooling == "relations"
+        self.averages_first = settings.level == "video" and not relates
         self.encoder = blueprint.encoder()
         self.embedding = blueprint.hidden_layer()
-        self.classifier = nn.Sequential(nn.Dropout(blueprint.dropout), nn.Linear(blueprint.hidden, blueprint.classes))
+        self.classifier = blueprint.classifier(hidden)
+        self.relations: nn.Module | None = TemporalRelations(hidden, hidden, blueprint.clips) if relates else None
 
-    def features(self, videos: Videos) -> Tensor:
-        """[B, clips, hidden] at the clip level, [B, 1, hidden] at the video level."""
+    def features(self, videos: Videos) -> tuple[Tensor, Tensor]:
+        """Of the clips, [B, clips, hidden] (or of their mean, [B, 1, hidden]), and of the video, [B, hidden]."""
         clips = self.encoder.clip_features(videos.inputs)
-        features: Tensor = self.embedding(clips if self.level == "clip" else clips.mean(1, keepdim=True))
-        return features
+        clips = self.embedding(clips.mean(1, keepdim=True) if self.averages_first else clips)
+        return clips, (self.relations(clips, videos.uniform) if self.relations else clips).mean(1)
 
     def classify(self, videos: Videos) -> Tensor:
-        logits: Tensor = self.classifier(self.features(videos).mean(1))
+        logits: Tensor = self.classifier(self.features(videos)[1])
         return logits
 
 
 @dataclass(frozen=True)
 class SourceOnly(Method):
     level: Level
+    pooling: Literal["mean", "relations"]
 
-    def network(self, blueprint: Blueprint) -> MeanNetwork:
-        return MeanNetwork(blueprint, self.level)
+    def check(self, config: Config, encoder_learns: bool) -> None:
+        if self.pooling == "relations":
+            require_relations(config)
 
-    def stages(self) -> list[Stage[MeanNetwork]]:
-        return [Stage("source", ("encoder", "embedding", "classifier"), self.losses, domains=("source",))]
+    def network(self, blueprint: Blueprint) -> PlainNetwork:
+        return PlainNetwork(blueprint, self)
 
-    def losses(self, network: MeanNetwork, batch: Batch) -> Outcome:
-        logits = network.classify(batch.source)
-        return Outcome(
-            {"classification": classification_loss(logits, batch.source)},
-            {"source_accuracy": accuracy(logits, batch.source)},
-        )
+    def stages(self) -> list[Stage[PlainNetwork]]:
+        return [Stage("source", None, self.losses, domains=("source",))]
+
+    def losses(self, network: PlainNetwork, batch: Batch) -> Outcome:
+        return supervised(network.classify(batch.source), batch.source)

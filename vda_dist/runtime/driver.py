@@ -1,11 +1,14 @@
 """A training job from its config to its result: every check first, then packing, then the workers."""
 
+import os
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from vda_dist.assembly import Assembly
 from vda_dist.config import Config, default_cache
+from vda_dist.data.box_source import BoxSource, check_coverage
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.decode import choose_decoder
 from vda_dist.data.inputs import DataInput
@@ -20,13 +23,6 @@ from vda_dist.training import schedule
 from vda_dist.training.job import Job
 
 
-@dataclass(frozen=True)
-class _Data:
-    source: DataInput
-    target: DataInput | None
-    test: DataInput | None
-
-
 def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any]:
     """Start, resume or look up the run at `config.output`, and return its `result.json`."""
     config = _with_absolute_paths(config)
@@ -36,23 +32,29 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any
     if config.train.steps:
         schedule.stage_steps(config.method.stages(), config.train.steps)
     on_gpus = launcher.uses_gpus(config.cluster)
-    codecs = {given.packing.codec for given in vars(data).values() if given}
-    decoder = choose_decoder(config.loader.decoder, on_gpus, codecs)
+    decoder = choose_decoder(config.loader.decoder, on_gpus, {given.packing.codec for given in data.values()})
     # Building the model here finds a bad name, layer, size or weight file before a cluster starts.
-    backbone = Assembly(config, len(data.source.content.classes)).fingerprint()
-    if config.backbone.frozen:
+    backbone = Assembly(config, len(data["source"].content.classes)).fingerprint()
+    masked = data if config.method.needs_masks else {}
+    box_sources = {role: BoxSource.find(given, config.masks) for role, given in masked.items()}
+    if config.backbone.frozen or masked:
         cache.check_writable("cache")
 
     with serve_metrics(config.metrics, listen) if launcher.leads else nullcontext(listen) as listen:
-        source = data.source.open(cache, launcher.map, listen)
-        _check_classes_are_readable(source)
-        target, test = (
-            given.open(cache, launcher.map, listen) if given else None for given in (data.target, data.test)
-        )
-        inputs = Inputs(source.labelled_fingerprint, target.fingerprint if target else None, backbone)
-        run.check_inputs(inputs)
+        datasets = {role: given.open(cache, launcher.map, listen) for role, given in data.items()}
+        _check_classes_are_readable(datasets["source"])
+        boxes = {}
+        for role, source in box_sources.items():
+            boxes[role] = source.prepare(datasets[role], cache, partial(launcher.map, gpu=on_gpus), on_gpus, listen)
+            if role != "test":
+                check_coverage(role, datasets[role], boxes[role], config, listen)
+
         result = run.result() if run.model_file.is_file() else None
-        if result and (not test or _tested_on(result) == test.labelled_fingerprint):
+        target, test = datasets.get("target"), datasets.get("test")
+        job = Job(config, datasets["source"], target, test, boxes, cache, decoder, backbone, trained=bool(result))
+        inputs = Inputs(job.fingerprint("source"), job.fingerprint("target"), backbone)
+        run.check_inputs(inputs)
+        if result and (not test or _tested_on(result) == job.fingerprint("test")):
             listen(Note(f"{run.location} is already finished."))
             return result
 
@@ -61,7 +63,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any
             run.begin(config, inputs)
         launcher.barrier()
         listen(Note(f"Training on {'GPU' if on_gpus else 'CPU'} with ZeRO-{config.engine.zero}; decoder: {decoder}."))
-        launcher.train(Job(config, source, target, test, cache, decoder, backbone, trained=bool(result)), listen)
+        launcher.train(job, listen)
     return dict(run.result_file.read_json())
 
 
@@ -74,10 +76,12 @@ def _with_absolute_paths(config: Config) -> Config:
     absolute: dict[str, Any] = {key: str(Location.parse(path)) for key, path in paths.items() if path}
     if is_file_name(weights := config.backbone.weights):
         absolute["backbone"] = replace(config.backbone, weights=str(Location.parse(weights)))
+    if os.path.isdir(detector := os.path.expanduser(config.masks.detector)):
+        absolute["masks"] = replace(config.masks, detector=os.path.abspath(detector))
     return replace(config, **absolute)
 
 
-def _find_data(config: Config) -> _Data:
+def _find_data(config: Config) -> dict[str, DataInput]:
     source = DataInput.find("source", config.source, config.pack)
     source.require_labels()
     if len(classes := source.content.classes) < 2:
@@ -87,7 +91,7 @@ def _find_data(config: Config) -> _Data:
     test = DataInput.find("test", config.test, (target or source).packing) if config.test else None
     if test:
         test.require_labels(classes)
-    return _Data(source, target, test)
+    return {given.key: given for given in (source, target, test) if given}
 
 
 def _check_classes_are_readable(source: Dataset) -> None:

@@ -26,8 +26,8 @@ class Launcher(ExitStack, ABC):
         """Raises `UserError` if there is no room for the workers."""
 
     @abstractmethod
-    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
-        """The results, in any order."""
+    def map(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
+        """The results, in any order. With `gpu`, each call has a GPU as torch's current device."""
 
     @abstractmethod
     def train(self, job: "Job", listen: Listener) -> None: ...

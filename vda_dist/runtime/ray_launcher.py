@@ -43,11 +43,11 @@ class RayLauncher(Launcher):
             return cluster.device == "cuda" or (cluster.device == "auto" and gpus > 0)
         return check_room(cluster, cpus, gpus, "the cluster (set cluster.autoscale=true if it can grow)")
 
-    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+    def map(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
         self._connect()
         import ray
 
-        task = ray.remote(num_cpus=1)(function)
+        task = ray.remote(num_cpus=1, num_gpus=int(gpu), max_calls=0)(function)  # A worker keeps what it has loaded.
         waiting = iter(items)
         running = [task.remote(item) for item in islice(waiting, _MAX_TASKS_IN_FLIGHT)]
         while running:

@@ -25,7 +25,7 @@ class _Learner(nn.Module):
 
     def __init__(self, network: Network, stage: Stage[Any]) -> None:
         super().__init__()
-        self.parts = nn.ModuleDict({name: network.get_submodule(name) for name in stage.learns})
+        self.parts = nn.ModuleDict(stage.learners(network))
         self._losses = lambda batch: stage.losses(network, batch)
         self._checked = False
 
@@ -46,7 +46,7 @@ class Engine:
         self._deepspeed = _import_deepspeed(team)
         self._team, self._train = team, config.train
         for name, part in network.named_children():
-            if name not in stage.learns:
+            if name not in stage.learners(network):
                 part.requires_grad_(False)
         self._parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
         self._fixed = {
@@ -146,7 +146,7 @@ def _is_warning(record: logging.LogRecord) -> bool:
 
 
 def _state_keys(train: Train) -> tuple[str, ...]:
-    if train.optimizer == "sgd":
+    if train.optimizer != "adamw":
         return ("momentum_buffer",) if train.momentum else ()
     return "exp_avg", "exp_avg_sq"
 
@@ -158,8 +158,9 @@ def _optimizer(network: Network, config: Config) -> torch.optim.Optimizer:
     for backbone, rate in ((False, train.lr), (True, train.lr * config.backbone.lr_scale)):
         if members := [p for p in network.parameters() if p.requires_grad and (id(p) in in_backbone) == backbone]:
             groups.append({"params": members, "lr": rate})
-    if train.optimizer == "sgd":
-        return torch.optim.SGD(groups, train.lr, train.momentum, weight_decay=train.weight_decay)
+    if train.optimizer != "adamw":
+        nesterov = train.optimizer == "nesterov" and train.momentum > 0
+        return torch.optim.SGD(groups, train.lr, train.momentum, weight_decay=train.weight_decay, nesterov=nesterov)
     return torch.optim.AdamW(groups, train.lr, (train.momentum, 0.999), weight_decay=train.weight_decay, fused=True)
 
 

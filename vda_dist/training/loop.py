@@ -59,10 +59,11 @@ class Loop:
             with torch.no_grad():
                 stage.prepare(network.to(self._team.device), self._passes)
 
+        scheduled = stage.schedule_steps(steps)
         splits = [self._splits.training[domain] for domain in stage.domains]
         with (
             closing(Engine(network.cpu(), stage, config, self._team)) as engine,
-            closing(training_batches(splits, steps, start, config, self._team)) as prefetched,
+            closing(training_batches(splits, range(start, steps.stop), scheduled, config, self._team)) as prefetched,
         ):
             first = next(prefetched)
             batches = chain([first], prefetched)
@@ -70,7 +71,7 @@ class Loop:
                 engine.restore_optimizer(self._state.optimizer, start - steps.start, first.batch)
             self._journal.start_clock()
             for step in range(start + 1, steps.stop + 1):
-                factor = stage.lr_scale * schedule.rate_factor(train, step - 1, steps)
+                factor = stage.lr_scale * schedule.rate_factor(train, step - 1, scheduled)
                 engine.set_rate(factor)
                 self._seed_dropout(step)
                 for _ in range(train.accumulation):

@@ -1,11 +1,12 @@
 """Opening a job's datasets on a rank: decoded at every step, or through the feature cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vda_dist.assembly import Assembly
 from vda_dist.data.batch import Domain
+from vda_dist.data.boxes import BoxIndex
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.feature_cache import FeatureCache
 from vda_dist.data.loader import Split
@@ -31,21 +32,22 @@ class Readers:
         self._job, self._assembly, self._team, self._listen = job, assembly, team, listen
         self._decoder = assembly.decoder(job.decoder, team)
 
-    def open(self, dataset: Dataset, role: str, views: int) -> Reader:
-        clips = ClipReader(dataset.index(), self._job.config.sampling, self._decoder)
-        if (frozen := self._assembly.frozen) is None:
-            return clips
-        cache = FeatureCache(self._job.cache / "features", clips, self._assembly.frozen_key(), views, self._team)
-        cache.build(frozen.to(self._team.device), f"Features of the {role}", self._listen)
-        frozen.cpu()
-        return cache
+    def whole(self, dataset: Dataset, role: str, views: int) -> Split:
+        """Every video of the source, the target or the test set, without labels."""
+        reader: Reader
+        reader = clips = ClipReader(dataset.index(), self._job.config.sampling, self._decoder)
+        if frozen := self._assembly.frozen:
+            reader = FeatureCache(self._job.cache / "features", clips, self._assembly.frozen_key(), views, self._team)
+            reader.build(frozen.to(self._team.device), f"Features of the {role}", self._listen)
+            frozen.cpu()
+        return Split.unlabelled(reader, BoxIndex.open(self._job.boxes.get(role), reader.index))
 
     def splits(self) -> Splits:
         job, config = self._job, self._job.config
-        source = self.open(job.source, "source", config.backbone.views)
         labels = job.source.labels(job.source.classes)
+        source = replace(self.whole(job.source, "source", config.backbone.views), domain="source", labels=labels)
         held = hold_out(labels, job.source.groups(), config.train.validation_share, config.seed)
-        training: dict[Domain, Split] = {"source": Split("source", source, np.flatnonzero(~held), labels)}
+        training: dict[Domain, Split] = {"source": replace(source, rows=np.flatnonzero(~held))}
         if job.target and config.method.needs_target:
-            training["target"] = Split.unlabelled(self.open(job.target, "target", config.backbone.views))
-        return Splits(training, Split("source", source, np.flatnonzero(held), labels))
+            training["target"] = self.whole(job.target, "target", config.backbone.views)
+        return Splits(training, replace(source, rows=np.flatnonzero(held)))

@@ -33,8 +33,8 @@ def work(job: Job, team: Team, listen: Listener) -> None:
         _train(job, assembly, readers.splits(), run, team, listen)
     if job.test:
         network = assembly.load(SavedModel.load(run.model_file), run.model_file).to(team.device)
-        probabilities = class_probabilities(network, readers.open(job.test, "test set", views=1), team, listen)
-        test = asdict(score(probabilities, job.test, classes)) | {"fingerprint": job.test.labelled_fingerprint}
+        probabilities = class_probabilities(network, readers.whole(job.test, "test", views=1), team, listen)
+        test = asdict(score(probabilities, job.test, classes)) | {"fingerprint": job.fingerprint("test")}
         if team.leads:
             run.result_file.write_json(run.result_file.read_json() | {"test": test})
         team.barrier()

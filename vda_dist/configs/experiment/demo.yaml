@@ -17,3 +17,6 @@ train:
 model:
   hidden: 64
   dropout: 0.1
+masks:
+  boxes: boxes.csv
+  key_frames: 24

@@ -3,6 +3,7 @@ method:
   _target_: vda_dist.methods.dann.Dann
   name: dann
   level: video
+  pooling: mean
   weight: 1.0
   smoothing: 0.0
 train:

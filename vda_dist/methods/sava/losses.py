@@ -44,8 +44,7 @@ def adda_losses(
 
     Each loss reaches only its own parameters, so that one backward pass can serve both.
     """
-    source_logits, target_logits = discriminator(torch.cat([source, target]).detach()).chunk(2)
-    mean_loss, accuracy = domain_loss(source_logits, target_logits, batch, smoothing)
+    mean_loss, accuracy = domain_loss(discriminator(torch.cat([source, target]).detach()), batch, smoothing)
     with _held_still(discriminator):
         as_source = discriminator(target).float().log_softmax(-1)[..., 0]
     return 2 * mean_loss, batch.target.mean(-as_source), accuracy

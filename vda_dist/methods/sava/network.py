@@ -36,7 +36,7 @@ class SavaNetwork(Network):
         self.source_encoder = ClipEncoder(blueprint, settings.adapter)
         self.target_encoder = ClipEncoder(blueprint, settings.adapter)
         width = self.source_encoder.width
-        self.classifier = nn.Sequential(nn.Dropout(blueprint.dropout), nn.Linear(width, blueprint.classes))
+        self.classifier = blueprint.classifier(width)
         self.order_network = ClipOrderNetwork(width, settings.order_clips, settings.order_hidden, blueprint.dropout)
         hidden = [settings.discriminator_hidden] * (settings.discriminator_layers - 1)
         self.clip_discriminator = mlp(width, *hidden, 2)

@@ -1,6 +1,6 @@
 """The procedure of sections 3.3 and 4.2: pre-train, then adapt, first on clips and then on videos."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from vda_dist.methods.base import (
     accuracy,
     source_accuracy,
 )
-from vda_dist.methods.losses import classification_loss
+from vda_dist.methods.losses import supervised
 from vda_dist.methods.sava.losses import adda_losses, attention_loss, clip_order_loss, importance_labels
 from vda_dist.methods.sava.network import SavaNetwork
 from vda_dist.methods.sava.settings import SavaSettings
@@ -52,17 +52,17 @@ class Sava(SavaSettings):
             stages.append(self._align_stage("clip", shares.clip_align, from_source=True))
 
         if self.align != "clip":  # Step (iii)
-            stage = self._source_stage("video_source", self._video_source, shares.video_source, source_accuracy)
+            also = ["attention"] if attends and self.train_attention else []
             stages.append(
-                replace(stage, learns=(*stage.learns, "attention")) if attends and self.train_attention else stage
+                self._source_stage("video_source", self._video_source, shares.video_source, source_accuracy, *also)
             )
             stages.append(self._align_stage("video", shares.video_align, from_source=not aligns_clips))
         return stages
 
     def _source_stage(
-        self, name: str, losses: Losses[SavaNetwork], share: float, validate: Validate[SavaNetwork]
+        self, name: str, losses: Losses[SavaNetwork], share: float, validate: Validate[SavaNetwork], *also_learns: str
     ) -> SavaStage:
-        learns = ("source_encoder", "classifier", *self._order_network_for("source"))
+        learns = ("source_encoder", "classifier", *self._order_network_for("source"), *also_learns)
         return Stage(name, learns, losses, ("source",), share, validate=validate)
 
     def _attention_stage(self) -> SavaStage:
@@ -114,11 +114,7 @@ class Sava(SavaSettings):
 
     def _supervised(self, network: SavaNetwork, logits: Tensor, clips: Tensor, videos: LabelledVideos) -> Outcome:
         """L_CE of equation 2, on the logits of clips or of videos."""
-        outcome = Outcome(
-            {"classification": classification_loss(logits, videos)},
-            {"source_accuracy": accuracy(logits, videos)},
-        )
-        return outcome | self._order_term(network, clips, videos, self.order_weight)
+        return supervised(logits, videos) | self._order_term(network, clips, videos, self.order_weight)
 
     def _order_term(self, network: SavaNetwork, clips: Tensor, videos: Videos, weight: float) -> Outcome:
         if videos.domain not in _ORDERED[self.order]:

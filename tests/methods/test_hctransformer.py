@@ -1,0 +1,165 @@
+"""HCTransformer's equations against values worked by hand and torch's own attention."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.support import make_videos
+from vda_dist.data.batch import Batch
+from vda_dist.methods.base import Blueprint
+from vda_dist.methods.hctransformer.masks import person_mask
+from vda_dist.methods.hctransformer.prototypes import context_prototypes, sample_clips
+from vda_dist.models.attention import AttentionBlock, PooledSelfAttention
+from vda_dist.models.backbone import Encoder
+from vda_dist.models.gradients import unused_parameters
+from vda_dist.overrides import parse_overrides
+from vda_dist.team import Team
+
+LEFT_HALF, NOBODY, EVERYTHING = [0, 0, 0.5, 1, 1], [0.0] * 5, [0, 0, 1, 1, 1.0]
+LABELS = [0, 1]
+
+
+def build(*settings):
+    torch.manual_seed(0)
+    method = parse_overrides(["method=hctransformer", "method.prototypes=3", "method.heads=2", *settings]).method
+    network = method.network(Blueprint(lambda: Encoder([]), width=6, clips=3, classes=2, hidden=8, dropout=0.0))
+    for centres in network.buffers():
+        centres.normal_()
+    return method, network.eval()
+
+
+def batch_of(*boxes):
+    """Two videos a domain of three 2 x 2 maps, with one of `boxes` on each clip."""
+    boxes = torch.tensor(boxes or [LEFT_HALF] * 3)[None, :, None].expand(2, -1, -1, -1)
+    source, target = torch.randn(2, 2, 3, 6, 2, 2)
+    loaded = {"source": make_videos(source, LABELS, boxes=boxes), "target": make_videos(target, boxes=boxes)}
+    return Batch(loaded, 1.0, Team())
+
+
+def plain_attention(block, queries, memory):
+    attention = nn.MultiheadAttention(queries.shape[-1], block.heads, batch_first=True)
+    attention.in_proj_weight.data = torch.cat([block.query.weight, block.key.weight, block.value.weight])
+    attention.in_proj_bias.data = torch.cat([block.query.bias, 0 * block.query.bias, block.value.bias])
+    attention.out_proj = block.output
+    memory = memory.expand(len(queries), -1, -1)
+    return block.norm(queries + attention(queries, memory, memory)[0])
+
+
+def test_a_cells_probability_is_its_coverage_times_the_score():
+    boxes = torch.tensor([[0.25, 0, 1, 0.5, 0.8], [0, 0.25, 0.5, 1, 0.6]])
+    torch.testing.assert_close(person_mask(boxes, 2, 2), torch.tensor([[0.4, 0.8], [0.6, 0]]))
+
+
+def test_a_cell_at_the_threshold_is_human():
+    _, human = build()[1].cells(batch_of([0, 0, 0.25, 1, 1], [0, 0, 0.24, 1, 1], EVERYTHING).source)
+    assert human[0].tolist() == [[True, False, True, False], [False] * 4, [True] * 4]
+
+
+def test_equation_2_equals_attention_among_each_clips_own_human_cells():
+    torch.manual_seed(0)
+    pool, cells, human = PooledSelfAttention(6, 4), torch.randn(5, 9, 6), torch.rand(5, 9) < 0.5
+    human[0], human[1] = False, True
+    expected = [torch.zeros(6)]
+    for own in (clip[mask][None] for clip, mask in zip(cells[1:], human[1:], strict=True)):
+        expected.append(F.scaled_dot_product_attention(pool.query(own), pool.key(own), own)[0].mean(0))
+    torch.testing.assert_close(pool(cells, human), torch.stack(expected))
+
+
+def test_context_cells_do_not_reach_the_human_encoder():
+    _, network = build()
+    videos = batch_of(LEFT_HALF, NOBODY, LEFT_HALF).source
+    inputs = videos.inputs.clone()
+    inputs[..., 1] = inputs[:, 1] = 1000 * torch.randn(())
+    before, after = network.features(videos), network.features(replace(videos, inputs=inputs))
+    for name in ("human_tokens", "human_scales"):
+        assert torch.equal(before.aligned[name], after.aligned[name])
+    assert not torch.allclose(before.video, after.video)
+
+
+def test_an_attention_block_is_torchs_with_a_residual():
+    block, queries, memory = AttentionBlock(8, 2), torch.randn(3, 4, 8), torch.randn(1, 5, 8)
+    torch.testing.assert_close(block(queries, memory), plain_attention(block, queries, memory))
+
+
+@pytest.mark.parametrize("domain", ["source", "target"])
+def test_equations_1_3_5_6_and_8(domain):
+    _, network = build("method.context_layers=2", "method.decoder_layers=2")
+    videos = batch_of().loaded[domain]
+    features, encoder = network.features(videos), network.context_encoder
+
+    def encoder_layer(layer, tokens, prototypes):
+        tokens = plain_attention(layer.self_attention, tokens, tokens)
+        return layer.feed_forward(plain_attention(layer.cross_attention, tokens, prototypes))
+
+    context = encoder.projection(F.layer_norm(videos.inputs[..., 1].mean(-1), [6])) + encoder.position
+    prototypes = encoder.projection(getattr(network.prototypes, domain))[None]
+    for number, layer in enumerate(encoder.layers):
+        context, prototypes = encoder_layer(layer, context, prototypes), encoder_layer(layer, prototypes, prototypes)
+        torch.testing.assert_close(features.aligned[f"context_{number}"], context)
+
+    tokens, (pairs, triple) = features.aligned["human_tokens"], network.human_encoder.relations.scales
+    related = sum(pairs(tokens[:, pair].flatten(1)).relu() for pair in ([0, 1], [0, 2], [1, 2]))
+    human = F.layer_norm(torch.stack([related, triple(tokens.flatten(1)).relu()], 1), [8])
+    torch.testing.assert_close(features.human, human.mean(1))
+    for layer in network.decoder:
+        human = plain_attention(layer.cross_attention, human, context)
+        human = layer.feed_forward.norm(human + layer.feed_forward.layers(human))
+    torch.testing.assert_close(network.classify(videos), network.classifier(human.mean(1)))
+
+
+def test_equations_4_7_9_and_10():
+    weights = ["human_weight=2", "context_weight=3", "interaction_weight=5", "video_weight=7"]
+    method, network = build("method.context_layers=2", "method.decoder_layers=2", *(f"method.{w}" for w in weights))
+    batch = batch_of()
+    source, target = network.features(batch.source), network.features(batch.target)
+
+    def dom(name, scale=None):
+        discriminator, both = network.discriminators[name], torch.cat([source.aligned[name], target.aligned[name]])
+        logits = discriminator.layers(both) if scale is None else discriminator.each[scale].layers(both[:, scale])
+        logits = logits.view(-1, 2)
+        return F.cross_entropy(logits, torch.arange(2).repeat_interleave(len(logits) // 2))
+
+    losses = method.losses(network, batch).losses
+    del losses["context_classification"]
+    expected = {
+        "classification": F.cross_entropy(network.classifier(source.video), torch.tensor(LABELS)),
+        "human_classification": F.cross_entropy(network.human_classifier(source.human), torch.tensor(LABELS)),
+        "human_domain": 2 * (dom("human_tokens") + dom("human_scales", 0) + dom("human_scales", 1)),
+        "context_domain": 3 * (dom("context_0") + dom("context_1")),
+        "interaction_domain": 5 * sum(dom(f"interaction_{layer}", scale) for layer in (0, 1) for scale in (0, 1)),
+        "video_domain": 7 * dom("video"),
+    }
+    torch.testing.assert_close(losses, expected)
+
+
+@pytest.mark.parametrize("box", [NOBODY, EVERYTHING, LEFT_HALF])
+@pytest.mark.parametrize(
+    "without", ["heads=2", "human=false", "context=false", "prototypes=0", "context_layers=0", "decoder_layers=0"]
+)
+def test_losses_and_gradients_are_finite_for_any_mask_and_any_components(box, without):
+    method, network = build(f"method.{without}")
+    batch = batch_of(box, box, box)
+    batch.source.inputs.requires_grad_()
+    total = sum(method.losses(network.train(), batch).losses.values())
+    assert unused_parameters(network, total) == []
+    total.backward()
+    assert all(
+        tensor.isfinite().all() for tensor in [total, batch.source.inputs.grad, *(p.grad for p in network.parameters())]
+    )
+
+
+def test_prototypes_are_the_centres_of_the_context_with_low_entropy():
+    context = torch.tensor([[0.0], [2], [10], [12], [500], [900], [700], [800]])
+    centres = context_prototypes(context, torch.tensor([0.1, 0.2, 0.1, 0.3, 1, 1, 1, 1]), count=2, keep=0.5)
+    assert sorted(centres.flatten().tolist()) == [1, 11]
+    assert context_prototypes(context[:1] + 4, torch.zeros(1), count=3, keep=0.5).flatten().tolist() == [4, 4, 4]
+
+
+def test_the_sample_of_clips_is_bounded_and_ignores_their_order():
+    keys = torch.randperm(1000) / 1000
+    assert sample_clips(
+        ((part, part[:, None]) for part in keys.split(7)), Team(), limit=10
+    ).flatten().tolist() == pytest.approx([number / 1000 for number in range(10)])

@@ -1,0 +1,22 @@
+# @package _global_
+method:
+  _target_: vda_dist.methods.hctransformer.stages.HcTransformer
+  name: hctransformer
+  mask_threshold: 0.5
+  human: true
+  context: true
+  prototypes: 16
+  context_layers: 1
+  decoder_layers: 1
+  heads: 4
+  context_keep: 0.5
+  rounds: 2
+  human_weight: 0.2
+  context_weight: 0.5
+  interaction_weight: 0.1
+  video_weight: 0.5
+  smoothing: 0.0
+model:
+  hidden: 128
+train:
+  momentum: 0.0

@@ -1,0 +1,7 @@
+# @package _global_
+method:
+  _target_: vda_dist.methods.jan.Jan
+  name: jan
+  level: video
+  pooling: mean
+  weight: 1.0

@@ -1,0 +1,19 @@
+# @package _global_
+# The published settings, with the entropy weight of UCF to HMDB.
+method:
+  _target_: vda_dist.methods.ta3n.Ta3n
+  name: ta3n
+  relation_hidden: 256
+  frame_reversal: 0.5
+  relation_reversal: 0.75
+  video_reversal: 0.75
+  entropy_weight: 0.003
+model:
+  hidden: 512
+train:
+  optimizer: nesterov
+  lr: 0.03
+  weight_decay: 0.0001
+  max_grad_norm: 20
+  schedule: inverse
+  warmup: 0.0

@@ -1,0 +1,167 @@
+"""The network of equation 1. Shapes: B videos, M clips, C cells of D channels, tokens of D_v."""
+
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vda_dist.data.batch import Videos
+from vda_dist.methods.base import Blueprint, Network
+from vda_dist.methods.hctransformer.masks import person_mask
+from vda_dist.methods.hctransformer.settings import HctSettings
+from vda_dist.models.attention import AttentionBlock, FeedForwardBlock, PooledSelfAttention, masked_mean
+from vda_dist.models.discriminators import Discriminator, Discriminators
+from vda_dist.models.relations import TemporalRelations
+
+_KEY_WIDTH = 32
+
+
+class HumanEncoder(nn.Module):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.self_attention = PooledSelfAttention(blueprint.width, _KEY_WIDTH)
+        self.projection = nn.Linear(blueprint.width, blueprint.hidden)
+        self.relations = TemporalRelations(blueprint.hidden, blueprint.hidden, blueprint.clips)
+
+    def forward(self, cells: Tensor, human: Tensor, videos: Videos) -> tuple[Tensor, Tensor]:
+        """Equations 2 and 3: the projected human tokens [B, M, D_v], and Z_hm [B, M - 1, D_v]."""
+        tokens = self.projection(_normalised(self.self_attention(cells, human)))
+        return tokens, _normalised(self.relations(tokens, videos.uniform))
+
+
+class ContextLayer(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float, prototypes: bool) -> None:
+        super().__init__()
+        self.self_attention = AttentionBlock(width, heads)
+        self.cross_attention = AttentionBlock(width, heads) if prototypes else None
+        self.feed_forward = FeedForwardBlock(width, dropout)
+
+    def forward(self, tokens: Tensor, prototypes: Tensor | None) -> Tensor:
+        """Equation 6."""
+        tokens = self.self_attention(tokens, tokens)
+        if self.cross_attention:
+            tokens = self.cross_attention(tokens, prototypes)
+        result: Tensor = self.feed_forward(tokens)
+        return result
+
+
+class ContextEncoder(nn.Module):
+    def __init__(self, blueprint: Blueprint, settings: HctSettings) -> None:
+        super().__init__()
+        self.projection = nn.Linear(blueprint.width, blueprint.hidden)
+        self.position = nn.Parameter(0.02 * torch.randn(blueprint.clips, blueprint.hidden))
+        self.layers = nn.ModuleList(
+            ContextLayer(blueprint.hidden, settings.heads, blueprint.dropout, settings.uses_prototypes)
+            for _ in range(settings.context_layers)
+        )
+
+    def forward(self, context: Tensor, centres: Tensor | None) -> list[Tensor]:
+        """Equations 5 and 6: Z_0 to Z_Le, each [B, M, D_v], from context [B, M, D] and K-means centres [K, D]."""
+        outputs = [self.projection(context) + self.position]
+        prototypes = None if centres is None else self.projection(centres)[None]
+        for number, layer in enumerate(self.layers, start=1):
+            outputs.append(layer(outputs[-1], prototypes))
+            if prototypes is not None and number < len(self.layers):
+                prototypes = layer(prototypes, prototypes)
+        return outputs
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.cross_attention = AttentionBlock(width, heads)
+        self.feed_forward = FeedForwardBlock(width, dropout)
+
+    def forward(self, human: Tensor, context: Tensor) -> Tensor:
+        """Equation 8."""
+        result: Tensor = self.feed_forward(self.cross_attention(human, context))
+        return result
+
+
+class Prototypes(nn.Module):
+    """Each domain's K-means centres, [K, D]."""
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        for domain in ("source", "target"):
+            self.register_buffer(domain, torch.zeros(count, width))
+
+
+@dataclass
+class Features:
+    """`aligned` holds what each discriminator sees, under its name."""
+
+    video: Tensor  # H(Z_hc), [B, D_v]
+    human: Tensor | None = None  # H(Z_hm), [B, D_v]
+    context: Tensor | None = None  # The pooled context cells, [B, M, D]
+    aligned: dict[str, Tensor] = field(default_factory=dict)
+
+
+class HctNetwork(Network):
+    training_only = ("discriminators", "human_classifier", "context_classifier")
+
+    def __init__(self, blueprint: Blueprint, settings: HctSettings) -> None:
+        super().__init__()
+        width, scales, self.mask_threshold = blueprint.hidden, blueprint.clips - 1, settings.mask_threshold
+        both, clustered = settings.human and settings.context, settings.uses_prototypes
+        self.encoder = blueprint.encoder()
+        self.human_encoder = HumanEncoder(blueprint) if settings.human else None
+        self.context_encoder = ContextEncoder(blueprint, settings) if settings.context else None
+        self.prototypes = Prototypes(settings.prototypes, blueprint.width) if clustered else None
+        layers = settings.decoder_layers if settings.uses_decoder else 0
+        self.decoder = nn.ModuleList(DecoderLayer(width, settings.heads, blueprint.dropout) for _ in range(layers))
+        self.classifier = blueprint.classifier(width)
+        self.human_classifier = blueprint.classifier(width) if both else None  # Alone, it would be `classifier`.
+        self.context_classifier = nn.Linear(blueprint.width, blueprint.classes) if clustered else None
+
+        self.discriminators = nn.ModuleDict({"video": Discriminator(width, width)})
+        if settings.human:
+            self.discriminators["human_tokens"] = Discriminator(width, width)
+            self.discriminators["human_scales"] = Discriminators(scales, width, width)
+        for layer in range(settings.context_layers if settings.context else 0):
+            self.discriminators[f"context_{layer}"] = Discriminator(width, width)
+        for layer in range(layers):
+            self.discriminators[f"interaction_{layer}"] = Discriminators(scales, width, width)
+
+    def cells(self, videos: Videos) -> tuple[Tensor, Tensor]:
+        """The feature maps as [B, M, C, D], and which cells are human, [B, M, C]."""
+        assert videos.boxes is not None
+        maps = self.encoder(videos.inputs)
+        mask = person_mask(videos.boxes, *maps.shape[-2:])
+        return maps.flatten(3).mT, mask.flatten(2) >= self.mask_threshold
+
+    def pooled_context(self, cells: Tensor, human: Tensor) -> Tensor:
+        """[B, M, D]. A clip that is all person gives zeros."""
+        return _normalised(masked_mean(cells, ~human))
+
+    def features(self, videos: Videos) -> Features:
+        cells, is_human = self.cells(videos)
+        aligned, streams, human, context = {}, [], None, None
+        if self.human_encoder:
+            aligned["human_tokens"], aligned["human_scales"] = self.human_encoder(cells, is_human, videos)
+            streams.append(aligned["human_scales"])
+            human = streams[0].mean(1)
+        if self.context_encoder:
+            context = self.pooled_context(cells, is_human)
+            outputs = self.context_encoder(
+                context, self.prototypes.get_buffer(videos.domain) if self.prototypes else None
+            )
+            aligned |= {f"context_{layer}": output for layer, output in enumerate(outputs[1:])}
+            streams.append(outputs[-1])
+        if self.decoder:
+            interaction, memory = streams
+            for layer, decode in enumerate(self.decoder):
+                interaction = aligned[f"interaction_{layer}"] = decode(interaction, memory)
+            streams = [interaction]
+        # H is the mean over scales. With no decoder, the two encoders' means are added.
+        aligned["video"] = torch.stack([stream.mean(1) for stream in streams]).sum(0)
+        return Features(aligned["video"], human, context, aligned)
+
+    def classify(self, videos: Videos) -> Tensor:
+        logits: Tensor = self.classifier(self.features(videos).video)
+        return logits
+
+
+def _normalised(features: Tensor) -> Tensor:
+    return F.layer_norm(features, features.shape[-1:])

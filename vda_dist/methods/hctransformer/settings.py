@@ -1,0 +1,49 @@
+"""HCTransformer's `method.*` keys. `configs/method/hctransformer.yaml` holds their defaults."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from vda_dist.config import Config, Count, NonNegative, Share
+from vda_dist.errors import UserError
+from vda_dist.methods.base import Method, require_relations
+
+Optional = Annotated[int, Field(ge=0, strict=True)]  # 0 leaves the component out.
+Portion = Annotated[float, Field(gt=0, le=1)]
+
+
+@dataclass(frozen=True)
+class HctSettings(Method):
+    needs_masks: ClassVar[bool] = True
+
+    mask_threshold: Portion  # lambda_m
+    human: bool
+    context: bool
+    prototypes: Optional  # K
+    context_layers: Optional  # L_e
+    decoder_layers: Optional  # L_d
+    heads: Count
+    context_keep: Portion
+    rounds: Count
+    human_weight: NonNegative  # lambda_hm
+    context_weight: NonNegative  # lambda_ctx
+    interaction_weight: NonNegative  # lambda_hc
+    video_weight: NonNegative  # lambda_H
+    smoothing: Share
+
+    @property
+    def uses_prototypes(self) -> bool:
+        return self.context and self.context_layers > 0 and self.prototypes > 0
+
+    @property
+    def uses_decoder(self) -> bool:
+        return self.human and self.context and self.decoder_layers > 0
+
+    def check(self, config: Config, encoder_learns: bool) -> None:
+        if not self.human and not self.context:
+            raise UserError("method.human=false and method.context=false leave nothing to classify. Keep one.")
+        if config.model.hidden % self.heads:
+            raise UserError(f"method.heads={self.heads} must divide model.hidden={config.model.hidden}.")
+        if self.human:
+            require_relations(config)

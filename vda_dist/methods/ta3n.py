@@ -1,0 +1,86 @@
+"""Temporal attentive adversarial adaptation (Chen et al., ICCV 2019)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from vda_dist.config import Config, Count, NonNegative
+from vda_dist.data.batch import Batch, Videos
+from vda_dist.methods.base import Blueprint, Method, Network, Outcome, Stage, require_relations
+from vda_dist.methods.losses import domain_loss, entropy, supervised
+from vda_dist.models.discriminators import Discriminator, Discriminators
+from vda_dist.models.relations import TemporalRelations
+
+
+def domain_attention(relations: Tensor, domain_logits: Tensor) -> Tensor:
+    """Relations [B, scales, D] to [B, D]. A scale weighs 2 minus its discriminator's entropy."""
+    return ((2 - entropy(domain_logits))[..., None] * relations).sum(1)
+
+
+def attentive_entropy(class_logits: Tensor, domain_logits: Tensor) -> Tensor:
+    """[B]: the class entropy, weighted up for a video whose domain is hard to tell."""
+    return (1 + entropy(domain_logits)) * entropy(class_logits)
+
+
+class Ta3nNetwork(Network):
+    """Prediction keeps the relations' discriminators, as they give the attention."""
+
+    training_only = ("frame_discriminator", "video_discriminator")
+
+    def __init__(self, blueprint: Blueprint, settings: "Ta3n") -> None:
+        super().__init__()
+        shared, related = blueprint.hidden, settings.relation_hidden
+        self.relation_reversal = settings.relation_reversal
+        self.encoder = blueprint.encoder()
+        self.shared = nn.Sequential(nn.Linear(blueprint.width, shared), nn.ReLU(), nn.Dropout(blueprint.dropout))
+        self.relations = TemporalRelations(shared, related, blueprint.clips)
+        self.dropout = nn.Dropout(blueprint.dropout)
+        self.classifier = nn.Linear(related, blueprint.classes)
+        self.frame_discriminator = Discriminator(shared, shared)
+        self.relation_discriminators = Discriminators(blueprint.clips - 1, related, related)
+        self.video_discriminator = Discriminator(related, related)
+
+    def features(self, videos: Videos) -> tuple[Tensor, Tensor, Tensor]:
+        """Frame features [B, M, shared], the relations' domain logits [B, M - 1, 2] and video features [B, related]."""
+        frames = self.shared(self.encoder.clip_features(videos.inputs))
+        relations = self.relations(frames, videos.uniform)
+        domain_logits = self.relation_discriminators(relations, self.relation_reversal)
+        return frames, domain_logits, self.dropout(domain_attention(relations, domain_logits))
+
+    def classify(self, videos: Videos) -> Tensor:
+        logits: Tensor = self.classifier(self.features(videos)[2])
+        return logits
+
+
+@dataclass(frozen=True)
+class Ta3n(Method):
+    """Each domain loss has weight 1; only the gradient that it reverses is scaled."""
+
+    relation_hidden: Count
+    frame_reversal: NonNegative
+    relation_reversal: NonNegative
+    video_reversal: NonNegative
+    entropy_weight: NonNegative
+
+    def check(self, config: Config, encoder_learns: bool) -> None:
+        require_relations(config)
+
+    def network(self, blueprint: Blueprint) -> Ta3nNetwork:
+        return Ta3nNetwork(blueprint, self)
+
+    def stages(self) -> list[Stage[Ta3nNetwork]]:
+        return [Stage("adapt", None, self.losses)]
+
+    def losses(self, network: Ta3nNetwork, batch: Batch) -> Outcome:
+        pairs = zip(network.features(batch.source), network.features(batch.target), strict=True)
+        frames, relation_domains, features = map(torch.cat, pairs)
+        logits, video_domains = network.classifier(features), network.video_discriminator(features, self.video_reversal)
+        video_loss, right = domain_loss(video_domains, batch)
+        losses = {
+            "frame_domain": domain_loss(network.frame_discriminator(frames, self.frame_reversal), batch)[0],
+            "relation_domain": domain_loss(relation_domains, batch)[0],
+            "video_domain": video_loss,
+            "attentive_entropy": self.entropy_weight * batch.mean(attentive_entropy(logits, video_domains)),
+        }
+        return supervised(logits.chunk(2)[0], batch.source) | Outcome(losses, {"domain_accuracy": right})

@@ -1,0 +1,41 @@
+"""An off-the-shelf object detector from transformers, asked for one class."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vda_dist.errors import UserError
+
+
+class Detector:
+    """`name` is a Hugging Face name or a folder. Frames must be normalised by `mean` and `std`."""
+
+    def __init__(self, name: str, label: str, device: torch.device) -> None:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        try:
+            self._processor: Any = transformers.AutoImageProcessor.from_pretrained(name)
+            model, report = transformers.AutoModelForObjectDetection.from_pretrained(name, output_loading_info=True)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"masks.detector: cannot load {name} ({str(error).strip().splitlines()[0]}). "
+                "Check the name and the network, or give boxes with masks.boxes."
+            ) from error
+        if report["missing_keys"]:
+            raise UserError(f"masks.detector: {name} has no weights for {min(report['missing_keys'])}. Use a detector.")
+        labels = {text.lower(): number for number, text in model.config.id2label.items()}
+        if label.lower() not in labels:
+            raise UserError(f"masks.label={label} is not a class of {name}. Choose from: {', '.join(sorted(labels))}.")
+        self._label = labels[label.lower()]
+        self.model = model.eval().to(device)
+        self.mean, self.std = tuple(self._processor.image_mean), tuple(self._processor.image_std)
+
+    @torch.no_grad()
+    def __call__(self, frames: Tensor, min_score: float) -> list[Tensor]:
+        """For each of `frames` [N, 3, H, W]: [boxes, 5] of left, top, right, bottom (0 to 1) and score."""
+        results = self._processor.post_process_object_detection(self.model(pixel_values=frames), threshold=min_score)
+        found = [torch.cat([each["boxes"].clamp(0, 1), each["scores"][:, None]], 1) for each in results]
+        return [boxes[each["labels"] == self._label].cpu() for boxes, each in zip(found, results, strict=True)]
