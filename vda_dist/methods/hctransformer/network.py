@@ -129,7 +129,7 @@ class HctNetwork(Network):
         assert videos.boxes is not None
         maps = self.encoder(videos.inputs)
         mask = person_mask(videos.boxes, *maps.shape[-2:])
-        return maps.flatten(3).mT, mask.flatten(2) >= self.mask_threshold
+        return maps.flatten(3).mT.contiguous(), mask.flatten(2) >= self.mask_threshold
 
     def pooled_context(self, cells: Tensor, human: Tensor) -> Tensor:
         """[B, M, D]. A clip that is all person gives zeros."""
