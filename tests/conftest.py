@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import train_inline
-from vda_dist.demo.videos import generate
+from vda_dist.demo.videos import DAY, NIGHT, generate
 from vda_dist.storage import Location
 
 
@@ -21,10 +21,8 @@ def own_cache(tmp_path_factory):
 def videos(tmp_path_factory):
     """Small generated `source`, `target` and `test` folders, each with four class folders."""
     folder = tmp_path_factory.mktemp("videos")
-    for seed, (name, domain, each) in enumerate(
-        [("source", "source", 5), ("target", "target", 3), ("test", "target", 2)]
-    ):
-        generate(Location.parse(folder / name), domain, each, seed)
+    for seed, (name, world, each) in enumerate([("source", DAY, 5), ("target", NIGHT, 3), ("test", NIGHT, 2)]):
+        generate(Location.parse(folder / name), world, each, seed)
     return folder
 
 

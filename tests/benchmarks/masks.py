@@ -1,6 +1,6 @@
 """HCTransformer on the demo's videos, with the true masks and with masks shuffled between videos.
 
-    python -m tests.benchmarks.masks [--cells DIR] [KEY=VALUE ...]
+python -m tests.benchmarks.masks [--cells DIR] [KEY=VALUE ...]
 """
 
 import argparse
@@ -8,8 +8,14 @@ import random
 
 from tests.benchmarks.accuracy import table_lines
 from vda_dist.demo.run import METHODS, make_videos
+from vda_dist.demo.videos import DAY, NIGHT, World
 from vda_dist.storage import Location
 
+# In the second pair the background nearly always tells the class, and in the target it tells the wrong one.
+WORLDS = {
+    "the demo's videos": ("videos", DAY, NIGHT),
+    "swapped backgrounds": ("swapped", World(telling=0.9), World(telling=0.9, shift=1)),
+}
 HCTRANSFORMER = "method=hctransformer method.mask_threshold=0.25 method.smoothing=0.3"
 TABLE = {
     "seeds": [0, 1, 2],
@@ -35,11 +41,13 @@ def main():
     parser.add_argument("settings", nargs="*", help="KEY=VALUE for every cell")
     parser.add_argument("--cells", default="runs/cells", help="where the cells and the videos are kept")
     arguments = parser.parse_intermixed_args()
-    cells, sets = Location.parse(arguments.cells), ("source", "target", "test")
-    make_videos(cells / "videos")
-    for name in sets:
-        shuffle_boxes(cells / "videos" / name)
-    for line in table_lines(TABLE, {"demo": sets}, cells / "videos", cells, ["experiment=demo", *arguments.settings]):
+    cells, pairs = Location.parse(arguments.cells), {}
+    for title, (folder, *worlds) in WORLDS.items():
+        make_videos(cells / folder, *worlds)
+        pairs[title] = [f"{folder}/{name}" for name in ("source", "target", "test")]
+        for path in pairs[title]:
+            shuffle_boxes(cells / path)
+    for line in table_lines(TABLE, pairs, cells, cells, ["experiment=demo", *arguments.settings]):
         print(line, flush=True)
 
 

@@ -160,7 +160,7 @@ def late_or_early(folder, each, seed):
     for label, name in enumerate(generated.MOTIONS):
         for number in range(each):
             half, on_stage = [("early", range(12)), ("late", range(12, 24))][number % 2]
-            frames = generated.draw(label, "source", random, on_stage).frames
+            frames = generated.draw(label, generated.DAY, random, on_stage).frames
             (Location.parse(folder) / f"{name}/{half}{number}.mp4").write(generated.encode(frames))
     return folder
 
@@ -200,7 +200,7 @@ def test_order_prediction_is_far_above_chance(tmp_path):
     """The actor's size tells the time: features pooled over space cannot tell it from a steady glide."""
     random, (rows, columns) = np.random.default_rng(0), np.mgrid[:64, :64]
     for number in range(120):
-        frames, (x, y) = generated.draw(0, "source", random, on_stage=range(0)).frames, random.uniform(20, 44, 2)
+        frames, (x, y) = generated.draw(0, generated.DAY, random, on_stage=range(0)).frames, random.uniform(20, 44, 2)
         for frame, radius in zip(frames, np.linspace(random.uniform(2, 6), random.uniform(14, 20), 24), strict=True):
             frame[np.hypot(columns - x, rows - y) < radius] = 240
         Location.parse(tmp_path / f"source/{number % 2}/{number}.mp4").write(generated.encode(frames))

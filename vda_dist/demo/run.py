@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vda_dist.demo.videos import generate
+from vda_dist.demo.videos import DAY, NIGHT, World, generate
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Note
 from vda_dist.overrides import parse_overrides
@@ -15,11 +15,11 @@ METHODS = {"source_only": [], "dann": ["method.weight=0.3", "method.smoothing=0.
 _VIDEOS_A_CLASS = 50
 
 
-def make_videos(folder: Location) -> list[str]:
+def make_videos(folder: Location, source: World = DAY, target: World = NIGHT) -> list[str]:
     """Generate the three sets in `folder`, and return the settings that name them."""
-    generate(folder / "source", "source", _VIDEOS_A_CLASS, seed=1)
-    generate(folder / "target", "target", _VIDEOS_A_CLASS, seed=2, labelled=False)
-    generate(folder / "test", "target", _VIDEOS_A_CLASS, seed=3)
+    generate(folder / "source", source, _VIDEOS_A_CLASS, seed=1)
+    generate(folder / "target", target, _VIDEOS_A_CLASS, seed=2, labelled=False)
+    generate(folder / "test", target, _VIDEOS_A_CLASS, seed=3)
     return [f"{name}={folder / name}" for name in ("source", "target", "test")]
 
 

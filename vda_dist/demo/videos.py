@@ -1,6 +1,6 @@
 """Generated videos in which an actor's motion gives the class, and the background misleads.
 
-In the source, the background's colour usually gives the class away. The target is filmed under a dim
+By day, the background's colour usually gives the class away. The night is filmed under a dim
 red light, and red is the colour that goes with the first class.
 """
 
@@ -12,7 +12,6 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from vda_dist.data.batch import Domain
 from vda_dist.storage import Location
 
 MOTIONS = {"down": (0, 1), "left": (-1, 0), "right": (1, 0), "up": (0, -1)}
@@ -22,7 +21,19 @@ _RATE = 24
 _RADIUS = 9
 _TRAVEL = 40
 _RED_LIGHT = (0.3, 0.0, 0.0)
-_TELLING = 0.6  # The chance that a source video is given its class's colour, and not a random one.
+
+
+@dataclass(frozen=True)
+class World:
+    """With the chance `telling`, a background has the colour of the class `shift` places on; if not, any colour."""
+
+    telling: float
+    shift: int = 0
+    red_light: bool = False
+
+
+DAY = World(telling=0.6)
+NIGHT = World(telling=0.0, red_light=True)
 
 
 def _background(colour: int, random: np.random.Generator) -> NDArray[np.float64]:
@@ -37,10 +48,10 @@ class Scene:
     boxes: NDArray[np.float64]  # [FRAMES, 4]: the actor's left, top, right and bottom, as shares of the side
 
 
-def draw(label: int, domain: Domain, random: np.random.Generator, on_stage: range = range(FRAMES)) -> Scene:
+def draw(label: int, world: World, random: np.random.Generator, on_stage: range = range(FRAMES)) -> Scene:
     """The actor is there only in the frames `on_stage`."""
-    telling = domain == "source" and random.random() < _TELLING
-    background = _background(label if telling else int(random.integers(len(MOTIONS))), random)
+    telling = world.telling > 0 and random.random() < world.telling
+    background = _background(label + world.shift if telling else int(random.integers(len(MOTIONS))), random)
     direction = np.array(list(MOTIONS.values())[label])
     middle = SIDE / 2 + random.uniform(-1, 1, 2) * np.where(direction, 4, SIDE / 2 - 2 * _RADIUS)
     rows, columns = np.mgrid[:SIDE, :SIDE]
@@ -50,7 +61,7 @@ def draw(label: int, domain: Domain, random: np.random.Generator, on_stage: rang
         cover = np.clip(_RADIUS - np.hypot(columns - x, rows - y), 0, 1)[..., None]
         frames[time] += cover * (0.95 - frames[time])
         boxes[time] = x - _RADIUS, y - _RADIUS, x + _RADIUS, y + _RADIUS
-    if domain == "target":
+    if world.red_light:
         frames = 0.2 * frames.mean(-1, keepdims=True) + _RED_LIGHT
     return Scene((255 * frames.clip(0, 1)).astype(np.uint8), (boxes / SIDE).clip(0, 1))
 
@@ -66,7 +77,7 @@ def encode(frames: NDArray[np.uint8], rate: int = _RATE) -> bytes:
     return buffer.getvalue()
 
 
-def generate(folder: Location, domain: Domain, each: int, seed: int, labelled: bool = True) -> None:
+def generate(folder: Location, world: World, each: int, seed: int, labelled: bool = True) -> None:
     """Write `each` videos a class, in class folders if `labelled`, and then their true boxes as `boxes.csv`."""
     if (folder / "boxes.csv").is_file():
         return
@@ -74,7 +85,7 @@ def generate(folder: Location, domain: Domain, each: int, seed: int, labelled: b
     for label, name in enumerate(MOTIONS):
         for number in range(label * each, (label + 1) * each):
             path = f"{name}/{number:04d}.mp4" if labelled else f"{number:04d}.mp4"
-            scene = draw(label, domain, np.random.default_rng([seed, number]))
+            scene = draw(label, world, np.random.default_rng([seed, number]))
             (folder / path).write(encode(scene.frames))
             for time, box in enumerate(scene.boxes):
                 lines.append(",".join([path, *(f"{value:.4f}" for value in (time / _RATE, *box))]))
