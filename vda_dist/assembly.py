@@ -32,9 +32,11 @@ class Assembly:
         config.method.check(config, encoder_learns=bool(upper))
         self.frozen = FrozenPart(lower, pooled=not upper and not config.method.needs_masks) if lower else None
         self._encoder = Encoder(upper)
+        width, height, breadth = self._probe()
+        self.map_size = height, breadth
         self._blueprint = Blueprint(
             encoder=lambda: copy.deepcopy(self._encoder),
-            width=self._probe(),
+            width=width,
             clips=config.sampling.clips,
             classes=classes,
             hidden=config.model.hidden,
@@ -80,8 +82,8 @@ class Assembly:
         architecture = (settings.family, settings.architecture, len(self.frozen.layers), self.frozen.pooled)
         return digest(architecture, backbone.mean, backbone.std, weights_fingerprint(self.frozen))
 
-    def _probe(self) -> int:
-        """Run one clip through, to learn the features' width and to freeze what the backbone never uses."""
+    def _probe(self) -> torch.Size:
+        """Run one clip through, to learn the maps' shape and to freeze what the backbone never uses."""
         sampling = self._config.sampling
         clip = torch.zeros(1, 1, sampling.frames, 3, sampling.size, sampling.size)
         try:
@@ -94,4 +96,4 @@ class Assembly:
             ) from error
         for name in unused_parameters(self._encoder, maps):
             self._encoder.get_parameter(name).requires_grad_(False)
-        return int(maps.shape[2])
+        return torch.Size(maps.shape[2:])

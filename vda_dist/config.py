@@ -15,6 +15,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Portion = Annotated[float, Field(gt=0, le=1)]
 Codec = Literal["h264", "vp9"]
 
 
@@ -37,7 +38,7 @@ class Sampling(Section):
     stride: Count = 1
     size: Annotated[int, Field(ge=16, le=1024)] = 224
     fit: Literal["crop", "stretch"] = "crop"
-    min_crop: Annotated[float, Field(gt=0, le=1)] = 0.75
+    min_crop: Portion = 0.75
     flip: bool = True
 
 

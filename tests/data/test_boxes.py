@@ -15,11 +15,11 @@ from vda_dist.data.readers import ClipReader
 from vda_dist.errors import UserError
 from vda_dist.evaluation.predictor import Predictor
 from vda_dist.events import Note, ignore
-from vda_dist.methods.hctransformer.masks import person_mask
+from vda_dist.models.masks import person_mask
 from vda_dist.storage import Location
 from vda_dist.team import CPU
 
-HCT = ["method=hctransformer", "method.prototypes=2", "method.heads=3"]
+HCT = ["method=hctransformer", "method.prototypes=2", "method.heads=3", "method.mask_threshold=0.05"]
 HEADER = "path,time,left,top,right,bottom\n"
 
 
@@ -64,9 +64,14 @@ def test_changed_boxes_make_another_run_and_a_domain_with_nobody_is_refused(sett
     shutil.copy(videos / "target/boxes.csv", boxes)
     with pytest.raises(UserError, match="the target has changed"):
         train_inline(settings, tmp_path / "run")
-    boxes.write_text(HEADER + "elsewhere.mp4,0,0,0,1,1\n")
-    with pytest.raises(UserError, match=r"target: only 0\.0% of its clips show a person"):
-        train_inline(settings, tmp_path / "other")
+    for row, message in [
+        ("up/0009.mp4,0,0,0,0.1,0.1", r"target: only 0\.0% of its clips show a person"),
+        ("0009.mp4,0,0,0,1,1", "no row names any of these videos"),
+        ("up/0009.mp4,23,0,0,1,1", "not frame numbers"),
+    ]:
+        boxes.write_text(HEADER + row)
+        with pytest.raises(UserError, match=message):
+            train_inline(settings, tmp_path / "other")
 
 
 @pytest.fixture(scope="module")
@@ -106,5 +111,5 @@ def test_detection_is_done_once_and_resumes(videos, hand_detector, tmp_path):
     (folder / folder.names()[1]).delete()
     for _ in range(2):
         assert detect(dataset, masks, Location.parse(tmp_path), run, False, ignore) == folder
-    assert asked == [[range(16), range(16, 20)], [range(16, 20)]]
+    assert asked == [[range(16), range(16, 20)], [range(16, 20)], []]
     np.testing.assert_allclose(np.load(f"{folder}/part-000001.npy")[3, 4, 0], [0.25, 0.25, 0.75, 0.75, 1], atol=0.01)

@@ -10,11 +10,11 @@ from torch import nn
 from tests.support import make_videos
 from vda_dist.data.batch import Batch
 from vda_dist.methods.base import Blueprint
-from vda_dist.methods.hctransformer.masks import person_mask
 from vda_dist.methods.hctransformer.prototypes import context_prototypes, sample_clips
 from vda_dist.models.attention import AttentionBlock, PooledSelfAttention
 from vda_dist.models.backbone import Encoder
 from vda_dist.models.gradients import unused_parameters
+from vda_dist.models.masks import person_mask
 from vda_dist.overrides import parse_overrides
 from vda_dist.team import Team
 

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from tests.support import assert_same_weights, final_weights, metrics, train_inline, train_on_two_ranks, train_until
 from vda_dist.evaluation.predictor import Predictor
 
-SMALL_HCT = ["method=hctransformer", "method.prototypes=3", "method.heads=3", "method.mask_threshold=0.2"]
+SMALL_HCT = ["method=hctransformer", "method.prototypes=3", "method.heads=3", "method.mask_threshold=0.1"]
 METHODS = {
     "hctransformer": [*SMALL_HCT, "method.context_layers=2", "sampling.size=32", "train.steps=9"],
     "ta3n": ["method=ta3n", "method.relation_hidden=7", "method.entropy_weight=0.3"],

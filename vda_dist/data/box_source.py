@@ -1,10 +1,12 @@
 """Where the boxes of one input come from: the user's file, or a detector."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
-from vda_dist.config import Config, Masks
+from vda_dist.config import Masks, Sampling
 from vda_dist.data.boxes import BoxIndex
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.detection import detect, detector_key
@@ -13,10 +15,9 @@ from vda_dist.data.inputs import DataInput
 from vda_dist.data.packing import ParallelMap
 from vda_dist.data.plan import plan_views
 from vda_dist.errors import UserError
-from vda_dist.events import Listener, Note
+from vda_dist.events import Listener
+from vda_dist.models.masks import person_mask
 from vda_dist.storage import Location
-
-_FEWEST_WITH_A_PERSON = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class BoxSource:
         if masks.boxes is None:
             detector_key(masks)
             return BoxSource(masks, None)
+        if os.path.isabs(masks.boxes) or "://" in masks.boxes:
+            raise UserError(
+                f"masks.boxes={masks.boxes} must be a name, such as boxes.csv, that each folder of videos has."
+            )
         folder = videos.location if videos.location.is_folder() else videos.location.parent
         try:
             return BoxSource(masks, read_boxes(folder / masks.boxes))
@@ -42,23 +47,13 @@ class BoxSource:
         return store_boxes(self.given, dataset, self.masks.key_frames, cache / "boxes")
 
 
-def check_coverage(role: str, dataset: Dataset, folder: Location, config: Config, listen: Listener) -> None:
-    """Report the share of a domain's central clips with a person, and refuse a domain with almost none."""
+def share_with_a_person(
+    dataset: Dataset, folder: Location, sampling: Sampling, map_size: tuple[int, int], threshold: float
+) -> float:
+    """The share of the central clips in which the network will find a human cell."""
     index = dataset.index()
-    box_index, found = BoxIndex(folder, index.frame_counts), []
-    for rows in np.array_split(np.arange(len(index)), 1 + len(index) // 10_000):
-        boxes = box_index.seen(rows, plan_views(index.frame_counts[rows], index.aspects[rows], config.sampling, None))
-        found.append(((boxes[..., 4] > 0) & (boxes[..., 2:4] > boxes[..., :2]).all(-1)).any(-1))
-    share, masks = float(np.concatenate(found).mean()), config.masks
-    if share < _FEWEST_WITH_A_PERSON:
-        remedy = (
-            f"Check that the paths in {masks.boxes} start from the videos' folder."
-            if masks.boxes
-            else "Raise masks.size or lower masks.min_score for small or dim people, choose another masks.detector "
-            "or masks.label, or give boxes with masks.boxes."
-        )
-        raise UserError(
-            f"{role}: only {share:.1%} of its clips show a {masks.label}, and method={config.method.name} "
-            f"learns from those parts of the picture. {remedy}"
-        )
-    listen(Note(f"{share:.0%} of the {role}'s clips show a {masks.label}."))
+    box_index, found = BoxIndex(folder, index.frame_counts), 0
+    for rows in np.array_split(np.arange(len(index)), 1 + len(index) // 1000):
+        boxes = box_index.seen(rows, plan_views(index.frame_counts[rows], index.aspects[rows], sampling, None))
+        found += int((person_mask(torch.from_numpy(boxes), *map_size).amax((-2, -1)) >= threshold).sum())
+    return found / (len(index) * sampling.clips)

@@ -42,8 +42,13 @@ def _detector(name: str, label: str, device: torch.device) -> Detector:
 
 @cache
 def detector_key(masks: Masks) -> str:
-    """Loads the detector, and so finds a bad name or class."""
-    weights = weights_fingerprint(_detector(masks.detector, masks.label, CPU).model)
+    """Tries the detector, and so finds a bad name, class or size."""
+    detector = _detector(masks.detector, masks.label, CPU)
+    try:
+        detector(torch.zeros(1, 3, masks.size, masks.size), masks.min_score)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"{masks.detector} cannot take masks.size={masks.size} ({error}). Try another size.") from error
+    weights = weights_fingerprint(detector.model)
     return digest(VERSION, weights, masks.label.lower(), masks.key_frames, masks.size, masks.min_score)
 
 
@@ -56,7 +61,7 @@ def detect(dataset: Dataset, masks: Masks, root: Location, run: ParallelMap, gpu
         for number, at in enumerate(range(0, dataset.videos, size))
     ]
     missing = [task for task in tasks if task.file.name not in present]
-    for done, _ in enumerate(run(_detect_part, missing) if missing else [], start=1):
+    for done, _ in enumerate(run(_detect_part, missing), start=1):
         listen(Progress(f"Finding each {masks.label}", done, len(missing)))
     if len(folder.names()) != len(tasks):
         raise UserError(f"Not every node sees the same {folder}. Put the cache on a shared disk or at a URI.")
@@ -75,3 +80,4 @@ def _detect_part(task: _Task) -> None:
         frames = reader.read(rows, None).inputs.flatten(0, 2)
         boxes += [surest(found.numpy()) for found in detector(frames, masks.min_score)]
     write_part(task.file, np.stack(boxes).reshape(len(task.rows), masks.key_frames, -1, 5))
+    torch.cuda.empty_cache()  # Training gets this GPU next, while the process may live on.

@@ -37,13 +37,24 @@ def read_boxes(file: Location) -> GivenBoxes:
 def store_boxes(given: GivenBoxes, dataset: Dataset, key_frames: int, root: Location) -> Location:
     """Each key frame takes the boxes of the nearest time that is given. A video with no row has nobody in it."""
     boxes = np.zeros((dataset.videos, key_frames, MAX_BOXES, 5), np.float16)
+    matched = False
     columns = (dataset.column(name) for name in ("path", "frames", "fps"))
     for row, (path, frames, fps) in enumerate(zip(*columns, strict=True)):
         if by_time := given.get(unicodedata.normalize("NFC", path)):
-            times = np.array(sorted(by_time))
+            matched, times = True, np.array(sorted(by_time))
+            if times[-1] > 1.1 * frames / fps + 1:
+                raise UserError(
+                    f"masks.boxes: {path} lasts {frames / fps:.1f} seconds, but has a box at time {times[-1]:g}. "
+                    "Give times in seconds, not frame numbers."
+                )
             wanted = np.floor((np.arange(key_frames) + 0.5) * frames / key_frames) / fps
             nearest = times[np.abs(wanted[:, None] - times).argmin(1)]
             boxes[row] = [surest(np.array(by_time[time])) for time in nearest]
+    if not matched:
+        raise UserError(
+            f"masks.boxes: no row names any of these videos, such as {dataset.column('path')[0]}. Paths start from the "
+            "videos' folder. A row with score 0 says that nobody is there."
+        )
     folder = root / hashlib.sha256(f"{boxes.shape}".encode() + boxes.tobytes()).hexdigest()[:32]
     if not folder.names():
         write_part(folder / part_name(0), boxes)

@@ -35,8 +35,11 @@ class ParallelMap(Protocol):
         """The results, in any order."""
 
 
-def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """FFmpeg works without the interpreter lock, so threads fill one machine."""
+def thread_map(function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterator[R]:
+    """FFmpeg works without the interpreter lock, so threads fill one machine. Calls that share a `gpu` take turns."""
+    if gpu:
+        yield from map(function, items)
+        return
     pool = ThreadPoolExecutor(cpu_count())
     try:
         yield from pool.map(function, items)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from torch import Tensor, nn
 
-from vda_dist.config import Config, Section
+from vda_dist.config import Config, Portion, Section
 from vda_dist.data.batch import Batch, Domain, LabelledVideos, Videos
 from vda_dist.data.loader import Split
 from vda_dist.errors import UserError
@@ -133,6 +133,14 @@ class Method(Section, ABC):
     @property
     def needs_target(self) -> bool:
         return any("target" in stage.domains for stage in self.stages())
+
+
+@dataclass(frozen=True)
+class MaskedMethod(Method):
+    """A cell of a feature map is human where its `person_mask` reaches `mask_threshold`."""
+
+    needs_masks: ClassVar[bool] = True
+    mask_threshold: Portion
 
 
 def require_relations(config: Config) -> None:

@@ -19,7 +19,7 @@ class Detector:
         try:
             self._processor: Any = transformers.AutoImageProcessor.from_pretrained(name)
             model, report = transformers.AutoModelForObjectDetection.from_pretrained(name, output_loading_info=True)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, ImportError) as error:
             raise UserError(
                 f"masks.detector: cannot load {name} ({str(error).strip().splitlines()[0]}). "
                 "Check the name and the network, or give boxes with masks.boxes."
@@ -31,7 +31,9 @@ class Detector:
             raise UserError(f"masks.label={label} is not a class of {name}. Choose from: {', '.join(sorted(labels))}.")
         self._label = labels[label.lower()]
         self.model = model.eval().to(device)
-        self.mean, self.std = tuple(self._processor.image_mean), tuple(self._processor.image_std)
+        normalises = self._processor.do_normalize  # RT-DETR's does not, and yet names a mean.
+        self.mean = tuple(self._processor.image_mean) if normalises else (0.0, 0.0, 0.0)
+        self.std = tuple(self._processor.image_std) if normalises else (1.0, 1.0, 1.0)
 
     @torch.no_grad()
     def __call__(self, frames: Tensor, min_score: float) -> list[Tensor]:

@@ -8,12 +8,13 @@ from typing import Any
 
 from vda_dist.assembly import Assembly
 from vda_dist.config import Config, default_cache
-from vda_dist.data.box_source import BoxSource, check_coverage
+from vda_dist.data.box_source import BoxSource, share_with_a_person
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.decode import choose_decoder
 from vda_dist.data.inputs import DataInput
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Note
+from vda_dist.methods.base import MaskedMethod
 from vda_dist.models.weights import is_file_name
 from vda_dist.run_folder import Inputs, RunFolder
 from vda_dist.runtime.launcher import Launcher
@@ -21,6 +22,8 @@ from vda_dist.runtime.metrics import serve_metrics
 from vda_dist.storage import Location
 from vda_dist.training import schedule
 from vda_dist.training.job import Job
+
+_FEWEST_CLIPS_WITH_A_PERSON = 0.05
 
 
 def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any]:
@@ -34,7 +37,8 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any
     on_gpus = launcher.uses_gpus(config.cluster)
     decoder = choose_decoder(config.loader.decoder, on_gpus, {given.packing.codec for given in data.values()})
     # Building the model here finds a bad name, layer, size or weight file before a cluster starts.
-    backbone = Assembly(config, len(data["source"].content.classes)).fingerprint()
+    assembly = Assembly(config, len(data["source"].content.classes))
+    backbone = assembly.fingerprint()
     masked = data if config.method.needs_masks else {}
     box_sources = {role: BoxSource.find(given, config.masks) for role, given in masked.items()}
     if config.backbone.frozen or masked:
@@ -46,8 +50,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any
         boxes = {}
         for role, source in box_sources.items():
             boxes[role] = source.prepare(datasets[role], cache, partial(launcher.map, gpu=on_gpus), on_gpus, listen)
-            if role != "test":
-                check_coverage(role, datasets[role], boxes[role], config, listen)
+            _check_people_are_seen(role, datasets[role], boxes[role], config, assembly.map_size, listen)
 
         result = run.result() if run.model_file.is_file() else None
         target, test = datasets.get("target"), datasets.get("test")
@@ -97,6 +100,21 @@ def _find_data(config: Config) -> dict[str, DataInput]:
 def _check_classes_are_readable(source: Dataset) -> None:
     if empty := sorted(set(source.classes) - set(source.column("label"))):
         raise UserError(f"source: no video of the class '{empty[0]}' can be read. Replace its files, or remove it.")
+
+
+def _check_people_are_seen(
+    role: str, dataset: Dataset, boxes: Location, config: Config, map_size: tuple[int, int], listen: Listener
+) -> None:
+    method, label = config.method, config.masks.label
+    assert isinstance(method, MaskedMethod)
+    share = share_with_a_person(dataset, boxes, config.sampling, map_size, method.mask_threshold)
+    if role != "test" and share < _FEWEST_CLIPS_WITH_A_PERSON:
+        raise UserError(
+            f"{role}: only {share:.1%} of its clips show a {label} that fills method.mask_threshold="
+            f"{method.mask_threshold} of a cell, and method={method.name} learns from those cells. For small or dim "
+            "people, lower that or raise masks.size; or choose another masks.detector, or give masks.boxes."
+        )
+    listen(Note(f"{share:.0%} of the {role}'s clips show a {label}."))
 
 
 def _tested_on(result: dict[str, Any]) -> str | None:

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from joblib import cpu_count
 
 from vda_dist.config import Cluster
-from vda_dist.data.packing import ParallelMap, thread_map
+from vda_dist.data.packing import thread_map
 from vda_dist.errors import UserError
 from vda_dist.events import Listener
 from vda_dist.runtime.launcher import Launcher, check_room
@@ -22,10 +22,6 @@ from vda_dist.training.worker import work
 T = TypeVar("T")
 R = TypeVar("R")
 _ITEMS_A_ROUND = 16
-
-
-def _in_turn(function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
-    return map(function, items)
 
 
 class InlineLauncher(Launcher):
@@ -50,14 +46,14 @@ class InlineLauncher(Launcher):
         return on_gpus
 
     def map(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
-        run: ParallelMap = _in_turn if gpu else thread_map  # A new thread would not have this rank's GPU.
         if self._size == 1:
-            yield from run(function, items)
+            yield from thread_map(function, items, gpu)
             return
+        items = self._team.gather(items if self.leads else [])[0]  # A late rank may see some work as done.
         # In rounds, so that no rank waits long enough for a collective to time out.
         for at in range(0, len(items), _ITEMS_A_ROUND * self._size):
             mine = items[at : at + _ITEMS_A_ROUND * self._size][self._rank :: self._size]
-            yield from chain.from_iterable(self._team.gather(list(run(function, mine))))
+            yield from chain.from_iterable(self._team.gather(list(thread_map(function, mine, gpu))))
 
     def train(self, job: Job, listen: Listener) -> None:
         work(job, self._team, listen)

@@ -44,6 +44,8 @@ class RayLauncher(Launcher):
         return check_room(cluster, cpus, gpus, "the cluster (set cluster.autoscale=true if it can grow)")
 
     def map(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
+        if not items:
+            return
         self._connect()
         import ray
 

@@ -1,23 +1,19 @@
 """HCTransformer's `method.*` keys. `configs/method/hctransformer.yaml` holds their defaults."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import Field
 
-from vda_dist.config import Config, Count, NonNegative, Share
+from vda_dist.config import Config, Count, NonNegative, Portion, Share
 from vda_dist.errors import UserError
-from vda_dist.methods.base import Method, require_relations
+from vda_dist.methods.base import MaskedMethod, require_relations
 
 Optional = Annotated[int, Field(ge=0, strict=True)]  # 0 leaves the component out.
-Portion = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True)
-class HctSettings(Method):
-    needs_masks: ClassVar[bool] = True
-
-    mask_threshold: Portion  # lambda_m
+class HctSettings(MaskedMethod):
     human: bool
     context: bool
     prototypes: Optional  # K
