@@ -1,13 +1,13 @@
 seeds: [0, 1, 2]
 rows:
-  hctransformer: method=hctransformer
-  ta3n: method=ta3n
   source_only: method=source_only
+  source_only, relations: method=source_only method.pooling=relations
   dann: method=dann
+  dann, relations: method=dann method.pooling=relations
   jan: method=jan
+  ta3n: method=ta3n
   adda: method=adda
   sava: method=sava
-  source_only, relations: method=source_only method.pooling=relations
-  dann, relations: method=dann method.pooling=relations
+  hctransformer: method=hctransformer
   source_only, no hold-out: method=source_only train.validation_share=0
   dann, no hold-out: method=dann train.validation_share=0
