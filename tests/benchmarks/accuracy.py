@@ -32,6 +32,7 @@ PAIRS = {
     },
     "development": {
         "day to night/train": ("hmdb10/day/train", "hmdb10/night/train", "hmdb10/night/train"),
+        "night/train to day": ("hmdb10/night/train", "hmdb10/day/train", "hmdb10/day/train"),
         "set2 to set1": ("ut_interaction/set2", "ut_interaction/set1", "ut_interaction/set1"),
     },
 }
