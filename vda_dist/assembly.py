@@ -1,6 +1,7 @@
 """Putting a backbone and a method together, for training and for prediction alike."""
 
 import copy
+from functools import cached_property
 
 import torch
 from torch import nn
@@ -75,6 +76,7 @@ class Assembly:
         """Of the whole backbone's starting weights."""
         return weights_fingerprint(*(layer for _, layer in self._backbone.layers))
 
+    @cached_property
     def frozen_key(self) -> str:
         """Changes with anything that changes what `frozen` makes of a clip."""
         assert self.frozen is not None

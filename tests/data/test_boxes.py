@@ -103,7 +103,7 @@ def test_detection_is_done_once_and_resumes(videos, hand_detector, tmp_path):
     dataset, masks = pack_folder(videos / "source", tmp_path / "data"), Masks(hand_detector, "hand", size=32)
     asked = []
 
-    def run(function, tasks):
+    def run(function, tasks, gpu):
         asked.append([task.rows for task in tasks])
         return map(function, tasks)
 

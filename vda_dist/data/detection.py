@@ -61,7 +61,7 @@ def detect(dataset: Dataset, masks: Masks, root: Location, run: ParallelMap, gpu
         for number, at in enumerate(range(0, dataset.videos, size))
     ]
     missing = [task for task in tasks if task.file.name not in present]
-    for done, _ in enumerate(run(_detect_part, missing), start=1):
+    for done, _ in enumerate(run(_detect_part, missing, gpu), start=1):
         listen(Progress(f"Finding each {masks.label}", done, len(missing)))
     if len(folder.names()) != len(tasks):
         raise UserError(f"Not every node sees the same {folder}. Put the cache on a shared disk or at a URI.")

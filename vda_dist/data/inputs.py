@@ -46,9 +46,8 @@ class DataInput:
             )
         spellings: dict[str, str] = {}
         for name in self.content.classes:
-            if (
-                other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-            ) != name:
+            loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            if (other := spellings.setdefault(loosely, name)) != name:
                 raise UserError(
                     f"{self.key}: the classes '{other}' and '{name}' look like one. Spell them alike, or rename one."
                 )

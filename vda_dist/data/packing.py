@@ -31,8 +31,8 @@ R = TypeVar("R")
 
 
 class ParallelMap(Protocol):
-    def __call__(self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
-        """The results, in any order."""
+    def __call__(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
+        """The results, in any order. With `gpu`, each call has a GPU as torch's current device."""
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterator[R]:

@@ -1,7 +1,6 @@
 """A finished run, loaded to classify videos. It starts neither Ray nor DeepSpeed."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -78,9 +77,7 @@ class Predictor:
         config, team, gpu = self._config, self._team, self._team.device.type == "cuda"
         box_source = BoxSource.find(videos, config.masks) if config.method.needs_masks else None
         dataset = videos.open(cache, thread_map, self._listen)
-        boxes = (
-            box_source.prepare(dataset, cache, partial(thread_map, gpu=gpu), gpu, self._listen) if box_source else None
-        )
+        boxes = box_source.prepare(dataset, cache, thread_map, gpu, self._listen) if box_source else None
 
         name = choose_decoder("pyav" if config.loader.decoder == "pyav" else "auto", gpu, set())
         clips = ClipReader(dataset.index(), config.sampling, self._assembly.decoder(name, team))

@@ -3,7 +3,6 @@
 import os
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from vda_dist.assembly import Assembly
@@ -49,7 +48,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any
         _check_classes_are_readable(datasets["source"])
         boxes = {}
         for role, source in box_sources.items():
-            boxes[role] = source.prepare(datasets[role], cache, partial(launcher.map, gpu=on_gpus), on_gpus, listen)
+            boxes[role] = source.prepare(datasets[role], cache, launcher.map, on_gpus, listen)
             _check_people_are_seen(role, datasets[role], boxes[role], config, assembly.map_size, listen)
 
         result = run.result() if run.model_file.is_file() else None

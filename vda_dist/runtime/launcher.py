@@ -27,7 +27,7 @@ class Launcher(ExitStack, ABC):
 
     @abstractmethod
     def map(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
-        """The results, in any order. With `gpu`, each call has a GPU as torch's current device."""
+        """A `ParallelMap` over this launcher's machines."""
 
     @abstractmethod
     def train(self, job: "Job", listen: Listener) -> None: ...

@@ -45,8 +45,9 @@ class Engine:
     def __init__(self, network: Network, stage: Stage[Any], config: Config, team: Team) -> None:
         self._deepspeed = _import_deepspeed(team)
         self._team, self._train = team, config.train
+        learners = stage.learners(network)
         for name, part in network.named_children():
-            if name not in stage.learners(network):
+            if name not in learners:
                 part.requires_grad_(False)
         self._parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
         self._fixed = {

@@ -37,7 +37,7 @@ class Readers:
         reader: Reader
         reader = clips = ClipReader(dataset.index(), self._job.config.sampling, self._decoder)
         if frozen := self._assembly.frozen:
-            reader = FeatureCache(self._job.cache / "features", clips, self._assembly.frozen_key(), views, self._team)
+            reader = FeatureCache(self._job.cache / "features", clips, self._assembly.frozen_key, views, self._team)
             reader.build(frozen.to(self._team.device), f"Features of the {role}", self._listen)
             frozen.cpu()
         return Split.unlabelled(reader, BoxIndex.open(self._job.boxes.get(role), reader.index))

@@ -9,16 +9,16 @@ from vda_dist.config import Config, Count, NonNegative, Portion, Share
 from vda_dist.errors import UserError
 from vda_dist.methods.base import MaskedMethod, require_relations
 
-Optional = Annotated[int, Field(ge=0, strict=True)]  # 0 leaves the component out.
+CountOrZero = Annotated[int, Field(ge=0, strict=True)]  # 0 leaves the component out.
 
 
 @dataclass(frozen=True)
 class HctSettings(MaskedMethod):
     human: bool
     context: bool
-    prototypes: Optional  # K
-    context_layers: Optional  # L_e
-    decoder_layers: Optional  # L_d
+    prototypes: CountOrZero  # K
+    context_layers: CountOrZero  # L_e
+    decoder_layers: CountOrZero  # L_d
     heads: Count
     context_keep: Portion
     rounds: Count
