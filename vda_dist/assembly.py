@@ -1,54 +1,54 @@
 """Putting a backbone and a method together, for training and for prediction alike."""
 
 import copy
-from functools import cached_property
 
 import torch
 from torch import nn
 
 from vda_dist.config import Config
-from vda_dist.data.decode import Decoder, DecoderName, DecodeSettings, build_decoder
+from vda_dist.cut_backbone import CutBackbone
+from vda_dist.data.dataset import VideoIndex
+from vda_dist.data.decode import DecoderName, DecodeSettings, build_decoder
+from vda_dist.data.readers import ClipReader
 from vda_dist.errors import UserError
-from vda_dist.hashing import digest
 from vda_dist.methods.base import Blueprint, Network
+from vda_dist.methods.parts.encoder import VideoEncoder
+from vda_dist.methods.recipe import network_of
 from vda_dist.model_file import SavedModel
-from vda_dist.models.backbone import Encoder, FrozenPart, weights_fingerprint
-from vda_dist.models.families import build_backbone
-from vda_dist.models.gradients import unused_parameters
+from vda_dist.models import motion
 from vda_dist.models.weights import Weights
 from vda_dist.storage import Location
 from vda_dist.team import Team
 
 
 class Assembly:
-    """A backbone cut in two: `frozen` (None if all of it learns), and an encoder that networks copy."""
+    """`frozen` and `motion` turn clips into a network's inputs and never learn. Either may be None."""
 
-    def __init__(self, config: Config, classes: int, pretrained: bool = True) -> None:
-        self._config = config
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(config.seed)
-            self._backbone = build_backbone(config.backbone, config.sampling, pretrained)
-            self._random_state = torch.get_rng_state()
-        lower, upper = self._backbone.cut(config.backbone.frozen)
-        config.method.check(config, encoder_learns=bool(upper))
-        self.frozen = FrozenPart(lower, pooled=not upper and not config.method.needs_masks) if lower else None
-        self._encoder = Encoder(upper)
-        width, height, breadth = self._probe()
-        self.map_size = height, breadth
+    def __init__(self, config: Config, classes: int, backbone: CutBackbone | None = None, targets: int = 0) -> None:
+        self._config, self._targets = config, targets
+        self.backbone = backbone = backbone or CutBackbone(config.backbone, config.sampling, config.seed)
+        config.method.check(config, encoder_learns=bool(backbone.upper))
+        self.frozen = backbone.frozen(pooled=not backbone.upper and not config.method.needs_masks)
+        self.motion = motion.MotionHistograms(symmetric=config.sampling.flip) if config.parts.motion else None
+        self._encoder = VideoEncoder(backbone.upper, backbone.channels, config.parts)
         self._blueprint = Blueprint(
-            encoder=lambda: copy.deepcopy(self._encoder),
-            width=width,
+            encoder=self.encoder,
+            width=self._encoder.width,
             clips=config.sampling.clips,
             classes=classes,
             hidden=config.model.hidden,
             dropout=config.model.dropout,
         )
 
+    def encoder(self) -> VideoEncoder:
+        """A new copy, with the backbone's starting weights."""
+        return copy.deepcopy(self._encoder)
+
     def network(self, weights: Weights | None = None) -> Network:
         """A new network in evaluation mode, with `weights` or with the seed's initial ones."""
         with torch.random.fork_rng([]):
-            torch.set_rng_state(self._random_state)
-            network = self._config.method.network(self._blueprint)
+            torch.set_rng_state(self.backbone.random_state)
+            network = network_of(self._config, self._blueprint, self._targets)
         if weights is not None:
             network.load_state_dict(weights)
         return network.eval()
@@ -68,34 +68,12 @@ class Assembly:
             raise UserError(f"{origin} does not match the config.yaml beside it. Restore the run's own.") from error
         return network
 
-    def decoder(self, name: DecoderName, team: Team) -> Decoder:
-        backbone, size = self._backbone, self._config.sampling.size
-        return build_decoder(name, DecodeSettings(size, backbone.mean, backbone.std, team.device, team.threads))
+    def clips(self, index: VideoIndex, decoder: DecoderName, team: Team) -> ClipReader:
+        sampling, backbone = self._config.sampling, self.backbone
+        settings = DecodeSettings(sampling.size, backbone.mean, backbone.std, team.device, team.threads)
+        return ClipReader(index, sampling, build_decoder(decoder, settings))
 
-    def fingerprint(self) -> str:
-        """Of the whole backbone's starting weights."""
-        return weights_fingerprint(*(layer for _, layer in self._backbone.layers))
-
-    @cached_property
-    def frozen_key(self) -> str:
-        """Changes with anything that changes what `frozen` makes of a clip."""
-        assert self.frozen is not None
-        settings, backbone = self._config.backbone, self._backbone
-        architecture = (settings.family, settings.architecture, len(self.frozen.layers), self.frozen.pooled)
-        return digest(architecture, backbone.mean, backbone.std, weights_fingerprint(self.frozen))
-
-    def _probe(self) -> torch.Size:
-        """Run one clip through, to learn the maps' shape and to freeze what the backbone never uses."""
-        sampling = self._config.sampling
-        clip = torch.zeros(1, 1, sampling.frames, 3, sampling.size, sampling.size)
-        try:
-            with torch.enable_grad():
-                maps = self._encoder(self.frozen(clip).float() if self.frozen else clip)
-        except (RuntimeError, AssertionError, ValueError) as error:
-            raise UserError(
-                f"backbone={self._config.backbone.name} cannot take clips of sampling.frames={sampling.frames} "
-                f"and sampling.size={sampling.size} ({error}). Change these two."
-            ) from error
-        for name in unused_parameters(self._encoder, maps):
-            self._encoder.get_parameter(name).requires_grad_(False)
-        return torch.Size(maps.shape[2:])
+    @staticmethod
+    def motion_clips(index: VideoIndex, decoder: DecoderName, team: Team) -> ClipReader:
+        settings = DecodeSettings(motion.SAMPLING.size, (0.0,) * 3, (1.0,) * 3, team.device, team.threads)
+        return ClipReader(index, motion.SAMPLING, build_decoder(decoder, settings))

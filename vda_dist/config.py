@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 if TYPE_CHECKING:
     from vda_dist.methods.base import Method
@@ -16,6 +16,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Portion = Annotated[float, Field(gt=0, le=1)]
+Rule = Literal["combined", "class_ami", "neighbours", "reverse", "source_accuracy", "information", "bnm", "agreement"]
 Codec = Literal["h264", "vp9"]
 
 
@@ -72,6 +73,22 @@ class ModelConfig(Section):
 
 
 @dataclass(frozen=True)
+class Parts(Section):
+    """What any method can switch on."""
+
+    motion: Annotated[float, Field(ge=0, le=10)] = 0.0
+    standardise: Literal["none", "source", "domain"] = "none"
+    self_training: Annotated[int, Field(ge=0, le=100, strict=True)] = 0
+    keep: Portion = 0.5
+    confidence: Share = 0.0
+
+    @property
+    def standardises(self) -> bool:
+        """Motion is always standardised, as its scale has nothing to do with the backbone's."""
+        return self.standardise != "none" or self.motion > 0
+
+
+@dataclass(frozen=True)
 class Train(Section):
     steps: Count | None = None
     epochs: Positive = 30
@@ -91,13 +108,27 @@ class Train(Section):
     log_every: Count = 10
 
 
+def _rising(pair: tuple[int, int]) -> tuple[int, int]:
+    return min(pair), max(pair)
+
+
 @dataclass(frozen=True)
 class Cluster(Section):
     launcher: Literal["ray", "inline"] = "ray"
-    workers: Count = 1
+    workers: Count | Annotated[tuple[Count, Count], AfterValidator(_rising)] = 1
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cpus_per_worker: Count | None = None
     autoscale: bool = False
+    restarts: Annotated[int, Field(ge=0, strict=True)] = 3
+    stall_seconds: Annotated[float, Field(ge=5)] = 900
+
+    @property
+    def fewest(self) -> int:
+        return self.workers if isinstance(self.workers, int) else self.workers[0]
+
+    @property
+    def most(self) -> int:
+        return self.workers if isinstance(self.workers, int) else self.workers[1]
 
 
 @dataclass(frozen=True)
@@ -117,6 +148,7 @@ class Loader(Section):
 class Metrics(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 0
+    discovery: str | None = None
 
 
 def default_cache() -> str:
@@ -132,10 +164,12 @@ class Config(Section):
     test: str | None = None
     output: str = ""
     cache: str | None = None
+    report: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     masks: Masks = field(default_factory=Masks)
     model: ModelConfig = field(default_factory=ModelConfig)
+    parts: Parts = field(default_factory=Parts)
     pack: Packing = field(default_factory=Packing)
     sampling: Sampling = field(default_factory=Sampling)
     train: Train = field(default_factory=Train)
@@ -145,11 +179,24 @@ class Config(Section):
     metrics: Metrics = field(default_factory=Metrics)
 
 
+@dataclass(frozen=True)
+class SearchSettings(Section):
+    """The `search.*` keys of `vda tune`."""
+
+    trials: Annotated[int, Field(ge=2, le=1000, strict=True)] = 24
+    methods: tuple[str, ...] = ()
+    space: str | None = None
+    rule: Rule = "combined"
+    prune: bool = True
+    parallel: Count | None = None
+
+
 # These say how or where a run is carried out, not what it learns: a run may resume with other values.
 OPERATIONAL_KEYS = (
     "test",
     "output",
     "cache",
+    "report",
     "cluster",
     "engine",
     "loader",

@@ -11,3 +11,12 @@ class UserError(VdaError):
     """A mistake in the command or its input. The message names the file or key, and the remedy."""
 
     exit_code = 2
+
+
+class Stopped(VdaError):
+    """SIGTERM has come, and what there was to save is saved."""
+
+    exit_code = 143
+
+    def __init__(self, message: str = "Stopped by SIGTERM. Repeat the command to resume.") -> None:
+        super().__init__(message)

@@ -30,7 +30,7 @@ class Work:
 
 @dataclass(frozen=True)
 class StepReport:
-    """Losses and measures are means over the steps since the previous report; `work` is by rank."""
+    """Losses and measures are means over the steps since the previous report; the lists are by rank."""
 
     stage: str
     step: int
@@ -38,6 +38,7 @@ class StepReport:
     losses: dict[str, float]
     measures: dict[str, float]
     work: list[Work]
+    gpu_bytes: list[int]
 
     @property
     def videos_per_second(self) -> float:
@@ -49,7 +50,30 @@ class StepReport:
         return max(rank.wait_seconds / rank.seconds for rank in self.work)
 
 
-Event = Note | Progress | StepReport
+@dataclass(frozen=True)
+class Saved:
+    step: int
+
+
+@dataclass(frozen=True)
+class Restarted:
+    """New workers have taken over."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A trial has finished, failed or been stopped early."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class OfTrial:
+    number: int
+    event: "Event"
+
+
+Event = Note | Progress | StepReport | Saved | Restarted | Ended | OfTrial
 Listener = Callable[[Event], None]
 
 

@@ -1,15 +1,18 @@
 """From `key=value` arguments or a stored `config.yaml` to a checked `Config`."""
 
+import copy
 import difflib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from functools import cache, lru_cache, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from hydra.utils import get_class
 from omegaconf import OmegaConf
@@ -32,18 +35,26 @@ _VERBATIM = (
     "masks.detector",
     "masks.label",
     "masks.boxes",
+    "metrics.discovery",
 )
 
 T = TypeVar("T")
 
 
-def parse_overrides(arguments: Sequence[str]) -> Config:
+def split_arguments(arguments: Sequence[str]) -> dict[str, str]:
     given: dict[str, str] = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not equals or not value:
-            raise UserError(f"Cannot read '{argument}': write a setting as key=value, with no space at the =.")
+            raise UserError(
+                f"Cannot read '{argument.partition('://')[0]}': write a setting as key=value, with no space at the =."
+            )
         given[key.lstrip("+")] = value
+    return given
+
+
+def parse_overrides(arguments: Sequence[str]) -> Config:
+    given = split_arguments(arguments)
     verbatim = {key: given.pop(key) for key in _VERBATIM if key in given}
     groups = {group: given.pop(group) for group in _GROUPS if group in given}
     if groups.get("backbone", "timm") not in choices("backbone"):
@@ -68,8 +79,30 @@ def from_plain(values: Mapping[str, Any]) -> Config:
     settings = {key: value for key, value in values["method"].items() if key != "_target_"}
     if settings["name"] not in choices("method"):
         raise UserError(f"This release has no method '{settings['name']}'. Upgrade vda_dist.")
-    method_class = get_class(_compose({"method": settings["name"]})["method"]["_target_"])
+    method_class = _method_class(settings["name"])
     return _validate(Config, {**values, "method": _validate(method_class, settings, "method.")})
+
+
+def changed(config: Config, settings: Mapping[str, Any]) -> Config:
+    values = to_plain(config)
+    for key, value in settings.items():
+        *sections, name = key.split(".")
+        reduce(dict.__getitem__, sections, values)[name] = value
+    return from_plain(values)
+
+
+def parse_section(schema: type[T], name: str, given: Mapping[str, str]) -> T:
+    """Keys that belong to one command, and so are no part of a run's config."""
+    known = [f"{name}.{field}" for field in schema.__annotations__]
+    values = {}
+    for key, text in given.items():
+        if f"{name}.{key}" not in known:
+            raise UserError(f"Unknown key '{name}.{key}'.{suggest(f'{name}.{key}', known)} See docs/configuration.md.")
+        try:
+            values[key] = OverridesParser.create().parse_override(f"{key}={text}").value()
+        except HydraException as error:
+            raise UserError(f"Cannot read '{name}.{key}={text}': {str(error).splitlines()[0]}") from error
+    return _validate(schema, values, f"{name}.")
 
 
 def to_plain(config: Config) -> dict[str, Any]:
@@ -97,12 +130,32 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean '{close[0]}'?" if close else ""
 
 
+@cache
+def _method_class(name: str) -> type:
+    return get_class(_hydra({"method": name})["method"]["_target_"])
+
+
 def _compose(overrides: Mapping[str, str]) -> dict[str, Any]:
+    """An experiment's `method.*` values are for its own method, and are left out if another is chosen."""
+    values = _hydra(overrides)
+    if {"experiment", "method"} <= overrides.keys():
+        usual = _hydra({"experiment": overrides["experiment"]})["method"]["_target_"]
+        if usual != values["method"]["_target_"]:
+            own = {key: value for key, value in overrides.items() if key.partition(".")[0] == "method"}
+            values["method"] = _hydra(own)["method"]
+    return values
+
+
+def _hydra(overrides: Mapping[str, str]) -> dict[str, Any]:
+    return copy.deepcopy(_composed(tuple(f"{key}={value}" for key, value in overrides.items())))
+
+
+@lru_cache(maxsize=256)  # Hydra takes a tenth of a second.
+def _composed(arguments: tuple[str, ...]) -> dict[str, Any]:
     ConfigStore.instance().store("vda_dist_schema", asdict(Config()) | {"method": {}})
-    arguments = [f"{key}={value}" for key, value in overrides.items()]
     try:
         with initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            values: Any = OmegaConf.to_container(compose("config", arguments), resolve=True)
+            values: Any = OmegaConf.to_container(compose("config", list(arguments)), resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
         culprit = getattr(error, "override", " ".join(arguments))
         raise UserError(f"Cannot read '{culprit}': {str(error).splitlines()[0]}") from error
@@ -111,8 +164,13 @@ def _compose(overrides: Mapping[str, str]) -> dict[str, Any]:
 
 def _validate(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     try:
-        return TypeAdapter(schema).validate_python(values)
+        return _adapter(schema).validate_python(values)
     except ValidationError as error:
         first = error.errors()[0]
         key = prefix + ".".join(map(str, first["loc"][:2]))
         raise UserError(f"{key}={first['input']} is not allowed. {first['msg']}.") from error
+
+
+@cache
+def _adapter(schema: type) -> TypeAdapter[Any]:
+    return TypeAdapter(schema)

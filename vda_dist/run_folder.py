@@ -32,6 +32,14 @@ class RunFolder:
         self.checkpoints = location / "checkpoints"
         self.model_file = location / "model.safetensors"
         self.result_file = location / "result.json"
+        self.evidence_file = location / "evidence.safetensors"
+        self.portrait_file = location / "portrait.safetensors"
+        self.report_file = location / "report.html"
+        self.curves = location / "tensorboard"
+
+    @property
+    def finished(self) -> bool:
+        return self.result_file.is_file() and self.model_file.is_file()
 
     def config(self) -> Config:
         if not self.location.is_folder() or not self.config_file.is_file():
@@ -70,8 +78,8 @@ class RunFolder:
         self.config_file.write(to_yaml(config))
         self.inputs_file.write_json(asdict(inputs))
 
-    def result(self) -> dict[str, Any] | None:
-        return self.result_file.read_json() if self.result_file.is_file() else None
+    def result(self) -> dict[str, Any]:
+        return dict(self.result_file.read_json())
 
     def metrics(self) -> list[dict[str, Any]]:
         lines = self.metrics_file.read().splitlines() if self.metrics_file.is_file() else []

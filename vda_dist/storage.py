@@ -5,18 +5,53 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, wraps
 from tempfile import TemporaryFile
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Concatenate, ParamSpec, TypeVar
+from urllib.parse import parse_qs
 
+import tenacity
 from pyarrow import ArrowInvalid, fs
 
 from vda_dist.errors import UserError
 
 _URI = re.compile(r"([a-z][a-z0-9]+)://([^?]*)(\?.*)?", re.DOTALL)
+
+# What PyArrow reads from an address, apart from credentials.
+_OPTIONS = frozenset(
+    {"region", "scheme", "endpoint_override", "allow_bucket_creation", "allow_bucket_deletion", "location"}
+    | {"project_id", "retry_limit_seconds", "tls_ca_file_path", "tls_ca_dir_path", "tls_verify_certificates"}
+)
+_LASTING = re.compile(r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE")
+PATIENCE_SECONDS = 60.0
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _retried(operation: Callable[Concatenate["Location", P], R]) -> Callable[Concatenate["Location", P], R]:
+    """An object store's passing faults are waited out. A missing file or a refusal is not."""
+
+    def passing(error: BaseException) -> bool:
+        lasting = isinstance(error, FileNotFoundError | PermissionError) or _LASTING.search(str(error))
+        return isinstance(error, OSError) and not lasting
+
+    @wraps(operation)
+    def call(location: "Location", /, *arguments: P.args, **options: P.kwargs) -> R:
+        if not location.scheme:
+            return operation(location, *arguments, **options)
+        patiently = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(passing),
+            wait=tenacity.wait_random_exponential(0.2, 10),
+            stop=tenacity.stop_before_delay(PATIENCE_SECONDS),
+            reraise=True,
+        )
+        return patiently(operation, location, *arguments, **options)
+
+    return call
 
 
 @cache
@@ -45,10 +80,10 @@ class Location:
         if not (uri := _URI.fullmatch(text)):
             return Location(os.path.abspath(os.path.expanduser(text)))
         scheme, path, query = uri.groups("")
-        if re.match(r"[^/]*:.*@", path):
+        if re.match(r"[^/]*:.*@", path) or parse_qs(query[1:], keep_blank_values=True).keys() - _OPTIONS:
             raise UserError(
-                f"An address that starts with {scheme}:// holds credentials, which would be written to the "
-                "run's config. Give them through the environment instead."
+                f"An address that starts with {scheme}:// holds credentials or an unknown option, which would be "
+                "written to the run's config. Give credentials through the environment instead."
             )
         return Location(path.rstrip("/"), scheme, query)
 
@@ -70,12 +105,15 @@ class Location:
     def filesystem(self) -> fs.FileSystem:
         return _filesystem(self.scheme, self.path.partition("/")[0], self.query)
 
+    @_retried
     def is_file(self) -> bool:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
 
+    @_retried
     def is_folder(self) -> bool:
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
 
+    @_retried
     def names(self) -> list[str]:
         """What this folder holds, without hidden entries; nothing if it does not exist."""
         if self.scheme:
@@ -85,6 +123,7 @@ class Location:
             names = os.listdir(self.path) if os.path.isdir(self.path) else []
         return sorted(name for name in names if not _hidden(name))
 
+    @_retried
     def walk(self) -> dict[str, str | None]:
         """The relative path and `stamp` of every file below this folder that is not hidden."""
         if not self.scheme:
@@ -93,6 +132,7 @@ class Location:
         found = {os.path.relpath(e.path, self.path): _remote_stamp(e) for e in entries if e.is_file}
         return {path: found[path] for path in sorted(found) if not any(map(_hidden, path.split("/")))}
 
+    @_retried
     def stamp(self) -> str | None:
         """Text that changes whenever this file does, or None if there is no such file."""
         if self.scheme:
@@ -103,11 +143,13 @@ class Location:
         # The change time catches a copy that keeps the size and the modification time.
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
+    @_retried
     def open(self) -> Any:
         return self.filesystem.open_input_file(self.path)
 
+    @_retried
     def read(self) -> bytes:
-        with self.open() as file:
+        with self.filesystem.open_input_file(self.path) as file:
             return bytes(file.read())
 
     def read_json(self) -> Any:
@@ -119,9 +161,7 @@ class Location:
         if self.scheme:
             with TemporaryFile() as spool:
                 yield spool
-                spool.seek(0)
-                with self.filesystem.open_output_stream(self.path, compression=None) as remote:
-                    shutil.copyfileobj(spool, remote, 1 << 23)
+                self._upload(spool)
             return
         os.makedirs(self.parent.path, exist_ok=True)
         partial = self.parent / f".{uuid.uuid4().hex}.partial"
@@ -131,8 +171,19 @@ class Location:
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(partial.path, self.path)
+        except OSError as error:
+            error.filename = error.filename or self.path  # A full disk's error names no file.
+            raise
         finally:
             partial.delete()
+
+    @_retried
+    def _upload(self, spool: BinaryIO) -> None:
+        """In one call: closing a stream that Ctrl-C has cut short would publish half a file."""
+        spool.seek(0)
+        content = spool.read()
+        with self.filesystem.open_output_stream(self.path, compression=None) as remote:
+            remote.write(content)
 
     def write(self, content: bytes) -> None:
         with self.create() as file:
@@ -141,6 +192,7 @@ class Location:
     def write_json(self, value: object) -> None:
         self.write(json.dumps(value, indent=1).encode() + b"\n")
 
+    @_retried
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
         with suppress(FileNotFoundError):
@@ -148,6 +200,20 @@ class Location:
                 self.filesystem.delete_dir(self.path)
             else:
                 self.filesystem.delete_file(self.path)
+
+    def delete_if_empty(self) -> None:
+        """An object store's folder needs no removing."""
+        if not self.scheme and self.is_folder() and not os.listdir(self.path):
+            os.rmdir(self.path)
+
+    def copy_to(self, copy: "Location") -> None:
+        """This file, or this folder's files in order of name."""
+        if not self.is_file():
+            for name in self.names():
+                (self / name).copy_to(copy / name)
+            return
+        with self.open() as original, copy.create() as file:
+            shutil.copyfileobj(original, file, 1 << 23)
 
     def check_writable(self, key: str) -> None:
         """Refuse a folder that cannot be made or written, without making it."""
@@ -164,9 +230,8 @@ class Location:
             probe.write(b"")
             probe.delete()
         except OSError as error:
-            raise UserError(
-                f"{key}: cannot write to {self}, as {nearest} is not a writable folder. Choose another place."
-            ) from error
+            reason = error if self.scheme else f"{nearest} is not a writable folder ({error.strerror})"
+            raise UserError(f"{key}: cannot write to {self}: {reason}. Choose another place.") from error
 
 
 class RangeReader:
@@ -178,7 +243,7 @@ class RangeReader:
 
     def read(self, name: str, offset: int, size: int) -> bytes:
         file = self._open(name)
-        content: bytes = file.read_at(size, offset) if offset < file.size() else b""
+        content: bytes = _retried(lambda _: file.read_at(size, offset) if offset < file.size() else b"")(self.folder)
         if len(content) != size:
             raise UserError(f"{self.folder / name} is cut short. Copy it again, or delete it if it is in the cache.")
         return content

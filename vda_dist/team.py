@@ -1,7 +1,7 @@
 """The ranks of one job, and the few collectives that code outside the engine needs."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +9,16 @@ import torch.distributed as dist
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
+
+
+@dataclass
+class Pulse:
+    """How far a rank has come, for the watchdog, and whether it has been asked to stop."""
+
+    meetings: int = 0  # Collectives entered. All ranks enter the same ones.
+    batches: int = 0  # Finished between them
+    stepping: bool = False  # There is work that no checkpoint holds.
+    stop: bool = False
 
 
 @dataclass(frozen=True)
@@ -19,20 +29,28 @@ class Team:
     size: int = 1
     device: torch.device = CPU
     threads: int = 1
+    pulse: Pulse = field(default_factory=Pulse, compare=False)
 
     @property
     def leads(self) -> bool:
         return self.rank == 0
 
-    def join(self, store: dist.Store | None) -> None:
-        """Start the process group, meeting through `store` or at the address that the environment names."""
+    def join(self, store: dist.Store) -> None:
+        """Start the process group."""
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         backend = "nccl" if self.device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size)
 
+    def join_alone(self) -> None:
+        """A lone process keeps its group for good: DeepSpeed holds on to the first one that it sees."""
+        if not dist.is_initialized():
+            stay_on_loopback()
+            self.join(dist.HashStore())
+
     def gather(self, value: T) -> list[T]:
         """Every rank's `value`, on every rank."""
+        self.pulse.meetings += 1
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
@@ -40,6 +58,7 @@ class Team:
         return values
 
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        self.pulse.meetings += 1
         total = tensor.to(self.device, copy=True)
         if self.size > 1:
             dist.all_reduce(total)

@@ -40,7 +40,7 @@ PAIRS = {
 
 def measure(settings, folder):
     """The cell of a run with `settings`. The run's folder is kept only while it is unfinished."""
-    settings = ["cluster.launcher=inline", *settings]
+    settings = ["cluster.launcher=inline", "report=false", *settings]
     config = parse_overrides(settings)
     name = digest(identity(config), config.test)
     cell, run = folder / f"{name}.json", folder / name
@@ -69,7 +69,9 @@ def table_lines(table, pairs, data, folder, extra=()):
             where = [f"{key}={data / path}" for key, path in zip(("source", "target", "test"), paths, strict=True)]
             columns.append([])
             for seed in table["seeds"]:
-                cell = measure([*where, *settings.split(), *extra, f"seed={seed}"], folder)
+                cell = measure(
+                    [*where, *table.get("shared", "").split(), *settings.split(), *extra, f"seed={seed}"], folder
+                )
                 columns[-1].append(100 * cell["result"]["test"]["top1"])
                 print(
                     f"{row}, {pair}, seed {seed}: {columns[-1][-1]:.1f} in {cell['seconds']:.0f} s",

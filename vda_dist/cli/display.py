@@ -9,7 +9,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from vda_dist.events import Event, Listener, Note, Progress, StepReport
+from vda_dist.events import Ended, Event, Listener, Note, OfTrial, Progress, StepReport
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -33,6 +33,8 @@ class _Display:
         match event:
             case Note(text):
                 self._bars.console.print(printable(text))
+            case OfTrial(number, Ended(text)):
+                self._bars.console.print(printable(f"Trial {number}: {text}"))
             case Progress(task, done, total):
                 self._advance(printable(task), done, total, "")
             case StepReport():

@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 
 Run = Annotated[str, typer.Argument(help="The output folder of `vda train`.")]
+Settings = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Any key of docs/configuration.md.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -83,11 +84,7 @@ def inspect(
 
 
 @app.command()
-def train(
-    settings: Annotated[
-        list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Any key of docs/configuration.md.")
-    ] = None,
-) -> None:
+def train(settings: Settings = None) -> None:
     """Train a model, or resume the run that the same command began.
 
     vda train source=PATH target=PATH [test=PATH] output=DIR [method=NAME] [backbone=NAME] ...
@@ -101,6 +98,41 @@ def train(
         result = driver.train(config, launcher, listen if launcher.leads else ignore)
     if launcher.leads:
         summaries.print_result(result, config.output)
+
+
+@app.command()
+def tune(settings: Settings = None) -> None:
+    """Search settings without target labels, and say whether adaptation helped.
+
+    vda tune source=PATH target=PATH [test=PATH] output=DIR [search.trials=N] [search.methods=[A,B]] ...
+    """
+    from vda_dist.runtime.launcher import make_launcher
+    from vda_dist.runtime.tune import tune as run_search
+    from vda_dist.search.definition import BASELINE, parse_search
+
+    search = parse_search(settings or [])
+    config = search.defaults[BASELINE]
+    with display() as listen, make_launcher(config.cluster.launcher) as launcher:
+        result = run_search(search, launcher, listen)
+    summaries.print_search(result["search"])
+    summaries.print_result(result, config.output)
+
+
+@app.command()
+def doctor(
+    places: Annotated[
+        list[str] | None, typer.Argument(help="Folders or URIs that jobs will write to. The default is the cache.")
+    ] = None,
+) -> None:
+    """Check the versions, GPUs, video decoding, storage and the cluster."""
+    from vda_dist.config import default_cache
+    from vda_dist.runtime.doctor import examine
+
+    faults = 0
+    for finding in examine(places or [default_cache()]):
+        faults += not finding.ok
+        console().print(printable(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.subject}: {finding.detail}"))
+    raise typer.Exit(min(faults, 1))
 
 
 @app.command()

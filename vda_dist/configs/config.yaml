@@ -1,7 +1,7 @@
 # Later entries win. vda_dist/config.py holds the keys that every run has, with their defaults.
 defaults:
   - vda_dist_schema
-  - backbone: resnet18
-  - method: dann
+  - backbone: xclip
+  - method: vda
   - experiment: null
   - _self_

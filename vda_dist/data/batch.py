@@ -25,6 +25,7 @@ class Videos:
     seeds: Seeds
     views: Views
     boxes: Tensor | None  # [B, clips, n, 5], as `BoxIndex.seen` gives them, for a method that needs masks
+    motion: Tensor | None  # [B, motion.WIDTH], with `parts.motion`
 
     def mean(self, values: Tensor) -> Tensor:
         """This rank's part of the global mean of `values` [B, ...]. The parts of all ranks add up to it."""

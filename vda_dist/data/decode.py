@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, Protocol
 
 import torch
@@ -48,6 +49,7 @@ def choose_decoder(wanted: Literal["auto", "dali", "pyav"], gpu: bool, codecs: s
     return wanted
 
 
+@lru_cache(maxsize=4)  # Each holds threads, or a pipeline on the GPU.
 def build_decoder(name: DecoderName, settings: DecodeSettings) -> Decoder:
     if name == "dali":
         from vda_dist.data.decode_dali import DaliDecoder

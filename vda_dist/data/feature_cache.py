@@ -8,13 +8,12 @@ offset a product and an index needless. A shard appears whole or not at all, and
 import io
 import math
 import tarfile
-from collections.abc import Callable
 from dataclasses import astuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import nn
 
 from vda_dist.data.dataset import shard_name
 from vda_dist.data.plan import Rows, Seeds, derive, uniform
@@ -49,13 +48,14 @@ class FeatureCache:
         self._files = RangeReader(self._folder)
         self.pass_size = clips.pass_size
 
-    def build(self, extract: Callable[[Tensor], Tensor], task: str, listen: Listener) -> None:
+    def build(self, extract: nn.Module, task: str, listen: Listener) -> None:
         """Compute the shards that are missing, shared among the ranks."""
         missing = self._team.gather(self._missing() if self._team.leads else [])[0]
         mine = missing[self._team.rank :: self._team.size]
         for done, (view, number) in enumerate(mine):
             listen(Progress(task, done, len(mine)))
-            self._write(view, number, extract)
+            self._write(view, number, extract.to(self._team.device))
+        extract.cpu()
         self._team.barrier()
         if mine:
             listen(Progress(task, len(mine), len(mine)))
@@ -85,7 +85,7 @@ class FeatureCache:
         present = [set((self._folder / f"view-{view}").names()) for view in range(self._views)]
         return [(view, n) for view, names in enumerate(present) for n in shards if shard_name(n) not in names]
 
-    def _write(self, view: int, number: int, extract: Callable[[Tensor], Tensor]) -> None:
+    def _write(self, view: int, number: int, extract: nn.Module) -> None:
         def load(rows: Rows) -> tuple[Rows, Loaded]:
             return rows, self._clips.read(rows, self._seeds(rows, view) if view else None)
 
@@ -94,6 +94,7 @@ class FeatureCache:
         with write_shard(self._folder / f"view-{view}" / shard_name(number)) as shard:
             for part, loaded in prefetch(load, parts, depth=1):
                 features = extract(loaded.inputs).cpu().contiguous().numpy()
+                self._team.pulse.batches += 1
                 if not np.isfinite(features).all():
                     raise VdaError("The frozen backbone gave features that are not finite. Check its weights.")
                 for row, record in zip(part, features, strict=True):

@@ -41,7 +41,7 @@ def read_video_list(file: Location) -> list[Row]:
 
 def read_table(file: Location, columns: Sequence[str], required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """The line number and the `columns` of each row below a header that names `path`. Other columns are ignored."""
-    lines = io.StringIO(_read_text(file), newline=None).readlines()
+    lines = io.StringIO(read_text(file), newline=None).readlines()
     start, delimiter, header = _find_header(file, lines, columns)
     for column in columns:
         if header.count(column) > 1:
@@ -63,13 +63,13 @@ def read_table(file: Location, columns: Sequence[str], required: Sequence[str]) 
 
 def read_class_list(file: Location) -> list[str]:
     """One class name a line."""
-    names = [name for line in _read_text(file).splitlines() if (name := clean_name(line))]
+    names = [name for line in read_text(file).splitlines() if (name := clean_name(line))]
     if not names:
         raise UserError(f"{file} names no class. Write one class name a line.")
     return list(dict.fromkeys(names))
 
 
-def _read_text(file: Location) -> str:
+def read_text(file: Location) -> str:
     if not file.is_file():
         raise UserError(f"There is no file {file}. Check the path.")
     try:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -26,10 +26,15 @@ class Split:
     rows: Rows
     labels: Rows | None = None
     boxes: BoxIndex | None = None
+    motion: Reader | None = None
 
     @staticmethod
-    def unlabelled(reader: Reader, boxes: BoxIndex | None = None) -> "Split":
-        return Split("target", reader, np.arange(len(reader.index)), boxes=boxes)
+    def unlabelled(reader: Reader, boxes: BoxIndex | None = None, motion: Reader | None = None) -> "Split":
+        return Split("target", reader, np.arange(len(reader.index)), boxes=boxes, motion=motion)
+
+    def first(self, count: int | None) -> "Split":
+        """A random sample, as the index is in order of a hash."""
+        return replace(self, rows=self.rows[:count])
 
     def load(self, places: Rows, valid: NDArray[np.bool_], count: int, seeds: Seeds | None) -> tuple[Videos, int]:
         """The videos at `places` of this split, and the bytes read for them."""
@@ -39,7 +44,8 @@ class Split:
         mask = torch.from_numpy(valid).to(device, torch.float32)
         seeds = self.reader.index.content_ids[rows] if seeds is None else seeds
         boxes = torch.from_numpy(self.boxes.seen(rows, loaded.views)).to(device) if self.boxes else None
-        fields = (self.domain, loaded.inputs, mask, count, rows, seeds, loaded.views, boxes)
+        motion = self.motion.read(rows, None).inputs if self.motion else None
+        fields = (self.domain, loaded.inputs, mask, count, rows, seeds, loaded.views, boxes, motion)
         if self.labels is None:
             return Videos(*fields), loaded.bytes
         return LabelledVideos(*fields, torch.from_numpy(self.labels[rows]).to(device)), loaded.bytes
@@ -47,9 +53,11 @@ class Split:
     def one_pass(self, team: Team) -> Iterator[Videos]:
         """The central view of every video once. All ranks get equally many batches."""
         places, valid = share_of(len(self.rows), team.rank, team.size)
-        size = self.reader.pass_size
+        size = min(reader.pass_size for reader in (self.reader, self.motion) if reader)
         parts = [slice(at, at + size) for at in range(0, len(places), size)]
-        return prefetch(lambda part: self.load(places[part], valid[part], len(self.rows), None)[0], parts, depth=1)
+        for videos, _ in prefetch(lambda part: self.load(places[part], valid[part], len(self.rows), None), parts, 1):
+            yield videos
+            team.pulse.batches += 1
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Turning rows of a dataset into a network's inputs."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from torch import Tensor
@@ -48,3 +49,15 @@ class ClipReader:
         views = self.views(rows, seeds)
         videos = [self.index.read(row) for row in rows]
         return Loaded(self.decoder(videos, views), views, sum(map(len, videos)))
+
+
+class LiveFeatures:
+    """Runs `extract` as it goes, and gives what the feature cache would."""
+
+    def __init__(self, clips: ClipReader, extract: Callable[[Tensor], Tensor]) -> None:
+        self._clips, self._extract = clips, extract
+        self.index, self.pass_size = clips.index, clips.pass_size
+
+    def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
+        loaded = self._clips.read(rows, seeds)
+        return replace(loaded, inputs=self._extract(loaded.inputs).float())

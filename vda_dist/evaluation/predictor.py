@@ -1,6 +1,6 @@
 """A finished run, loaded to classify videos. It starts neither Ray nor DeepSpeed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from vda_dist.assembly import Assembly
 from vda_dist.config import default_cache
+from vda_dist.cut_backbone import CutBackbone
 from vda_dist.data.box_source import BoxSource
 from vda_dist.data.boxes import BoxIndex
 from vda_dist.data.dataset import Dataset
@@ -17,13 +18,11 @@ from vda_dist.data.decode import choose_decoder
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.loader import Split
 from vda_dist.data.packing import thread_map
-from vda_dist.data.plan import Rows, Seeds
-from vda_dist.data.readers import ClipReader, Loaded
+from vda_dist.data.readers import LiveFeatures
 from vda_dist.evaluation.accuracy import Score, score
 from vda_dist.evaluation.inference import class_probabilities
 from vda_dist.events import Listener, ignore
 from vda_dist.model_file import SavedModel
-from vda_dist.models.backbone import FrozenPart
 from vda_dist.run_folder import RunFolder
 from vda_dist.storage import Location
 from vda_dist.team import CPU, Team
@@ -36,18 +35,6 @@ class Prediction:
     confidence: float
 
 
-class _LiveFeatures:
-    """A `Reader` that runs the frozen part as it goes, and gives what the feature cache would."""
-
-    def __init__(self, clips: ClipReader, frozen: FrozenPart) -> None:
-        self._clips, self._frozen = clips, frozen
-        self.index, self.pass_size = clips.index, clips.pass_size
-
-    def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
-        loaded = self._clips.read(rows, seeds)
-        return replace(loaded, inputs=self._frozen(loaded.inputs).float())
-
-
 class Predictor:
     def __init__(self, run: str, listen: Listener = ignore) -> None:
         folder = RunFolder(Location.parse(run))
@@ -55,7 +42,8 @@ class Predictor:
         saved = SavedModel.load(folder.model_file)
         self.classes, self._packing = saved.classes, saved.packing
         self._team = Team(device=torch.device("cuda", 0) if torch.cuda.is_available() else CPU, threads=cpu_count())
-        self._assembly = Assembly(self._config, len(self.classes), pretrained=False)
+        backbone = CutBackbone(self._config.backbone, self._config.sampling, self._config.seed, pretrained=False)
+        self._assembly = Assembly(self._config, len(self.classes), backbone)
         self._network = self._assembly.load(saved, folder.model_file).to(self._team.device)
 
     def evaluate(self, data: str) -> Score:
@@ -80,8 +68,9 @@ class Predictor:
         boxes = box_source.prepare(dataset, cache, thread_map, gpu, self._listen) if box_source else None
 
         name = choose_decoder("pyav" if config.loader.decoder == "pyav" else "auto", gpu, set())
-        clips = ClipReader(dataset.index(), config.sampling, self._assembly.decoder(name, team))
-        frozen = self._assembly.frozen
-        reader = _LiveFeatures(clips, frozen.to(team.device)) if frozen else clips
-        split = Split.unlabelled(reader, BoxIndex.open(boxes, clips.index))
+        assembly, index = self._assembly, dataset.index()
+        clips = assembly.clips(index, name, team)
+        reader = LiveFeatures(clips, assembly.frozen.to(team.device)) if assembly.frozen else clips
+        motion = LiveFeatures(assembly.motion_clips(index, name, team), assembly.motion) if assembly.motion else None
+        split = Split.unlabelled(reader, BoxIndex.open(boxes, index), motion)
         return dataset, class_probabilities(self._network, split, team, self._listen)

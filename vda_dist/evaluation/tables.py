@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from vda_dist.errors import UserError
 from vda_dist.evaluation.predictor import Prediction
@@ -24,12 +24,19 @@ def check_replaceable(file: Location) -> None:
 
 
 def predictions_csv(predictions: Iterable[Prediction]) -> str:
+    # `./` makes a path harmless and leaves it a path.
+    return csv_text(_HEADER.split(","), ((_inert(p.path, "./"), p.label, p.confidence) for p in predictions))
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_HEADER.split(","))
-    # `./` makes a path harmless and leaves it a path; an apostrophe is how a spreadsheet marks text.
-    writer.writerows((_inert(p.path, "./"), _inert(p.label, "'"), f"{p.confidence:.4f}") for p in predictions)
+    csv.writer(text).writerows(map(_cell, row) for row in (header, *rows))
     return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """An apostrophe is how a spreadsheet marks text."""
+    return _inert(value, "'") if isinstance(value, str) else f"{value:.4f}" if isinstance(value, float) else value
 
 
 def _inert(cell: str, prefix: str) -> str:

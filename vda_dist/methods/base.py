@@ -12,7 +12,7 @@ from vda_dist.data.batch import Batch, Domain, LabelledVideos, Videos
 from vda_dist.data.loader import Split
 from vda_dist.errors import UserError
 from vda_dist.events import Listener
-from vda_dist.models.backbone import Encoder
+from vda_dist.methods.parts.encoder import VideoEncoder
 from vda_dist.team import Team
 
 Level = Literal["clip", "video"]
@@ -22,7 +22,7 @@ Level = Literal["clip", "video"]
 class Blueprint:
     """What a network is built from. `encoder()` gives a new copy of the backbone's layers that learn."""
 
-    encoder: Callable[[], Encoder]
+    encoder: Callable[[], VideoEncoder]
     width: int  # D, the channels of a feature map
     clips: int
     classes: int
@@ -43,6 +43,7 @@ class Network(nn.Module, ABC):
     """Every part that any stage needs. Parts named in `training_only` are left out of the saved model."""
 
     training_only: tuple[str, ...] = ()
+    classifier: nn.Module  # Its input is what scores and reports take as a video's features.
 
     @abstractmethod
     def classify(self, videos: Videos) -> Tensor:
@@ -65,11 +66,12 @@ class Passes:
     """The training videos, for a stage's preparation. Each rank sees its share; `team` combines results."""
 
     splits: dict[Domain, Split]
+    classes: int
     team: Team
     listen: Listener
 
-    def over(self, domain: Domain) -> Iterator[Videos]:
-        return self.splits[domain].one_pass(self.team)
+    def over(self, domain: Domain, limit: int | None = None) -> Iterator[Videos]:
+        return self.splits[domain].first(limit).one_pass(self.team)
 
 
 def accuracy(logits: Tensor, videos: LabelledVideos) -> Tensor:
@@ -104,6 +106,8 @@ class Stage(Generic[N]):
     prepare: Callable[[N, Passes], None] | None = None
     validate: Validate[N] = source_accuracy
     leg: tuple[int, int] = (0, 1)  # (i, n): the i-th of n equal stages that run through one schedule.
+    ignores: tuple[str, ...] = ()  # Keys that it does not depend on. Trials that differ only in these share it.
+    predicts: bool = True  # Whether `classify` works on the target when it ends, so that a search may judge it.
 
     def learners(self, network: N) -> dict[str, nn.Module]:
         return {name: part for name, part in network.named_children() if self.learns is None or name in self.learns}
@@ -129,10 +133,6 @@ class Method(Section, ABC):
 
     def check(self, config: Config, encoder_learns: bool) -> None:
         """Raise `UserError` for settings that this method cannot train under."""
-
-    @property
-    def needs_target(self) -> bool:
-        return any("target" in stage.domains for stage in self.stages())
 
 
 @dataclass(frozen=True)

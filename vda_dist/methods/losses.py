@@ -16,14 +16,13 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Ten
     return F.cross_entropy(logits.float().movedim(-1, 1), labels, reduction="none", label_smoothing=smoothing)
 
 
-def classification_loss(logits: Tensor, videos: LabelledVideos) -> Tensor:
-    return videos.mean(cross_entropy(logits, videos.labels))
+def classification_loss(logits: Tensor, videos: LabelledVideos, smoothing: float = 0.0) -> Tensor:
+    return videos.mean(cross_entropy(logits, videos.labels, smoothing))
 
 
-def supervised(logits: Tensor, videos: LabelledVideos) -> Outcome:
-    return Outcome(
-        {"classification": classification_loss(logits, videos)}, {"source_accuracy": accuracy(logits, videos)}
-    )
+def supervised(logits: Tensor, videos: LabelledVideos, smoothing: float = 0.0) -> Outcome:
+    loss = classification_loss(logits, videos, smoothing)
+    return Outcome({"classification": loss}, {"source_accuracy": accuracy(logits, videos)})
 
 
 def ramp(progress: float) -> float:

@@ -26,7 +26,7 @@ class PlainNetwork(Network):
 
     def features(self, videos: Videos) -> tuple[Tensor, Tensor]:
         """Of the clips, [B, clips, hidden] (or of their mean, [B, 1, hidden]), and of the video, [B, hidden]."""
-        clips = self.encoder.clip_features(videos.inputs)
+        clips = self.encoder.clip_features(videos)
         clips = self.embedding(clips.mean(1, keepdim=True) if self.averages_first else clips)
         return clips, (self.relations(clips, videos.uniform) if self.relations else clips).mean(1)
 

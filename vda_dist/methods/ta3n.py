@@ -43,7 +43,7 @@ class Ta3nNetwork(Network):
 
     def features(self, videos: Videos) -> tuple[Tensor, Tensor, Tensor]:
         """Frame features [B, M, shared], the relations' domain logits [B, M - 1, 2] and video features [B, related]."""
-        frames = self.shared(self.encoder.clip_features(videos.inputs))
+        frames = self.shared(self.encoder.clip_features(videos))
         relations = self.relations(frames, videos.uniform)
         domain_logits = self.relation_discriminators(relations, self.relation_reversal)
         return frames, domain_logits, self.dropout(domain_attention(relations, domain_logits))

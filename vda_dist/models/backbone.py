@@ -79,16 +79,11 @@ class Encoder(_Part):
         maps: Tensor = self.layers(inputs.flatten(0, 1))
         return maps.unflatten(0, (len(inputs), -1))
 
-    def clip_features(self, inputs: Tensor) -> Tensor:
-        """[B, clips, D]"""
-        maps: Tensor = self(inputs)
-        return maps.mean((-2, -1))
-
 
 def weights_fingerprint(*modules: nn.Module) -> str:
     hashed = hashlib.sha256()
     for module in modules:
         for name, tensor in module.state_dict().items():
             hashed.update(name.encode())
-            hashed.update(tensor.cpu().numpy().tobytes())
+            hashed.update(tensor.cpu().contiguous().numpy())
     return hashed.hexdigest()[:32]

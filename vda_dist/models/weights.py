@@ -53,6 +53,15 @@ def renamed(weights: Weights, replacements: Mapping[str, str]) -> Weights:
     return weights
 
 
+def joined_projections(weights: Weights, parts: tuple[str, str, str]) -> Weights:
+    """With each attention's separate query, key and value, named by `parts`, as the one `qkv` that timm has."""
+    weights = dict(weights)
+    for query in [name for name in weights if f".{parts[0]}." in name]:
+        names = [query.replace(parts[0], part) for part in parts]
+        weights[query.replace(parts[0], "qkv")] = torch.cat([weights.pop(name) for name in names if name in weights])
+    return weights
+
+
 def load_strictly(model: nn.Module, weights: Weights, origin: str, unused: tuple[str, ...] = ()) -> None:
     """Every tensor must be there in its shape, and no other but those whose names start with `unused`."""
     expected = model.state_dict()

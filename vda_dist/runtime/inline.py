@@ -1,10 +1,17 @@
 """Running in this process: alone, or as one of the ranks that `torchrun` started. Imports no Ray."""
 
+import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from functools import cached_property, partial
 from itertools import chain
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -12,12 +19,15 @@ from joblib import cpu_count
 
 from vda_dist.config import Cluster
 from vda_dist.data.packing import thread_map
-from vda_dist.errors import UserError
+from vda_dist.errors import Stopped, UserError, VdaError
 from vda_dist.events import Listener
-from vda_dist.runtime.launcher import Launcher, check_room
-from vda_dist.team import CPU, Team, stay_on_loopback
-from vda_dist.training.job import Job
-from vda_dist.training.worker import work
+from vda_dist.runtime.launcher import Launcher, Task, check_room, outcome_of
+from vda_dist.runtime.signals import on_sigterm
+from vda_dist.runtime.watchdog import BEAT_SECONDS, Beat, Watchdog
+from vda_dist.team import CPU, Pulse, Team
+
+if TYPE_CHECKING:
+    from vda_dist.search.planner import Planner
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,13 +41,14 @@ class InlineLauncher(Launcher):
         self._local_rank = int(os.environ.get("LOCAL_RANK", 0))
         self._local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self._device, self._threads = CPU, cpu_count()
-        self.leads = self._rank == 0
+        self._store: dist.Store | None = None
+        self.leads, self.processes = self._rank == 0, self._size
 
     def uses_gpus(self, cluster: Cluster) -> bool:
-        if cluster.workers not in (1, self._size):
+        if cluster.workers != 1 and not cluster.fewest <= self._size <= cluster.most:
             raise UserError(
                 f"cluster.workers={cluster.workers}, but cluster.launcher=inline has {self._size} process. Use "
-                f"cluster.launcher=ray, or start it with `torchrun --nproc-per-node {cluster.workers} -m vda_dist`."
+                f"cluster.launcher=ray, or start it with `torchrun --nproc-per-node {cluster.most} -m vda_dist`."
             )
         here = Cluster(workers=self._local_size, device=cluster.device, cpus_per_worker=cluster.cpus_per_worker)
         on_gpus = check_room(here, cpu_count(), torch.cuda.device_count(), "this machine")
@@ -55,8 +66,22 @@ class InlineLauncher(Launcher):
             mine = items[at : at + _ITEMS_A_ROUND * self._size][self._rank :: self._size]
             yield from chain.from_iterable(self._team.gather(list(thread_map(function, mine, gpu))))
 
-    def train(self, job: Job, listen: Listener) -> None:
-        work(job, self._team, listen)
+    def run(self, task: Task[T], cluster: Cluster, listen: Listener) -> T:
+        team = self._team
+
+        def stop() -> None:
+            if not team.pulse.stepping:
+                raise Stopped
+            team.pulse.stop = True
+
+        with on_sigterm(stop), self._watched(self._store, cluster.stall_seconds) if self._store else nullcontext():
+            return task(team, listen)
+
+    def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
+        while proposal := planner.propose():
+            going = True
+            while going:
+                going = planner.hear(proposal.number, outcome_of(partial(self.run, proposal, cluster, listen)))
 
     def barrier(self) -> None:
         self._team.barrier()
@@ -64,12 +89,38 @@ class InlineLauncher(Launcher):
     @cached_property
     def _team(self) -> Team:
         team = Team(self._rank, self._size, self._device, self._threads)
-        # A lone process keeps its group for good: DeepSpeed holds on to the first one that it sees.
-        if not dist.is_initialized():
-            if self._size == 1:
-                stay_on_loopback()
-                team.join(dist.HashStore())
-            else:
-                team.join(store=None)
-                self.callback(dist.destroy_process_group)
+        if self._size == 1:
+            team.join_alone()
+        elif not dist.is_initialized():
+            self._store = next(dist.rendezvous("env://"))[0]
+            team.join(dist.PrefixStore("group", self._store))
+            self.callback(dist.destroy_process_group)
         return team
+
+    @contextmanager
+    def _watched(self, store: dist.Store, limit: float) -> Iterator[None]:
+        """There is no driver here, so every rank watches all. A rank that waits in a collective cannot be woken."""
+        done, watchdog, own = threading.Event(), Watchdog(limit), store.clone()
+        keys, last = [f"beat/{rank}" for rank in range(self._size)], [b""] * self._size
+
+        def watch() -> None:
+            while not done.wait(BEAT_SECONDS):
+                beat = Beat(self._rank, self._size, socket.gethostname(), os.getpid(), self._team.pulse)
+                own.set(keys[self._rank], json.dumps([time.time(), asdict(beat)]))
+                for rank, text in enumerate(own.multi_get(keys) if own.check(keys) else []):
+                    if text != last[rank]:
+                        last[rank], fields = text, json.loads(text)[1]
+                        watchdog.hear(Beat(**fields | {"pulse": Pulse(**fields["pulse"])}))
+                try:
+                    watchdog.check()
+                except VdaError as error:
+                    print(f"Error: {error}", file=sys.stderr, flush=True)
+                    os._exit(error.exit_code)
+
+        thread = threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()

@@ -10,16 +10,19 @@ from vda_dist.errors import UserError
 from vda_dist.events import Listener
 
 if TYPE_CHECKING:
-    from vda_dist.training.job import Job
+    from vda_dist.search.planner import Planner
+    from vda_dist.team import Team
 
 T = TypeVar("T")
 R = TypeVar("R")
+Task = Callable[["Team", Listener], T]  # Every rank calls it. It must be able to start over.
 
 
 class Launcher(ExitStack, ABC):
     """Starts nothing until there is work. Leaving its `with` block ends whatever it started."""
 
     leads = True  # False in all but one of the processes that `torchrun` starts.
+    processes = 1
 
     @abstractmethod
     def uses_gpus(self, cluster: Cluster) -> bool:
@@ -30,7 +33,12 @@ class Launcher(ExitStack, ABC):
         """A `ParallelMap` over this launcher's machines."""
 
     @abstractmethod
-    def train(self, job: "Job", listen: Listener) -> None: ...
+    def run(self, task: Task[T], cluster: Cluster, listen: Listener) -> T:
+        """What the first rank returns."""
+
+    @abstractmethod
+    def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
+        """Run the trials that `planner` proposes, each until it says to stop."""
 
     def barrier(self) -> None:
         """Wait for the other processes that run this same driver, if there are any."""
@@ -51,11 +59,19 @@ def check_room(cluster: Cluster, cpus: int, gpus: int, place: str) -> bool:
     on_gpus = cluster.device == "cuda" or (cluster.device == "auto" and gpus > 0)
     if on_gpus and not gpus:
         raise UserError(f"cluster.device=cuda, but {place} has no GPU. Use cluster.device=cpu.")
-    if on_gpus and cluster.workers > gpus:
+    if on_gpus and cluster.fewest > gpus:
         raise UserError(f"cluster.workers={cluster.workers} needs a GPU each, and {place} has {gpus}. Lower it.")
     each = cluster.cpus_per_worker or 1
-    if cluster.workers * each > cpus:
+    if cluster.fewest * each > cpus:
         raise UserError(
-            f"cluster.workers={cluster.workers} needs {cluster.workers * each} CPUs, and {place} has {cpus}. Lower it."
+            f"cluster.workers={cluster.workers} needs {cluster.fewest * each} CPUs, and {place} has {cpus}. Lower it."
         )
     return on_gpus
+
+
+def outcome_of(attempt: Callable[[], T]) -> T | Exception:
+    """For a trial, whose failure is recorded and does not end the search."""
+    try:
+        return attempt()
+    except Exception as error:
+        return error

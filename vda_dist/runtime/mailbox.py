@@ -1,16 +1,16 @@
-"""The actor that carries events from workers to the driver. It has a module of its own to start fast."""
+"""The actor between the workers and the driver. It has a module of its own to start fast."""
 
 
 class Mailbox:
     def __init__(self) -> None:
         self._messages: list[object] = []
+        self._stop = False
 
-    def put(self, message: object) -> None:
+    def put(self, message: object) -> bool:
+        """Whether the workers are to save and stop. An actor keeps the order of each caller's messages."""
         self._messages.append(message)
+        return self._stop
 
-    def take(self) -> list[object]:
-        messages, self._messages = self._messages, []
+    def take(self, stop: bool) -> list[object]:
+        messages, self._messages, self._stop = self._messages, [], stop
         return messages
-
-    def flush(self) -> None:
-        """Returns once the caller's earlier messages have arrived, as an actor keeps each caller's order."""

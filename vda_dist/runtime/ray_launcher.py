@@ -3,6 +3,7 @@
 Ray is imported late, as `ray_start` has to prepare its environment first.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
@@ -13,10 +14,11 @@ from vda_dist.config import Cluster
 from vda_dist.errors import VdaError
 from vda_dist.events import Listener
 from vda_dist.runtime import ray_start
-from vda_dist.runtime.launcher import Launcher, check_room
+from vda_dist.runtime.launcher import Launcher, Task, check_room
+from vda_dist.runtime.signals import on_sigterm
 
 if TYPE_CHECKING:
-    from vda_dist.training.job import Job
+    from vda_dist.search.planner import Planner
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,8 +30,15 @@ class RayLauncher(Launcher):
         super().__init__()
         self._embedded = not ray_start.names_a_cluster()
         self._connected = False
+        self._on_gpus: dict[Cluster, bool] = {}
 
     def uses_gpus(self, cluster: Cluster) -> bool:
+        """Decided once: a cluster that later loses its GPU nodes is waited for."""
+        if cluster not in self._on_gpus:
+            self._on_gpus[cluster] = self._check_room(cluster)
+        return self._on_gpus[cluster]
+
+    def _check_room(self, cluster: Cluster) -> bool:
         if self._embedded:
             import torch
 
@@ -62,12 +71,21 @@ class RayLauncher(Launcher):
                     raise error.cause from None
                 raise
 
-    def train(self, job: "Job", listen: Listener) -> None:
-        on_gpus = self.uses_gpus(job.config.cluster)
+    def run(self, task: Task[T], cluster: Cluster, listen: Listener) -> T:
+        on_gpus, stop = self.uses_gpus(cluster), threading.Event()
         self._connect()
-        from vda_dist.runtime.ray_train import fit
+        from vda_dist.runtime.ray_train import Fit
 
-        fit(job, on_gpus, listen)
+        with on_sigterm(stop.set):
+            return Fit(task, cluster, on_gpus, listen, stop).run()
+
+    def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
+        on_gpus, stop = self.uses_gpus(cluster), threading.Event()
+        self._connect()
+        from vda_dist.runtime.ray_tune import run_trials
+
+        with on_sigterm(stop.set):
+            run_trials(planner, cluster, on_gpus, listen, stop)
 
     def _connect(self) -> None:
         if not self._connected:

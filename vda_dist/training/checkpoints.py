@@ -25,8 +25,13 @@ class Checkpoint:
 def save(folder: Location, checkpoint: Checkpoint) -> None:
     """The manifest is written last, and older checkpoints are removed only after that."""
     place = folder / f"step-{checkpoint.step:09d}"
-    for name, tensors in (("weights", checkpoint.weights), ("optimizer", checkpoint.optimizer)):
-        (place / f"{name}.safetensors").write(safetensors.torch.save({k: v.contiguous() for k, v in tensors.items()}))
+    try:
+        for name, tensors in (("weights", checkpoint.weights), ("optimizer", checkpoint.optimizer)):
+            content = safetensors.torch.save({key: tensor.contiguous() for key, tensor in tensors.items()})
+            (place / f"{name}.safetensors").write(content)
+    except OSError:
+        place.delete()  # A full disk needs the room back.
+        raise
     (place / _MANIFEST).write_json({"version": VERSION, "step": checkpoint.step})
     kept = _complete(folder)[-_KEPT:]
     for old in _places(folder):

@@ -6,25 +6,43 @@ from vda_dist.config import Config
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.decode import DecoderName
 from vda_dist.hashing import digest
+from vda_dist.run_folder import Inputs
 from vda_dist.storage import Location
 
 
 @dataclass(frozen=True)
 class Job:
+    """`datasets` and `boxes` are by role: "source", and any of "target", "test" and "validation"."""
+
     config: Config
-    source: Dataset
-    target: Dataset | None
-    test: Dataset | None
-    boxes: dict[str, Location]  # Of "source", "target" and "test", if the method needs masks.
+    datasets: dict[str, Dataset]
+    boxes: dict[str, Location]
     cache: Location
     decoder: DecoderName
     backbone_fingerprint: str
-    trained: bool  # The model is finished, and only the test set is left to score.
+
+    @property
+    def source(self) -> Dataset:
+        return self.datasets["source"]
+
+    @property
+    def target(self) -> Dataset | None:
+        return self.datasets.get("target")
+
+    @property
+    def test(self) -> Dataset | None:
+        return self.datasets.get("test")
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.fingerprint("source"), self.fingerprint("target"), self.backbone_fingerprint)
+
+    def boxes_of(self, role: str) -> Location | None:
+        return self.boxes[role] if self.config.method.needs_masks else None
 
     def fingerprint(self, role: str) -> str | None:
-        """Of all that the run takes from the "source", the "target" or the "test" set."""
-        dataset: Dataset | None = getattr(self, role)
-        if dataset is None:
+        """Of all that the run takes from one of its datasets."""
+        if not (dataset := self.datasets.get(role)):
             return None
-        labels = None if role == "target" else dataset.label_fingerprint
-        return digest(dataset.fingerprint, labels, self.boxes[role].name if role in self.boxes else None)
+        labels, boxes = None if role == "target" else dataset.label_fingerprint, self.boxes_of(role)
+        return digest(dataset.fingerprint, labels, boxes and boxes.name)

@@ -14,6 +14,7 @@ from vda_dist.events import Listener, StepReport, Work
 from vda_dist.methods.base import Outcome
 from vda_dist.run_folder import RunFolder
 from vda_dist.team import Team
+from vda_dist.training.tensorboard import write_curves
 
 _SECONDS_BETWEEN_WRITES = 10
 _NO_WORK = Work(0, 0, 0, 0.0, 0.0, 0.0)
@@ -25,10 +26,12 @@ class Journal:
     def __init__(self, run: RunFolder, resumed_at: int, total_steps: int, team: Team, listen: Listener) -> None:
         self._run, self._total_steps, self._team, self._listen = run, total_steps, team, listen
         # What was logged after the checkpoint is about to happen again.
-        self._lines = [json.dumps(line) for line in run.metrics() if line["step"] <= resumed_at] if team.leads else []
+        self.lines = [line for line in run.metrics() if line["step"] <= resumed_at] if team.leads else []
+        self._drawn = len(self.lines)
         self._values: dict[int, Tensor] = {}
         self._work = _NO_WORK
-        self._written = self._began = time.perf_counter()
+        self._began = time.perf_counter()
+        self._write_after = self._began + _SECONDS_BETWEEN_WRITES
 
     def start_clock(self) -> None:
         self._began = time.perf_counter()
@@ -53,8 +56,10 @@ class Journal:
         means = values.mean(0).tolist()
         losses = dict(zip(self._loss_names, means[:count], strict=True))
         measures = dict(zip(self._measure_names, means[count:], strict=True))
-        work = self._team.gather(replace(self._work, seconds=time.perf_counter() - self._began))
-        report = StepReport(stage, steps[-1], self._total_steps, losses, measures, work)
+        own = replace(self._work, seconds=time.perf_counter() - self._began)
+        peak = torch.cuda.max_memory_allocated(self._team.device) if self._team.device.type == "cuda" else 0
+        work, peaks = map(list, zip(*self._team.gather((own, peak)), strict=True))
+        report = StepReport(stage, steps[-1], self._total_steps, losses, measures, work, peaks)
         self._listen(report)
         self.note(
             steps[-1],
@@ -69,12 +74,20 @@ class Journal:
         self.start_clock()
 
     def note(self, step: int, stage: str, values: dict[str, Any]) -> None:
-        self._lines.append(json.dumps({"step": step, "stage": stage, **values}))
-        if time.perf_counter() - self._written > _SECONDS_BETWEEN_WRITES:
+        if self._team.leads:
+            self.lines.append({"step": step, "stage": stage, "time": round(time.time(), 3), **values})
+        if time.perf_counter() > self._write_after:
             self.write()
 
     def write(self) -> None:
-        """Replaces the file, as object stores cannot append."""
+        """Replaces the file, as object stores cannot append. A long one is therefore written less often."""
+        began = time.perf_counter()
         if self._team.leads:
-            self._run.metrics_file.write("".join(f"{line}\n" for line in self._lines).encode())
-        self._written = time.perf_counter()
+            self._run.metrics_file.write("".join(f"{json.dumps(line)}\n" for line in self.lines).encode())
+        self._write_after = began + max(_SECONDS_BETWEEN_WRITES, 200 * (time.perf_counter() - began))
+
+    def draw(self) -> None:
+        """Call it after a checkpoint, so that no curve shows steps that a restart would repeat."""
+        if new := self.lines[self._drawn :]:
+            write_curves(self._run.curves, new)
+        self._drawn = len(self.lines)

@@ -5,9 +5,18 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from vda_dist.config import Train
+from vda_dist.config import Config, Train
 from vda_dist.errors import UserError
 from vda_dist.methods.base import Stage
+from vda_dist.methods.recipe import stages_of
+
+Plan = list[tuple[Stage[Any], range]]
+
+
+def plan_of(config: Config, videos: int) -> Plan:
+    """Each stage with its steps. `videos` is the size of the larger domain."""
+    stages = stages_of(config)
+    return list(zip(stages, stage_steps(stages, total_steps(config.train, stages, videos)), strict=True))
 
 
 def total_steps(train: Train, stages: Sequence[Stage[Any]], videos: int) -> int:

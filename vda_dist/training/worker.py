@@ -1,65 +1,112 @@
 """What each rank does with a job: train, save the model, and only then look at the test videos."""
 
+import socket
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 
 from vda_dist.assembly import Assembly
+from vda_dist.cut_backbone import shared_backbone
+from vda_dist.data.dataset import shard_name
+from vda_dist.data.decode_check import compare_with_pyav
 from vda_dist.errors import UserError
 from vda_dist.evaluation.accuracy import score
 from vda_dist.evaluation.inference import class_probabilities
 from vda_dist.events import Listener
+from vda_dist.methods.base import Network
 from vda_dist.model_file import SavedModel
 from vda_dist.run_folder import RunFolder
 from vda_dist.storage import Location
 from vda_dist.team import Team
 from vda_dist.training.job import Job
 from vda_dist.training.loop import Loop
-from vda_dist.training.splits import Readers, Splits
+from vda_dist.training.splits import Readers
+
+_VIDEOS_COMPARED = 2
+
+
+class Worker:
+    """A job as one rank has it. Every rank makes the same calls."""
+
+    def __init__(self, job: Job, team: Team, listen: Listener) -> None:
+        self.job, self.team, self.listen = job, team, listen
+        self.run = RunFolder(Location.parse(job.config.output))
+        self._prove_access()
+        torch.set_num_threads(team.threads)
+        backbone = shared_backbone(job.config)
+        if backbone.fingerprint != job.backbone_fingerprint:
+            raise UserError(f"backbone.weights={job.config.backbone.weights} differs between nodes. Use a shared file.")
+        self.assembly = Assembly(job.config, len(job.source.classes), backbone, job.target.videos if job.target else 0)
+        self.readers = Readers(job, self.assembly, team, listen)
+        if job.decoder == "dali":
+            self._check_decoder()
+
+    def train(self) -> None:
+        job, config, splits = self.job, self.job.config, self.readers.splits
+        loop = Loop(config, self.assembly, splits, self.run, self.team, self.listen)
+        deployed = self.assembly.deployed(self.assembly.network(loop.run()))
+        if self.team.leads:
+            model = SavedModel(deployed.state_dict(), job.source.classes, (job.target or job.source).packing)
+            model.save(self.run.model_file)
+            videos = {domain: len(split.rows) for domain, split in splits.training.items()}
+            self.run.result_file.write_json(
+                {
+                    "method": config.method.name,
+                    "backbone": config.backbone.name,
+                    "seed": config.seed,
+                    "steps": loop.total_steps,
+                    "classes": job.source.classes,
+                    "videos": videos | {"validation": len(splits.validation.rows)},
+                    "validation": _last_validation(self.run),
+                    "test": None,
+                }
+            )
+        self.team.barrier()
+
+    def test_score(self, network: Network) -> dict[str, Any]:
+        assert self.job.test
+        probabilities = self.classify(network, "test")
+        return asdict(score(probabilities, self.job.test, self.job.source.classes))
+
+    def classify(self, network: Network, role: str) -> np.ndarray:
+        split = self.readers.whole(role, views=1)
+        return class_probabilities(network.to(self.team.device), split, self.team, self.listen)
+
+    def _check_decoder(self) -> None:
+        for role in ("source", "target"):
+            if dataset := self.job.datasets.get(role):
+                clips = self.assembly.clips(dataset.index(), self.job.decoder, self.team)
+                rows = np.arange(min(dataset.videos, _VIDEOS_COMPARED))
+                compare_with_pyav(clips.decoder, [clips.index.read(row) for row in rows], clips.views(rows, None))
+
+    def _prove_access(self) -> None:
+        """A path that only some nodes have would otherwise fail hours later, at a checkpoint or a rare shard."""
+        who = f"worker {self.team.rank} on {socket.gethostname()}"
+        for role, dataset in self.job.datasets.items():
+            try:
+                with (dataset.location / shard_name(0)).open() as shard:
+                    shard.read(1)
+            except OSError as error:
+                raise UserError(f"{role}: {who} cannot read {dataset.location}. Use a shared disk or a URI.") from error
+        if not self.run.location.names():
+            raise UserError(f"output: {who} cannot see {self.run.location}. Use a shared disk or a URI.")
+        self.run.location.check_writable(f"output, for {who}")
+        self.team.barrier()
 
 
 def work(job: Job, team: Team, listen: Listener) -> None:
-    config, classes = job.config, job.source.classes
-    run = RunFolder(Location.parse(config.output))
-    if not run.config_file.is_file():
-        raise UserError(f"output: worker {team.rank} cannot see {run.location}. Use a shared disk or a URI.")
-    torch.set_num_threads(team.threads)
-    assembly = Assembly(config, len(classes))
-    if assembly.fingerprint() != job.backbone_fingerprint:
-        raise UserError(f"backbone.weights={config.backbone.weights} differs between nodes. Use a shared file.")
-    readers = Readers(job, assembly, team, listen)
-    if not job.trained:
-        _train(job, assembly, readers.splits(), run, team, listen)
+    worker = Worker(job, team, listen)
+    run = worker.run
+    if not team.gather(run.finished)[0]:
+        worker.train()
     if job.test:
-        network = assembly.load(SavedModel.load(run.model_file), run.model_file).to(team.device)
-        probabilities = class_probabilities(network, readers.whole(job.test, "test", views=1), team, listen)
-        test = asdict(score(probabilities, job.test, classes)) | {"fingerprint": job.fingerprint("test")}
+        network = worker.assembly.load(SavedModel.load(run.model_file), run.model_file)
+        test = worker.test_score(network) | {"fingerprint": job.fingerprint("test")}
         if team.leads:
             run.result_file.write_json(run.result_file.read_json() | {"test": test})
         team.barrier()
-
-
-def _train(job: Job, assembly: Assembly, splits: Splits, run: RunFolder, team: Team, listen: Listener) -> None:
-    config, classes = job.config, job.source.classes
-    loop = Loop(config, assembly, splits, run, team, listen)
-    deployed = assembly.deployed(assembly.network(loop.run()))
-    if team.leads:
-        SavedModel(deployed.state_dict(), classes, (job.target or job.source).packing).save(run.model_file)
-        videos = {domain: len(split.rows) for domain, split in splits.training.items()}
-        run.result_file.write_json(
-            {
-                "method": config.method.name,
-                "backbone": config.backbone.name,
-                "seed": config.seed,
-                "steps": loop.total_steps,
-                "classes": classes,
-                "videos": videos | {"validation": len(splits.validation.rows)},
-                "validation": _last_validation(run),
-                "test": None,
-            }
-        )
-    team.barrier()
 
 
 def _last_validation(run: RunFolder) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+shared: backbone=resnet18
 seeds: [0]
 rows:
   human encoder alone: method=hctransformer method.context=false

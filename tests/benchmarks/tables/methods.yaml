@@ -1,3 +1,4 @@
+shared: backbone=resnet18
 seeds: [0, 1, 2]
 rows:
   source_only: method=source_only

@@ -1,4 +1,5 @@
 # The rows of the SAVA paper's tables 1 and 2, and its choices of attention and pooling.
+shared: backbone=resnet18
 seeds: [0, 1, 2]
 rows:
   source only: method=source_only

@@ -16,6 +16,7 @@ method:
   train_attention: false
   discriminator_layers: 2
   discriminator_hidden: 256
+  adversarial_weight: 1.0
   smoothing: 0.0
   align_lr_scale: 0.3
   keep_clip_alignment: true

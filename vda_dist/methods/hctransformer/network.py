@@ -127,7 +127,7 @@ class HctNetwork(Network):
     def cells(self, videos: Videos) -> tuple[Tensor, Tensor]:
         """The feature maps as [B, M, C, D], and which cells are human, [B, M, C]."""
         assert videos.boxes is not None
-        maps = self.encoder(videos.inputs)
+        maps = self.encoder.maps(videos)
         mask = person_mask(videos.boxes, *maps.shape[-2:])
         return maps.flatten(3).mT.contiguous(), mask.flatten(2) >= self.mask_threshold
 

@@ -15,6 +15,10 @@ from vda_dist.methods.losses import classification_loss, domain_loss, entropy, r
 from vda_dist.models.discriminators import Discriminators
 
 _CONTEXT_SHARE = 0.25
+_OF_ADAPTATION = (
+    *(f"{part}_weight" for part in ("human", "context", "interaction", "video")),
+    *("prototypes", "context_keep", "smoothing"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class HcTransformer(HctSettings):
             domains=("source",),
             share=_CONTEXT_SHARE,
             validate=lambda network, videos: {"context_accuracy": accuracy(_context_logits(network, videos), videos)},
+            ignores=tuple(f"method.{key}" for key in _OF_ADAPTATION),
+            predicts=False,
         )
         # One schedule, broken into rounds so that the prototypes follow a backbone that learns.
         rounds = [(number, self.rounds) for number in range(self.rounds)]

@@ -21,7 +21,7 @@ class ClipEncoder(nn.Module):
         self.adapter = blueprint.hidden_layer() if adapter else nn.Identity()
 
     def forward(self, videos: Videos) -> Tensor:
-        clips: Tensor = self.adapter(self.backbone.clip_features(videos.inputs))
+        clips: Tensor = self.adapter(self.backbone.clip_features(videos))
         return clips
 
 

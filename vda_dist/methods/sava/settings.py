@@ -35,6 +35,7 @@ class SavaSettings(Method):
     train_attention: bool
     discriminator_layers: Count
     discriminator_hidden: Count
+    adversarial_weight: Positive
     smoothing: Share
     align_lr_scale: Positive
     keep_clip_alignment: bool

@@ -1,6 +1,6 @@
 """The procedure of sections 3.3 and 4.2: pre-train, then adapt, first on clips and then on videos."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -31,6 +31,8 @@ _ORDERED: dict[str, tuple[Domain, ...]] = {
     "none": (),
 }
 
+_OF_ALIGNMENT = ("method.adversarial_weight", "method.smoothing", "method.align_lr_scale")
+
 
 @dataclass(frozen=True)
 class Sava(SavaSettings):
@@ -42,7 +44,9 @@ class Sava(SavaSettings):
         stages = []
         if ordered := _ORDERED[self.order]:  # Step (i)
             learns = ("source_encoder", "order_network")
-            stages.append(Stage("order", learns, self._order, ordered, shares.order, validate=self._order_accuracy))
+            order = Stage("order", learns, self._order, ordered, shares.order, validate=self._order_accuracy)
+            ignores = ("method.order_weight", "method.confidence", *_OF_ALIGNMENT)
+            stages.append(replace(order, ignores=ignores, predicts=False))
 
         # Step (ii)
         stages.append(self._source_stage("clip_source", self._clip_source, shares.clip_source, _clip_accuracy))
@@ -63,7 +67,8 @@ class Sava(SavaSettings):
         self, name: str, losses: Losses[SavaNetwork], share: float, validate: Validate[SavaNetwork], *also_learns: str
     ) -> SavaStage:
         learns = ("source_encoder", "classifier", *self._order_network_for("source"), *also_learns)
-        return Stage(name, learns, losses, ("source",), share, validate=validate)
+        ignores = ("method.confidence", *_OF_ALIGNMENT)
+        return Stage(name, learns, losses, ("source",), share, validate=validate, ignores=ignores, predicts=False)
 
     def _attention_stage(self) -> SavaStage:
         return Stage(
@@ -74,6 +79,8 @@ class Sava(SavaSettings):
             share=self.shares.attention,
             prepare=self._report_important_clips,
             validate=lambda network, videos: self._attention(network, videos).measures,
+            ignores=_OF_ALIGNMENT,
+            predicts=False,
         )
 
     def _align_stage(self, level: Level, share: float, from_source: bool) -> SavaStage:
@@ -110,7 +117,8 @@ class Sava(SavaSettings):
             source, target = network.video_features(source), network.video_features(target)
         discriminator = network.get_submodule(f"{level}_discriminator")
         domain, inverted, right = adda_losses(discriminator, source, target, batch, self.smoothing)
-        return Outcome({"domain": domain, "inverted_domain": inverted}, {"domain_accuracy": right}) | order
+        losses = {"domain": domain, "inverted_domain": self.adversarial_weight * inverted}
+        return Outcome(losses, {"domain_accuracy": right}) | order
 
     def _supervised(self, network: SavaNetwork, logits: Tensor, clips: Tensor, videos: LabelledVideos) -> Outcome:
         """L_CE of equation 2, on the logits of clips or of videos."""

@@ -3,12 +3,10 @@
 transformers renames its parameters between releases, which would make stored models unreadable.
 """
 
-import torch
-
 from vda_dist.config import Sampling
 from vda_dist.models.backbone import Backbone
 from vda_dist.models.backbones import timm
-from vda_dist.models.weights import Weights, read_weights, renamed
+from vda_dist.models.weights import Weights, joined_projections, read_weights, renamed
 
 _RENAMES = {
     r"^embeddings\.cls_token": "cls_token",
@@ -32,7 +30,4 @@ def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbon
 def _in_timm_names(published: Weights) -> Weights:
     weights = renamed(published, _RENAMES)
     weights.pop("embeddings.mask_token", None)
-    for query in [name for name in weights if ".query." in name]:
-        parts = [query.replace("query", part) for part in ("query", "key", "value")]
-        weights[query.replace("query", "qkv")] = torch.cat([weights.pop(part) for part in parts if part in weights])
-    return weights
+    return joined_projections(weights, ("query", "key", "value"))

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: vda_dist, type: file, options: {path: /etc/grafana/dashboards}}

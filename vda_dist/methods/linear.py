@@ -1,0 +1,40 @@
+"""A linear classifier on a video's normalised features. With the parts that `vda.yaml` adds, it is the default."""
+
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vda_dist.config import Share
+from vda_dist.data.batch import Batch, Videos
+from vda_dist.methods.base import Blueprint, Method, Network, Outcome, Stage
+from vda_dist.methods.losses import supervised
+
+_RADIUS = 8.0  # The length of every feature vector, so that one learning rate suits every width.
+
+
+class LinearNetwork(Network):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.encoder = blueprint.encoder()
+        self.classifier = blueprint.classifier(blueprint.width)
+        for parameter in self.classifier.parameters():
+            nn.init.zeros_(parameter)  # With few videos, most of a random start would never be trained away.
+
+    def classify(self, videos: Videos) -> Tensor:
+        logits: Tensor = self.classifier(_RADIUS * F.normalize(self.encoder.clip_features(videos).mean(1)))
+        return logits
+
+
+@dataclass(frozen=True)
+class Linear(Method):
+    smoothing: Share  # Of the source's labels
+
+    def network(self, blueprint: Blueprint) -> LinearNetwork:
+        return LinearNetwork(blueprint)
+
+    def stages(self) -> list[Stage[LinearNetwork]]:
+        return [Stage("source", None, self.losses, domains=("source",))]
+
+    def losses(self, network: LinearNetwork, batch: Batch) -> Outcome:
+        return supervised(network.classify(batch.source), batch.source, self.smoothing)

@@ -1,0 +1,75 @@
+"""Class-balanced self-training (Zou et al., ECCV 2018): the network so far is the teacher of the next round."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from vda_dist.config import Parts
+from vda_dist.data.batch import Batch
+from vda_dist.events import Note
+from vda_dist.methods.base import Network, Outcome, Passes, Stage
+from vda_dist.methods.losses import cross_entropy, supervised
+
+KEYS = ("parts.self_training", "parts.keep", "parts.confidence")
+_SHARE = 0.25
+_SMOOTHING = 0.2
+_MAX_WEIGHT = 3.0  # So that a class with one doubtful video is not built on it.
+
+
+class PseudoLabels(nn.Module):
+    """By row of the target. A video that is left out has weight 0."""
+
+    labels: Tensor
+    weights: Tensor
+
+    def __init__(self, videos: int) -> None:
+        super().__init__()
+        self.register_buffer("labels", torch.zeros(videos, dtype=torch.int64))
+        self.register_buffer("weights", torch.zeros(videos))
+
+
+@dataclass(frozen=True)
+class _Round(Stage[Network]):
+    def learners(self, network: Network) -> dict[str, nn.Module]:
+        """All that prediction uses, whichever method built it."""
+        return {name: part for name, part in network.named_children() if name not in network.training_only}
+
+
+def rounds(parts: Parts) -> list[Stage[Network]]:
+    return [_Round("self_training", None, _losses, share=_SHARE, prepare=partial(_label, parts))] * parts.self_training
+
+
+def pseudo_label_weights(labels: Tensor, confidences: Tensor, keep: float, threshold: float) -> Tensor:
+    """The surest `keep` of each predicted class get a weight, if they reach `threshold`.
+
+    Videos are never moved between classes, so the target need not be balanced. Each class weighs about the same,
+    so the classifier does not drift toward the classes that it already favours.
+    """
+    order = confidences.argsort(descending=True, stable=True)
+    order = order[labels[order].argsort(stable=True)]
+    sizes = labels.bincount()
+    places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order))) - (sizes.cumsum(0) - sizes)[labels]
+    kept = (places < keep * sizes[labels]) & (confidences >= threshold)
+    counts = labels[kept].bincount(minlength=len(sizes))
+    return kept * (kept.sum() / counts.count_nonzero().clamp_min(1) / counts[labels].clamp_min(1)).clamp_max(
+        _MAX_WEIGHT
+    )
+
+
+def _label(parts: Parts, network: Network, passes: Passes) -> None:
+    best = [network.classify(videos).softmax(-1)[videos.valid > 0].max(-1) for videos in passes.over("target")]
+    confidences, labels = (torch.cat(passes.team.gather(torch.cat(column).cpu())) for column in zip(*best, strict=True))
+    weights = pseudo_label_weights(labels, confidences, parts.keep, parts.confidence)
+    network.get_submodule("pseudo_labels").load_state_dict({"labels": labels, "weights": weights})
+    passes.listen(Note(f"{int(weights.count_nonzero())} of {len(weights)} target videos have a pseudo-label."))
+
+
+def _losses(network: Network, batch: Batch) -> Outcome:
+    target, known = batch.target, network.get_submodule("pseudo_labels")
+    assert isinstance(known, PseudoLabels)
+    rows = torch.from_numpy(target.rows).to(known.labels.device, non_blocking=True)
+    losses = cross_entropy(network.classify(target), known.labels[rows], _SMOOTHING) * known.weights[rows]
+    taught = Outcome({"pseudo_label": target.mean(losses)})
+    return supervised(network.classify(batch.source), batch.source, _SMOOTHING) | taught

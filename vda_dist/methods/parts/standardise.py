@@ -1,0 +1,97 @@
+"""Measuring each domain's centre, in a way that a target with other class shares does not mislead.
+
+The domains' means differ for two reasons: the target looks different, and it has its own mix of classes. A mix can
+move the mean only within the span of the class means. So what lies outside that span is removed as a difference of
+domain, and within the span only as much as such a difference would plausibly leave there.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from vda_dist.data.batch import Domain, LabelledVideos
+from vda_dist.methods.base import Passes
+from vda_dist.methods.parts.encoder import VideoEncoder
+
+MAX_VIDEOS = 20_000  # Of each domain.
+_VARIANCE_FLOOR = 0.3  # Of a block's mean variance, so that a quiet channel's noise is not blown up.
+_NOISE_MARGIN = 2.0  # Videos from one recording resemble each other, so a mean is noisier than their count says.
+_WITHIN_SPAN = 0.3  # The most that a shift's squared length within the span is, relative to that outside it.
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of a domain's video features: by class for the source, and as one class for the target."""
+
+    counts: Tensor  # [K]
+    sums: Tensor  # [K, D]
+    products: Tensor  # [D, D]
+
+    @property
+    def mean(self) -> Tensor:
+        return self.sums.sum(0) / self.counts.sum()
+
+    @property
+    def variance(self) -> Tensor:
+        return (self.products.diag() / self.counts.sum() - self.mean.square()).clamp_min(0)
+
+    def scaled(self, scale: Tensor) -> "Moments":
+        return Moments(self.counts, self.sums * scale, self.products * scale * scale[:, None])
+
+
+def standardise(network: nn.Module, passes: Passes, by_domain: bool) -> None:
+    """Set the standardiser of each of the network's encoders, which all start alike."""
+    encoders = [module for module in network.modules() if isinstance(module, VideoEncoder)]
+    source = _measure(encoders[0], passes, "source", passes.classes)
+    scale = block_scale(source.variance, encoders[0].blocks)
+    target = source.mean
+    if by_domain:
+        shift = domain_shift(source.scaled(scale), _measure(encoders[0], passes, "target", 1).scaled(scale))
+        target = target + shift / scale
+    # Ranks may round differently, so all take the first one's.
+    measured = passes.team.gather({"source": source.mean, "target": target, "scale": scale})[0]
+    for encoder in encoders:
+        assert encoder.standardiser
+        encoder.standardiser.load_state_dict(measured)
+
+
+def block_scale(variance: Tensor, blocks: list[tuple[int, float]]) -> Tensor:
+    """Gives each block a total variance in proportion to its weight squared, and a channel about 1 on average."""
+    scales, total = [], sum(weight**2 for _, weight in blocks)
+    for part, (width, weight) in zip(variance.split([width for width, _ in blocks]), blocks, strict=True):
+        spread = (part + _VARIANCE_FLOOR * part.mean() + 1e-8).sqrt()
+        scales.append(weight * math.sqrt(len(variance) / width / total) / spread)
+    return torch.cat(scales)
+
+
+def domain_shift(source: Moments, target: Moments) -> Tensor:
+    """The part of the difference between the domains' means that is put down to the domain."""
+    seen, difference = source.counts > 0, target.mean - source.mean
+    class_means = source.sums[seen] / source.counts[seen, None]
+    within = (source.products - class_means.T @ source.sums[seen]) / source.counts.sum()
+    within += (within.diag().mean() + 1e-8) * torch.eye(len(within))
+    # Generalised least squares: the mix of classes that explains the difference best.
+    span = class_means - source.mean
+    whitened = torch.linalg.solve(within, span.T)
+    inside = torch.linalg.pinv(span @ whitened, rtol=1e-8, hermitian=True) @ (difference @ whitened) @ span
+    outside = difference - inside
+
+    noise = sum(domain.variance.sum() / domain.counts.sum() for domain in (source, target))
+    real = (outside.square().sum() - _NOISE_MARGIN * noise).clamp_min(0)
+    outside_share = (real / (outside.square().sum() + 1e-12)).sqrt()
+    inside_share = (_WITHIN_SPAN * real / (inside.square().sum() + 1e-12)).clamp_max(1)
+    return torch.as_tensor(outside_share * outside + inside_share * inside)
+
+
+def _measure(encoder: VideoEncoder, passes: Passes, domain: Domain, classes: int) -> Moments:
+    shapes = (classes,), (classes, encoder.width), (encoder.width, encoder.width)
+    totals = [torch.zeros(shape, dtype=torch.float64, device=passes.team.device) for shape in shapes]
+    for videos in passes.over(domain, MAX_VIDEOS):
+        rows = encoder.raw_maps(videos).mean((1, 3, 4)).double() * videos.valid[:, None]
+        labels = videos.labels if isinstance(videos, LabelledVideos) else videos.valid.new_zeros(len(rows)).long()
+        totals[0].index_add_(0, labels, videos.valid.double())
+        totals[1].index_add_(0, labels, rows)
+        totals[2].addmm_(rows.T, rows)
+    return Moments(*(passes.team.sum(total).cpu() for total in totals))

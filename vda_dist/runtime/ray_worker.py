@@ -1,0 +1,83 @@
+"""A task inside a Ray worker: its heartbeat, and how its events, result and errors reach the driver."""
+
+import os
+import re
+import socket
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ray
+import torch.distributed as dist
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from vda_dist.errors import VdaError
+from vda_dist.events import ignore
+from vda_dist.runtime.launcher import Task
+from vda_dist.runtime.mailbox import Mailbox
+from vda_dist.runtime.watchdog import BEAT_SECONDS, Beat
+from vda_dist.team import Team
+
+# What a rank sees when another has died, or when its own GPU has. New workers can get past these.
+_LOST_HARDWARE = re.compile(r"gloo|NCCL|Connection (reset|closed)|ECC error|unspecified launch failure", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Returned:
+    value: Any
+
+
+@contextmanager
+def open_mailbox() -> Iterator[Any]:
+    """It lives on this node, so no other node's loss takes it away. When it closes, workers that are left exit."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
+    try:
+        yield mailbox
+    finally:
+        ray.kill(mailbox)
+
+
+def serve(task: Task[Any], team: Team, mailbox: Any) -> None:
+    """An error that a new attempt would only repeat is posted. Any other just ends the attempt."""
+    with heartbeat(team, mailbox):
+        try:
+            result = task(team, mailbox.put.remote if team.leads else ignore)
+        except (VdaError, OSError) as error:
+            ray.get(mailbox.put.remote(error))
+            raise
+        except Exception as error:
+            if not isinstance(error, dist.DistError) and not _LOST_HARDWARE.search(str(error)):
+                failure = VdaError(f"Rank {team.rank} on {socket.gethostname()} failed:\n{traceback.format_exc()}")
+                ray.get(mailbox.put.remote(failure))
+            raise
+        if team.leads:
+            ray.get(mailbox.put.remote(Returned(result)))
+
+
+@contextmanager
+def heartbeat(team: Team, mailbox: Any, trial: int = 0) -> Iterator[None]:
+    done = threading.Event()
+
+    def beat() -> None:
+        while True:
+            message = Beat(team.rank, team.size, socket.gethostname(), os.getpid(), replace(team.pulse), trial)
+            try:
+                team.pulse.stop = ray.get(mailbox.put.remote(message))
+            except ray.exceptions.ActorDiedError:
+                os._exit(1)  # The driver is gone or has given up, and another job may soon hold the run.
+            except ray.exceptions.ActorUnavailableError:
+                pass  # A passing fault of the network. If it lasts, the watchdog names this rank.
+            if done.wait(BEAT_SECONDS):
+                return
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,0 +1,1 @@
+"""Searching settings without target labels: spaces, trials, their ranking and the verdict."""

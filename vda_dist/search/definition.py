@@ -1,0 +1,108 @@
+"""From the arguments of `vda tune` to what is searched."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from vda_dist.config import Config, SearchSettings
+from vda_dist.errors import UserError
+from vda_dist.overrides import changed, flatten, parse_overrides, parse_section, split_arguments, suggest, to_plain
+from vda_dist.run_folder import identity
+from vda_dist.search.space import Range, Space, Value, read_space, shipped_space
+from vda_dist.storage import Location
+
+BASELINE = "source_only"
+
+
+@dataclass(frozen=True)
+class Search:
+    """`defaults` has each method's config with the user's settings, the baseline's first. `spaces` is by method."""
+
+    settings: SearchSettings
+    validation: str | None
+    defaults: dict[str, Config]
+    spaces: dict[str, Space]
+
+    def config(self, method: str, settings: Mapping[str, Value]) -> Config:
+        return changed(self.defaults[method], settings)
+
+    def fixed_candidates(self) -> list[tuple[str, dict[str, Value]]]:
+        """Each method's defaults, and the baseline with their motion, whose gain must not pass for adaptation's."""
+        motions = sorted({config.parts.motion for config in self.defaults.values()} - {0})
+        fixed: list[tuple[str, dict[str, Value]]] = [(method, {}) for method in self.defaults]
+        return [*fixed, *((BASELINE, {"parts.motion": motion}) for motion in motions)][: self.settings.trials]
+
+    def identity(self) -> dict[str, Any]:
+        """What may not change when a search is resumed."""
+        configs = {
+            f"{key} of {m}": value for m, config in self.defaults.items() for key, value in identity(config).items()
+        }
+        spaces = {
+            f"the space of {key} for {method}": asdict(values) if isinstance(values, Range) else list(values)
+            for method, space in self.spaces.items()
+            for key, values in space.items()
+        }
+        return (
+            {"search.methods": list(self.spaces), "search.rule": self.settings.rule, "validation": self.validation}
+            | configs
+            | spaces
+        )
+
+
+def parse_search(arguments: Sequence[str]) -> Search:
+    given = split_arguments(arguments)
+    validation = given.pop("validation", "null")
+    own = {key.removeprefix("search."): given.pop(key) for key in list(given) if key.startswith("search.")}
+    space_file = own.pop("space", "null")
+    if not own.get("methods", "[").startswith("["):
+        own["methods"] = f"[{own['methods']}]"
+    settings = parse_section(SearchSettings, "search", own)
+    if settings.methods and "method" in given:
+        raise UserError("method and search.methods are both set. Keep one.")
+
+    shared = {key: value for key, value in given.items() if key.partition(".")[0] not in ("method", "parts")}
+    methods = list(dict.fromkeys(settings.methods or [_parse(given).method.name]))
+    defaults = {BASELINE: _parse(shared | {"method": BASELINE})}
+    keys = {method: flatten(to_plain(_parse(shared | {"method": method}))).keys() for method in methods}
+    known = set().union(*keys.values())
+    for method in methods:  # A method takes the keys that it has. One that none has is left for `_parse` to refuse.
+        its_own = {key: value for key, value in given.items() if key in keys[method] or key not in known}
+        if method == BASELINE:
+            its_own = {key: value for key, value in its_own.items() if not key.startswith("parts.")}
+        defaults[method] = _parse(its_own | {"method": method})
+    if settings.trials < len(defaults):
+        raise UserError(f"search.trials={settings.trials} is too few to try {', '.join(defaults)} once each. Raise it.")
+
+    if settings.rule == "source_accuracy" and not defaults[BASELINE].train.validation_share:
+        raise UserError("search.rule=source_accuracy needs held-out videos. Raise train.validation_share.")
+
+    custom = read_space(Location.parse(space_file)) if space_file != "null" else {}
+    for key in custom.keys() - known:
+        raise UserError(f"{space_file}: no method of this search has the key '{key}'.{suggest(key, known)}")
+    for key in custom.keys() & given.keys():
+        raise UserError(f"{key} is both set on the command line and searched in {space_file}. Keep one.")
+    spaces = {
+        method: {
+            key: values
+            for key, values in (custom or shipped_space(method)).items()
+            if key in keys[method] - given.keys()
+        }
+        for method in methods
+    }
+    search = Search(settings, None if validation == "null" else str(Location.parse(validation)), defaults, spaces)
+    _check_values(search, space_file)
+    return search
+
+
+def _parse(given: Mapping[str, str]) -> Config:
+    return parse_overrides([f"{key}={value}" for key, value in given.items()])
+
+
+def _check_values(search: Search, file: str) -> None:
+    for method, space in search.spaces.items():
+        for key, values in space.items():
+            for value in (values.low, values.high) if isinstance(values, Range) else values:
+                try:
+                    search.config(method, {key: value})
+                except UserError as error:
+                    raise UserError(f"{file}: {error}") from error

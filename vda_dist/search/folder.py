@@ -1,0 +1,66 @@
+"""A search's folder. It holds all of the search's state, and in the end it is also the chosen model's run folder."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from vda_dist.errors import UserError
+from vda_dist.run_folder import RunFolder
+from vda_dist.search.space import Value
+from vda_dist.storage import Location, check_format
+
+VERSION = 1
+_REMEDY = "Choose another output, or delete that folder."
+
+
+@dataclass
+class Trial:
+    """`settings` are those that differ from its method's defaults. `rungs` has its objective at each point so far."""
+
+    number: int
+    method: str
+    settings: dict[str, Value]
+    adapts: bool
+    state: Literal["running", "finished", "pruned", "failed"] = "running"
+    rungs: dict[str, float] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+    seconds: float = 0.0
+
+
+class SearchFolder:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.chosen = RunFolder(location)
+        self.stages = location / "stages"
+        self.reference_file = location / "reference.safetensors"
+        self.leaderboard_file = location / "leaderboard.csv"
+        self._manifest = location / "search.json"
+
+    def run_of(self, number: int) -> RunFolder:
+        return RunFolder(self.location / "trials" / f"{number:03d}")
+
+    def trials(self) -> list[Trial]:
+        files = (self.location / "trials" / name / "trial.json" for name in (self.location / "trials").names())
+        return [Trial(**file.read_json()) for file in files if file.is_file()]
+
+    def record(self, trial: Trial) -> None:
+        (self.run_of(trial.number).location / "trial.json").write_json(asdict(trial))
+
+    def check(self, part: Literal["settings", "inputs"], wanted: dict[str, Any]) -> None:
+        """Accept a new or empty folder, or one whose search agrees with `wanted`."""
+        self.location.check_writable("output")
+        if not self.location.names():
+            return
+        if not self._manifest.is_file():
+            raise UserError(f"output: {self.location} holds files that are not a search's. Choose a new folder.")
+        manifest = self._manifest.read_json()
+        check_format(manifest["version"], VERSION, self.location)
+        for key in {**wanted, **manifest[part]}:
+            if (stored := manifest[part].get(key)) != wanted.get(key):
+                change = (
+                    f"{key} was {stored}, not {wanted.get(key)}" if part == "settings" else f"the {key} has changed"
+                )
+                raise UserError(f"output: {self.location} holds a different search: {change}. {_REMEDY}")
+
+    def begin(self, settings: dict[str, Any], inputs: dict[str, Any]) -> None:
+        self._manifest.write_json({"version": VERSION, "settings": settings, "inputs": inputs})

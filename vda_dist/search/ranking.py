@@ -1,0 +1,113 @@
+"""Ranking a search's finished trials, choosing one, and saying whether adaptation helped."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.stats import binomtest
+
+from vda_dist.config import Rule
+from vda_dist.evaluation.label_free import Reference
+from vda_dist.search.evidence import Evidence
+from vda_dist.search.folder import Trial
+
+Verdict = Literal["helped", "harmed", "unclear"]
+_ONE_CLASS = 0.95  # The share of the videos that one class may have.
+_FEWEST_CLASSES = 1 / 3  # Of those that the most varied candidate uses.
+_HALVES = 40
+_STANDARD_ERRORS = 2.0
+_TIE_BREAK = 1e-4
+
+
+@dataclass(frozen=True)
+class Standing:
+    trial: Trial  # Its scores include "agreement".
+    collapsed: bool
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`standings` run from the best to the worst."""
+
+    standings: list[Standing]
+    chosen: Trial
+    verdict: Verdict
+    reason: str
+
+
+def objective(scores: Mapping[str, float], rule: Rule) -> float:
+    """Labelled target videos outrank any rule. Agreement is known only at the end; until then "combined" stands in."""
+    first = scores.get("validation_accuracy", scores.get(rule, scores["combined"]))
+    return first + _TIE_BREAK * scores["combined"]
+
+
+def choose(trials: list[Trial], evidence: Mapping[int, Evidence], reference: Reference, rule: Rule) -> Choice:
+    """`trials` have finished, and at least one of them does not adapt."""
+    standings = _standings(trials, evidence, rule)
+    baseline = next(standing for standing in standings if not standing.trial.adapts)
+    adapted = next((standing for standing in standings if standing.trial.adapts), None)
+    verdict: Verdict
+    if adapted is None:
+        verdict, reason = "unclear", "No trial that adapts has finished, so there is nothing to compare."
+    elif adapted.collapsed and baseline.collapsed:
+        verdict = "unclear"
+        reason = "Every model puts nearly all target videos in one class. Unless that is right, trust none of them."
+    elif adapted.collapsed:
+        verdict, reason = "harmed", "Every adapted model collapsed to a few classes on the target."
+    elif baseline.collapsed:
+        verdict, reason = "helped", "Without adaptation, the model collapses to a few classes on the target."
+    else:
+        verdict, reason = _compare(evidence[adapted.trial.number], evidence[baseline.trial.number], reference)
+
+    if adapted is None or adapted.collapsed or verdict == "harmed":
+        return Choice(standings, baseline.trial, verdict, f"{reason} The source-only model is kept.")
+    return Choice(standings, (adapted if verdict == "helped" else standings[0]).trial, verdict, reason)
+
+
+def _standings(trials: list[Trial], evidence: Mapping[int, Evidence], rule: Rule) -> list[Standing]:
+    most = max(trial.scores["classes_in_use"] for trial in trials)
+    collapsed = {}
+    for trial in trials:
+        predictions = evidence[trial.number].predictions
+        one_class = np.bincount(predictions).max() >= _ONE_CLASS * len(predictions)
+        collapsed[trial.number] = bool(one_class or trial.scores["classes_in_use"] < _FEWEST_CLASSES * most)
+    voters = [number for number in collapsed if not collapsed[number]] or list(collapsed)
+    majority = sum(evidence[number].probabilities for number in voters).argmax(1)  # type: ignore[union-attr]
+    standings = []
+    for trial in trials:
+        agreement = float(np.mean(evidence[trial.number].predictions == majority))
+        standings.append(
+            Standing(replace(trial, scores=trial.scores | {"agreement": agreement}), collapsed[trial.number])
+        )
+    return sorted(standings, key=lambda each: (each.collapsed, -objective(each.trial.scores, rule), each.trial.number))
+
+
+def _compare(adapted: Evidence, baseline: Evidence, reference: Reference) -> tuple[Verdict, str]:
+    if count := len(adapted.validation_right):
+        gained = int(np.sum(adapted.validation_right & ~baseline.validation_right))
+        lost = int(np.sum(baseline.validation_right & ~adapted.validation_right))
+        lead, clear = float(gained - lost), gained != lost and binomtest(gained, gained + lost).pvalue < 0.05
+        facts = f"Of {count} labelled videos, the best adapted model wins {gained} and loses {lost} against source-only"
+    else:
+        lead, error = _lead(adapted, baseline, reference)
+        clear = abs(lead) > _STANDARD_ERRORS * error
+        facts = (
+            f"The best adapted model's label-free score is {abs(lead):.2f} {'above' if lead >= 0 else 'below'} "
+            f"source-only's, with a standard error of {error:.2f}"
+        )
+    if not clear:
+        return "unclear", f"{facts}, which could be chance."
+    return "helped" if lead > 0 else "harmed", f"{facts}."
+
+
+def _lead(adapted: Evidence, baseline: Evidence, reference: Reference) -> tuple[float, float]:
+    """The difference of the combined scores, and its standard error: its spread over random halves of the videos."""
+
+    def difference(rows: np.ndarray | None) -> float:
+        ahead, behind = (reference.scores(each.predictions, rows)["combined"] for each in (adapted, baseline))
+        return ahead - behind
+
+    count, random = len(adapted.predictions), np.random.default_rng(0)
+    halves = [difference(random.permutation(count)[: max(count // 2, 1)]) for _ in range(_HALVES)]
+    return difference(None), float(np.std(halves))
