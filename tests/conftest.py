@@ -1,8 +1,10 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
 
+from tests.servers import free_port, s3_environment, s3_server
 from tests.support import train_inline
 from vda_dist.demo.videos import DAY, NIGHT, generate
 from vda_dist.storage import Location
@@ -10,10 +12,12 @@ from vda_dist.storage import Location
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """No test touches the user's cache or cluster."""
+    """No test touches the user's cache, cluster or cloud."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VDA_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("RAY_ADDRESS", raising=False)
+        for name, value in s3_environment(free_port()).items():
+            patch.setenv(name, value)
         yield
 
 
@@ -33,6 +37,8 @@ def settings(videos):
         f"source={videos / 'source'}",
         f"target={videos / 'target'}",
         "experiment=demo",
+        "method=dann",
+        "report=false",
         "sampling.size=16",
         "model.hidden=15",
         "train.steps=6",
@@ -54,3 +60,17 @@ def real_data():
     if "VDA_TEST_DATA" not in os.environ:
         pytest.skip("VDA_TEST_DATA does not name the folder of real videos")
     return Path(os.environ["VDA_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def bucket(own_cache, tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")):
+        yield Location.parse(
+            f"s3://bucket?region=us-east-1&scheme=http&endpoint_override={os.environ['AWS_ENDPOINT_URL'][7:]}"
+        )
+
+
+@pytest.fixture
+def s3(bucket):
+    """An empty folder on a real S3 server."""
+    return bucket / uuid.uuid4().hex

@@ -19,6 +19,8 @@ from vda_dist.events import StepReport, ignore
 from vda_dist.overrides import parse_overrides
 from vda_dist.runtime import driver
 from vda_dist.runtime.launcher import make_launcher
+from vda_dist.runtime.tune import tune
+from vda_dist.search.definition import parse_search
 from vda_dist.storage import Location
 from vda_dist.team import Team
 
@@ -34,6 +36,11 @@ def train_inline(settings, output, listen=ignore):
     config = parse_overrides([*settings, "cluster.launcher=inline", f"output={output}"])
     with make_launcher("inline") as launcher:
         return driver.train(config, launcher, listen)
+
+
+def tune_inline(settings, output, listen=ignore):
+    with make_launcher("inline") as launcher:
+        return tune(parse_search([*settings, "cluster.launcher=inline", f"output={output}"]), launcher, listen)
 
 
 def train_until(step, settings, output):
@@ -88,7 +95,7 @@ def make_videos(inputs, labels=None, frame_counts=100, boxes=None):
     count, clips = inputs.shape[:2]
     seeds = derive("test", labels is None, np.arange(count))
     views = plan_views(np.broadcast_to(frame_counts, count), np.ones(count), Sampling(clips=clips), None)
-    fields = (inputs, torch.ones(count), count, np.arange(count), seeds, views, boxes)
+    fields = (inputs, torch.ones(count), count, np.arange(count), seeds, views, boxes, None)
     return Videos("target", *fields) if labels is None else LabelledVideos("source", *fields, torch.tensor(labels))
 
 

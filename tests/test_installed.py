@@ -30,7 +30,9 @@ def install(requirement, folder):
 
 def files(package):
     return {
-        path.relative_to(package): path.read_bytes() for path in package.rglob("*") if path.suffix in (".py", ".yaml")
+        path.relative_to(package): path.read_bytes()
+        for path in package.rglob("*")
+        if path.suffix in (".py", ".yaml", ".csv", ".html")
     }
 
 

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.support import ROOT
+from vda_dist.config import BenchSettings, SearchSettings
 from vda_dist.errors import UserError
 from vda_dist.overrides import choices, flatten, from_plain, parse_overrides, to_plain, to_yaml
 
@@ -28,7 +29,7 @@ def test_a_group_and_its_keys_combine_in_any_order():
         ("+colour=red", "Unknown key 'colour'"),
         ("method._target_=os.system", "Unknown key"),
         ("method=dan", "Unknown method 'dan'. Choose from: "),
-        ("method.level=frame", "method.level=frame is not allowed. Input should be 'clip' or 'video'"),
+        ("sampling.fit=pad", "sampling.fit=pad is not allowed. Input should be 'crop' or 'stretch'"),
         ("engine.zero=4", "engine.zero=4 is not allowed"),
         ("train.steps=0", "train.steps=0 is not allowed"),
         ("train.batch_size=many", "train.batch_size=many is not allowed"),
@@ -49,3 +50,9 @@ def test_every_key_of_every_shipped_config_is_documented():
         for choice in choices(group):
             keys = flatten(to_plain(parse_overrides([f"{group}={choice}"]))).keys() - {"method.name"}
             assert [key for key in keys if f"`{key}`" not in docs] == []
+    own = [
+        f"{name}.{key}"
+        for name, keys in (("search", SearchSettings), ("bench", BenchSettings))
+        for key in keys.__annotations__
+    ]
+    assert [key for key in own if f"`{key}`" not in docs] == []

@@ -7,9 +7,9 @@ from torch import nn
 
 from vda_dist.config import Config
 from vda_dist.cut_backbone import CutBackbone
-from vda_dist.data.dataset import VideoIndex
 from vda_dist.data.decode import DecoderName, DecodeSettings, build_decoder
 from vda_dist.data.readers import ClipReader
+from vda_dist.data.video_index import VideoIndex
 from vda_dist.errors import UserError
 from vda_dist.methods.base import Blueprint, Network
 from vda_dist.methods.parts.encoder import VideoEncoder

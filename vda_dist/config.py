@@ -28,6 +28,20 @@ class Section:
 class Packing(Section):
     codec: Codec = "h264"
     short_side: Annotated[int, Field(ge=64, le=1088, multiple_of=16)] = 256
+    frame_rate: Annotated[float, Field(ge=0.1, le=1000)] = 30.0  # Of folders of frames
+
+
+@dataclass(frozen=True)
+class Lists(Section):
+    """A list for each role's folder, and the part of it that is meant."""
+
+    source: str | None = None
+    target: str | None = None
+    test: str | None = None
+    source_split: str | None = None
+    target_split: str | None = None
+    test_split: str | None = None
+    select_target: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,6 +108,7 @@ class Train(Section):
     epochs: Positive = 30
     min_steps: Count = 400
     batch_size: Count = 32
+    balance: bool = False
     accumulation: Count = 1
     optimizer: Literal["adamw", "sgd", "nesterov"] = "adamw"
     lr: Positive = 1e-3
@@ -136,6 +151,9 @@ class EngineConfig(Section):
     zero: Annotated[int, Field(ge=0, le=3, strict=True)] = 0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     shard_above: Annotated[int, Field(ge=0)] = 100_000
+    recompute: bool = False
+    compile: bool = False
+    offload: bool = False
 
 
 @dataclass(frozen=True)
@@ -163,6 +181,9 @@ class Config(Section):
     target: str | None = None
     test: str | None = None
     output: str = ""
+    root: str | None = None
+    classes: str | tuple[tuple[str, str], ...] | None = None
+    lists: Lists = field(default_factory=Lists)
     cache: str | None = None
     report: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
@@ -191,9 +212,19 @@ class SearchSettings(Section):
     parallel: Count | None = None
 
 
+@dataclass(frozen=True)
+class BenchSettings(Section):
+    """The `bench.*` keys of `vda bench`."""
+
+    seconds: Annotated[float, Field(gt=0, le=600)] = 10
+    trace: str | None = None
+
+
 # These say how or where a run is carried out, not what it learns: a run may resume with other values.
 OPERATIONAL_KEYS = (
     "test",
+    "lists.test",
+    "lists.test_split",
     "output",
     "cache",
     "report",

@@ -21,9 +21,10 @@ class SavedModel:
     weights: Weights
     classes: list[str]
     packing: Packing
+    seconds: float  # The median length of the source videos
 
     def save(self, file: Location) -> None:
-        facts = {"version": VERSION, "classes": self.classes, "packing": asdict(self.packing)}
+        facts = {"version": VERSION, "classes": self.classes, "packing": asdict(self.packing), "seconds": self.seconds}
         tensors = {name: tensor.cpu().contiguous() for name, tensor in self.weights.items()}
         file.write(safetensors.torch.save(tensors, {"vda_dist": json.dumps(facts)}))
 
@@ -40,4 +41,4 @@ class SavedModel:
         except (SafetensorError, KeyError) as error:
             raise UserError(f"{file} is damaged, or was not written by `vda train`. Copy it again.") from error
         check_format(facts["version"], VERSION, file)
-        return SavedModel(weights, facts["classes"], Packing(**facts["packing"]))
+        return SavedModel(weights, facts["classes"], Packing(**facts["packing"]), facts.get("seconds", 0.0))

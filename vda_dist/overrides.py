@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache, lru_cache, reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -31,6 +31,9 @@ _VERBATIM = (
     "test",
     "output",
     "cache",
+    "root",
+    "classes",
+    *(f"lists.{role}{part}" for role in ("source", "target", "test") for part in ("", "_split")),
     "backbone.weights",
     "masks.detector",
     "masks.label",
@@ -164,11 +167,12 @@ def _composed(arguments: tuple[str, ...]) -> dict[str, Any]:
 
 def _validate(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     try:
-        return _adapter(schema).validate_python(values)
+        valid: T = _adapter(cast(type, schema)).validate_python(values)
     except ValidationError as error:
         first = error.errors()[0]
-        key = prefix + ".".join(map(str, first["loc"][:2]))
+        key = prefix + ".".join(str(part) for part in first["loc"][:2] if isinstance(part, str))
         raise UserError(f"{key}={first['input']} is not allowed. {first['msg']}.") from error
+    return valid
 
 
 @cache

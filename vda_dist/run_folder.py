@@ -33,7 +33,7 @@ class RunFolder:
         self.model_file = location / "model.safetensors"
         self.result_file = location / "result.json"
         self.evidence_file = location / "evidence.safetensors"
-        self.portrait_file = location / "portrait.safetensors"
+        self.portrait_file = location / "portrait.npz"
         self.report_file = location / "report.html"
         self.curves = location / "tensorboard"
 

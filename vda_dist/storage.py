@@ -1,11 +1,13 @@
 """Files and folders at a local path or a URI, through PyArrow's file systems."""
 
 import json
+import math
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, wraps
@@ -13,6 +15,7 @@ from tempfile import TemporaryFile
 from typing import Any, BinaryIO, Concatenate, ParamSpec, TypeVar
 from urllib.parse import parse_qs
 
+import pyarrow as pa
 import tenacity
 from pyarrow import ArrowInvalid, fs
 
@@ -27,6 +30,7 @@ _OPTIONS = frozenset(
 )
 _LASTING = re.compile(r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE")
 PATIENCE_SECONDS = 60.0
+_PARALLEL_REQUESTS = 64
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,6 +62,7 @@ def _retried(operation: Callable[Concatenate["Location", P], R]) -> Callable[Con
 def _filesystem(scheme: str, bucket: str, query: str) -> fs.FileSystem:
     if not scheme:
         return fs.LocalFileSystem()
+    pa.set_io_thread_count(max(pa.io_thread_count(), _PARALLEL_REQUESTS))  # It also limits a client's connections.
     try:
         return fs.FileSystem.from_uri(f"{scheme}://{bucket}{query}")[0]
     except (ArrowInvalid, OSError) as error:
@@ -73,12 +78,14 @@ class Location:
     query: str = ""
 
     @staticmethod
-    def parse(text: str | os.PathLike[str]) -> "Location":
+    def parse(text: str | os.PathLike[str], root: "Location | None" = None) -> "Location":
+        """A relative path starts from `root`, or else from the working directory."""
         text = os.fspath(text).removeprefix("file://")
         if text != text.encode(errors="replace").decode():
             raise UserError(f"The name {text!a} is not UTF-8. Rename it.")
         if not (uri := _URI.fullmatch(text)):
-            return Location(os.path.abspath(os.path.expanduser(text)))
+            path = os.path.expanduser(text)
+            return root / path if root and not os.path.isabs(path) else Location(os.path.abspath(path))
         scheme, path, query = uri.groups("")
         if re.match(r"[^/]*:.*@", path) or parse_qs(query[1:], keep_blank_values=True).keys() - _OPTIONS:
             raise UserError(
@@ -206,6 +213,14 @@ class Location:
         if not self.scheme and self.is_folder() and not os.listdir(self.path):
             os.rmdir(self.path)
 
+    def free_bytes(self) -> float:
+        """An object store has no limit that it tells."""
+        return math.inf if self.scheme else shutil.disk_usage(self._nearest().path).free
+
+    def _nearest(self) -> "Location":
+        """This, or the closest folder above it that exists."""
+        return self if self.scheme or os.path.lexists(self.path) else self.parent._nearest()
+
     def copy_to(self, copy: "Location") -> None:
         """This file, or this folder's files in order of name."""
         if not self.is_file():
@@ -222,9 +237,7 @@ class Location:
                 f"{key}: a relative path lies in Ray's temporary copy of the working directory, and would be "
                 "deleted with it. Give an absolute path on a shared disk, or a URI."
             )
-        nearest = self
-        while not self.scheme and not os.path.lexists(nearest.path):
-            nearest = nearest.parent
+        nearest = self._nearest()
         probe = nearest / f".{uuid.uuid4().hex}.probe"
         try:
             probe.write(b"")
@@ -239,14 +252,30 @@ class RangeReader:
 
     def __init__(self, folder: Location) -> None:
         self.folder = folder
-        self._open = lru_cache(maxsize=64)(lambda name: (folder / name).open())
+        # Opening an object costs a request but holds nothing; opening a local file is the other way round.
+        self._open = lru_cache(maxsize=1 << 14 if folder.scheme else 64)(lambda name: (folder / name).open())
 
-    def read(self, name: str, offset: int, size: int) -> bytes:
+    def __reduce__(self) -> tuple[type, tuple[Location]]:
+        return RangeReader, (self.folder,)
+
+    def read(self, places: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        """Each place is a file's name, an offset and a size. An object store gets all the requests at once."""
+        if not self.folder.scheme:
+            return [self._read(place) for place in places]
+        return list(_requests().map(lambda place: _retried(lambda _: self._read(place))(self.folder), places))
+
+    def _read(self, place: tuple[str, int, int]) -> bytes:
+        name, offset, size = place
         file = self._open(name)
-        content: bytes = _retried(lambda _: file.read_at(size, offset) if offset < file.size() else b"")(self.folder)
+        content: bytes = file.read_at(size, offset) if offset < file.size() else b""
         if len(content) != size:
             raise UserError(f"{self.folder / name} is cut short. Copy it again, or delete it if it is in the cache.")
         return content
+
+
+@cache
+def _requests() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_PARALLEL_REQUESTS, "read")
 
 
 def check_format(found: object, supported: int, what: Location) -> None:

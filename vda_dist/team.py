@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -71,3 +72,9 @@ class Team:
 def stay_on_loopback() -> None:
     """For ranks that share one machine: their sockets would otherwise open on its network address."""
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """From pinned memory, as a copy from any other makes the host wait for all that the GPU has queued."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -96,7 +96,7 @@ def test_the_choice_of_decoder():
 def test_cached_features_are_those_of_the_views_that_they_report(videos, tmp_path):
     index, pyav = pack_folder(videos / "source", tmp_path / "data").index(), decoder("pyav", 16)
     cache = FeatureCache(Location.parse(tmp_path), ClipReader(index, Sampling(size=16), pyav), "key", 3, Team())
-    cache.build(lambda clips: clips.mean(-2), "Features", ignore)
+    cache.build(torch.nn.AdaptiveAvgPool3d((None, 1, None)), "Features", ignore)
     rows = np.tile([19, 0, 7], 20)
     for seeds, views_a_video in [(derive(np.arange(60)), 3), (None, 1)]:
         loaded = cache.read(rows, seeds)

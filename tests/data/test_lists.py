@@ -5,8 +5,9 @@ import unicodedata
 
 import pytest
 
+from vda_dist.data.class_map import ClassMap
 from vda_dist.data.listing import list_videos
-from vda_dist.data.lists import Row, read_class_list, read_video_list
+from vda_dist.data.video_lists import Row, read_video_list
 from vda_dist.errors import UserError
 from vda_dist.storage import Location
 
@@ -48,14 +49,14 @@ def test_what_a_csv_writer_wrote_comes_back(tmp_path, seed):
     rows = [Row(*(f"{n}{''.join(chance.choices(awkward, k=6))}x" for _ in range(3))) for n in range(5)]
     text = io.StringIO()
     writer = csv.writer(text, delimiter=chance.choice(",;\t"))
-    writer.writerows([("path", "label", "group"), *(vars(row).values() for row in rows)])
+    writer.writerows([("path", "label", "group"), *((row.path, row.label, row.group) for row in rows)])
     assert read_video_list(write(tmp_path, text.getvalue())) == rows
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a.mp4,run\n", "no header with a 'path' column"),
+        ("a.mp4,run,monday\n", "line 1: cannot read"),
         ("path,label,label\na.mp4,x,y\n", "two 'label' columns"),
         ("path,label\na.mp4,run\na.mp4,walk\n", "a.mp4 on lines 2 and 3"),
         ("path,label\na,b.mp4,run\n", "line 2 has more values"),
@@ -74,7 +75,7 @@ def test_an_unclear_list_is_refused_with_the_cause(tmp_path, content, message):
 
 def test_a_class_list_keeps_its_order(tmp_path):
     text = unicodedata.normalize("NFD", "\ufeffwalk \r\n\r\nflâner\r\nwalk")
-    assert read_class_list(write(tmp_path, text)) == ["walk", "flâner"]
+    assert ClassMap.parse(str(write(tmp_path, text))).classes == ["walk", "flâner"]
 
 
 def touch(folder, *paths):
@@ -97,10 +98,10 @@ def test_folders_give_labels_and_only_hidden_files_go_unmentioned(tmp_path):
 
 def test_classes_select_and_order(tmp_path):
     root = touch(tmp_path, "a/1.mp4", "b/1.mp4", "c/1.mp4")
-    listing = list_videos(root, classes=["c", "a"])
+    listing = list_videos(root, classes=ClassMap.parse("[c, a]"))
     assert (listing.classes, [entry.label for entry in listing.entries]) == (["c", "a"], ["a", "c"])
     with pytest.raises(UserError, match="names 'd'"):
-        list_videos(root, classes=["a", "d"])
+        ClassMap.parse("[a,d]").require_all(listing.classes, root)
 
 
 def test_a_few_missing_videos_are_skipped_and_most_are_an_error(tmp_path):

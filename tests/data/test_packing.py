@@ -38,7 +38,7 @@ def test_the_stock_webdataset_reader_agrees_with_the_index(videos, tmp_path):
     index = dataset.index()
     for row, key in enumerate(dataset.column("key")):
         sample = samples[key]
-        assert sample["mp4"] == index.read(row)
+        assert sample["mp4"] == index.read([row])[0]
         assert dataset.classes[int(sample["cls"])] == json.loads(sample["json"])["path"].split("/")[0]
 
 
@@ -48,7 +48,7 @@ def test_dalis_reader_opens_the_shards(videos, tmp_path):
     index = pack_folder(videos / "test", tmp_path).index()
     read = pipeline_def(lambda: fn.readers.webdataset(paths=[str(tmp_path / "shard-000000.tar")], ext=["mp4"]))
     (batch,) = read(batch_size=8, num_threads=1, device_id=None).run()
-    assert {np.array(sample).tobytes() for sample in batch} == {index.read(row) for row in range(8)}
+    assert {np.array(sample).tobytes() for sample in batch} == {index.read([row])[0] for row in range(8)}
 
 
 @pytest.mark.parametrize(("codec", "size"), [("h264", (464, 256)), ("vp9", (464, 256))])
@@ -173,14 +173,14 @@ def test_awkward_real_files(real_data, tmp_path):
     dataset = pack_folder(real_data / "awkward", tmp_path)
     assert [(skip.path, skip.reason) for skip in dataset.skipped] == [("multiple-aac-tracks.mp4", "it has no picture")]
     index, rows = dataset.index(), {path: row for row, path in enumerate(dataset.column("path"))}
-    assert all(len(decoded(index.read(row))) == index.frame_counts[row] for row in rows.values())
+    assert all(len(decoded(index.read([row])[0])) == index.frame_counts[row] for row in rows.values())
     assert index.frame_counts[rows["RATRACE_wave_f_nm_np1_fr_goo_37.avi"]] == 72
     assert index.aspects[rows["sar_2x1.mp4"]] == pytest.approx(32 / 9)
 
     with av.open(real_data / "awkward/nasa_13013_rotated.mp4") as container:
         frame = next(container.decode(video=0))
         upright = np.rot90(frame.to_ndarray(width=448, height=256, format="gray"), frame.rotation // 90)
-    packed = decoded(index.read(rows["nasa_13013_rotated.mp4"]))[0].to_ndarray(format="gray")
+    packed = decoded(index.read([rows["nasa_13013_rotated.mp4"]])[0])[0].to_ndarray(format="gray")
     assert np.abs(packed.astype(int) - upright).mean() < 5
 
 
@@ -216,7 +216,7 @@ def test_a_damaged_dataset_is_named(videos, tmp_path):
     ]:
         shard.write_bytes(damaged)
         with pytest.raises(UserError, match=f"{shard} is {message}"):
-            list(map(dataset.index().read, range(8)))
+            dataset.index().read(range(8))
     (tmp_path / "index.parquet").write_bytes(b"cut")
     with pytest.raises(UserError, match=r"index\.parquet is damaged"):
         dataset.index()

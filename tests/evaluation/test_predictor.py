@@ -69,7 +69,9 @@ def test_an_unfinished_or_damaged_run_is_named(finished_run, tmp_path):
 
 
 def test_names_stay_text_in_a_spreadsheet():
-    table = predictions_csv([Prediction("=1+1.mp4", "@sum", 0.5), Prediction('a,"b".mp4', "run", 1.0)])
+    table = predictions_csv(
+        [Prediction("=1+1.mp4", "@sum", 0.5, 0, 1, {}), Prediction('a,"b".mp4', "run", 1.0, 0, 1, {})]
+    )
     assert list(csv.reader(io.StringIO(table))) == [
         ["path", "label", "confidence"],
         ["./=1+1.mp4", "'@sum", "0.5000"],

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.support import make_videos
+from vda_dist.config import Parts
 from vda_dist.data.batch import Batch
 from vda_dist.methods.base import Blueprint
 from vda_dist.methods.hctransformer.prototypes import context_prototypes, sample_clips
+from vda_dist.methods.parts.encoder import VideoEncoder
 from vda_dist.models.attention import AttentionBlock, PooledSelfAttention
-from vda_dist.models.backbone import Encoder
 from vda_dist.models.gradients import unused_parameters
 from vda_dist.models.masks import person_mask
 from vda_dist.overrides import parse_overrides
@@ -25,7 +26,9 @@ LABELS = [0, 1]
 def build(*settings):
     torch.manual_seed(0)
     method = parse_overrides(["method=hctransformer", "method.prototypes=3", "method.heads=2", *settings]).method
-    network = method.network(Blueprint(lambda: Encoder([]), width=6, clips=3, classes=2, hidden=8, dropout=0.0))
+    network = method.network(
+        Blueprint(lambda: VideoEncoder([], 6, Parts()), width=6, clips=3, classes=2, hidden=8, dropout=0.0)
+    )
     for centres in network.buffers():
         centres.normal_()
     return method, network.eval()

@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from tests.support import make_batch, make_videos
+from vda_dist.config import Parts
 from vda_dist.methods.base import Blueprint
+from vda_dist.methods.parts.encoder import VideoEncoder
 from vda_dist.methods.sava.losses import adda_losses, attention_loss, clip_order_loss, importance_labels
-from vda_dist.models.backbone import Encoder
 from vda_dist.models.clip_attention import GruAttention, MlpAttention
 from vda_dist.models.clip_order import ClipOrderNetwork, shuffle_clips
 from vda_dist.overrides import parse_overrides
@@ -98,7 +99,9 @@ def test_attention_pools_features_or_scores(pooling, first_class):
     method = parse_overrides(
         ["method=sava", "method.adapter=false", "method.order=none", f"method.pooling={pooling}"]
     ).method
-    network = method.network(Blueprint(lambda: Encoder([]), width=2, clips=2, classes=2, hidden=2, dropout=0.0))
+    network = method.network(
+        Blueprint(lambda: VideoEncoder([], 2, Parts()), width=2, clips=2, classes=2, hidden=2, dropout=0.0)
+    )
     network.attention, network.classifier = Fixed([3.0, 1]), nn.Identity()
     clips = torch.tensor([[[log(16), 0], [0, 0]]])
     assert network.video_features(clips)[0].tolist() == pytest.approx([3 / 4 * log(16), 0])

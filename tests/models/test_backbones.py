@@ -15,7 +15,7 @@ from vda_dist.overrides import parse_overrides
 
 
 def assemble(*settings):
-    return Assembly(parse_overrides(["sampling.size=64", *settings]), classes=3)
+    return Assembly(parse_overrides(["sampling.size=64", "method=dann", "backbone=resnet18", *settings]), classes=3)
 
 
 def maps_of(clips, *settings):
@@ -91,7 +91,7 @@ def test_a_failed_download_is_an_error_and_never_random_weights(videos, tmp_path
         f"output={tmp_path / 'run'}",
     ]
     done = subprocess.run(command, env=offline, capture_output=True, text=True)
-    assert done.returncode == 2 and "cannot download timm/resnet18.a1_in1k" in done.stderr
+    assert done.returncode == 2 and "cannot download microsoft/xclip-base-patch32" in done.stderr
     assert not (tmp_path / "run").exists()
 
 

@@ -1,6 +1,7 @@
 """The `vda` command on a Ray of its own, watched from outside."""
 
 import ipaddress
+import json
 import os
 import re
 import shutil
@@ -15,6 +16,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import VDA, assert_same_weights, final_weights, metrics, train_inline
+
+pytestmark = pytest.mark.xdist_group("ray")
 
 
 def alive(candidates):
@@ -109,7 +112,7 @@ def test_metrics_are_served_and_ctrl_c_leaves_no_process(settings, tmp_path):
     ]
     with started([*command, f"output={run}"], log) as job:
         url = wait_for(lambda: re.search(r"http://\S+/metrics", log.read_text()), job, log)[0]
-        wait_for(lambda: scrape(url)[("vda_step",)] >= 20, job, log)
+        wait_for(lambda: scrape(url).get(("vda_step", "run"), 0) >= 20, job, log)
         samples = scrape(url)
         running = psutil.Process(job.pid).children(recursive=True)
         sockets = [socket for process in running for socket in process.net_connections()]
@@ -118,11 +121,11 @@ def test_metrics_are_served_and_ctrl_c_leaves_no_process(settings, tmp_path):
         assert alive(running) == processes(job.pid) == []
 
     assert len(running) > 4 and all(is_loopback(socket.laddr.ip) for socket in sockets)
-    assert "Traceback" not in log.read_text()
+    assert "Traceback" not in log.read_text() and "Starting new ones" not in log.read_text()
     # Five videos a domain: three on the first rank, two and a padding on the second.
-    step = samples[("vda_step",)]
+    step = samples["vda_step", "run"]
     assert [samples["vda_videos_total", rank] for rank in "01"] == [6 * step, 4 * step]
-    assert samples["vda_read_bytes_total", "1"] > 0 and samples["vda_loss", "domain"] > 0
+    assert samples["vda_read_bytes_total", "1"] > 0 and samples["vda_loss", "domain", "run"] > 0
     assert metrics(run)[0]["videos"] == 100
 
 
@@ -142,4 +145,21 @@ def test_a_failure_in_a_worker_is_one_line(settings, tmp_path):
         assert job.wait(300) == 1
         assert processes(job.pid) == []
     assert log.read_text().splitlines()[-1].startswith("Error: The loss 'classification' is nan at step")
-    assert "Traceback" not in log.read_text()
+    assert "Traceback" not in log.read_text() and "Starting new ones" not in log.read_text()
+
+
+def test_a_search_on_two_cores_resumes_after_a_kill(settings, tmp_path):
+    settings, log = [*settings, "backbone.frozen=true", "search.trials=8"], tmp_path / "log"
+    command = [*VDA, "tune", *settings, f"output={tmp_path / 'run'}"]
+    with started(command, log) as job:
+        wait_for(lambda: log.read_text().count("finished in") > 1, job, log)
+        job.kill()
+    done = set(re.findall(r"Trial \d+:", log.read_text()))
+    shutil.rmtree(tmp_path / "run/.lease")  # Its expiry is tested elsewhere, and takes half a minute.
+    with started(command, log) as job:
+        assert job.wait(300) == 0, log.read_text()
+        assert processes(job.pid) == []
+    assert not done & set(re.findall(r"Trial \d+:", log.read_text()))
+    assert "is chosen" in log.read_text() and "Traceback" not in log.read_text()
+    states = [row["state"] for row in json.loads((tmp_path / "run/result.json").read_text())["search"]["leaderboard"]]
+    assert len(states) == 8 and not {"failed", "running"} & set(states)

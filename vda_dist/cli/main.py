@@ -4,8 +4,9 @@ import io
 import json
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -22,8 +23,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Run = Annotated[str, typer.Argument(help="The output folder of `vda train`.")]
+Run = Annotated[str, typer.Argument(help="The output folder of `vda train` or `vda tune`.")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Any key of docs/configuration.md.")]
+Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="A run's folder. Several runs are fused.")]
+VideoList = Annotated[str | None, typer.Option("--list", help="A list of the folder's videos; see docs/data.md.")]
+Split = Annotated[str | None, typer.Option(help="The part of the list to take, such as train or test.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -43,44 +47,43 @@ def demo(
 
 @app.command()
 def pack(
-    videos: Annotated[str, typer.Argument(metavar="INPUT", help="Class folders, a flat folder or a CSV list.")],
+    videos: Annotated[str, typer.Argument(metavar="INPUT", help="A folder of videos, frames or shards, or a list.")],
     output: Annotated[str, typer.Argument(help="A new folder for the dataset.")],
-    video_list: Annotated[
-        str | None, typer.Option("--list", help="CSV of path, label and group; paths start from INPUT.")
-    ] = None,
-    classes: Annotated[str | None, typer.Option(help="File of the classes to keep, one a line.")] = None,
+    video_list: VideoList = None,
+    split: Split = None,
+    classes: Annotated[str | None, typer.Option(help="The classes to keep, or a class map.")] = None,
+    frame_rate: Annotated[float, typer.Option(min=0.1, max=1000, help="Of folders of frames.")] = 30.0,
     codec: Annotated[Literal["h264", "vp9"], typer.Option(help="DALI reads only vp9 without a GPU.")] = "h264",
     launcher: Annotated[Literal["ray", "inline"], typer.Option(help="inline uses threads, not Ray.")] = "ray",
 ) -> None:
     """Pack videos into WebDataset shards that decode fast."""
     from vda_dist.config import Packing
+    from vda_dist.data.class_map import ClassMap
+    from vda_dist.data.inputs import Selection
     from vda_dist.data.summary import summarise
     from vda_dist.runtime.pack import pack_videos
 
+    selection, packing = Selection(video_list, split, ClassMap.of(classes)), Packing(codec, frame_rate=frame_rate)
     with display() as listen:
-        dataset = pack_videos(videos, output, video_list, classes, Packing(codec), launcher, listen)
+        dataset = pack_videos(videos, output, selection, packing, launcher, listen)
     summaries.print_dataset(summarise(dataset))
 
 
 @app.command()
 def inspect(
     dataset: Annotated[str, typer.Argument(help="A packed dataset, or videos to pack into the cache.")],
+    video_list: VideoList = None,
+    split: Split = None,
+    sheet: Annotated[str | None, typer.Option(help="A new JPEG file for the contact sheet.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show what a dataset holds, and which files were skipped."""
-    from vda_dist.config import Packing, default_cache
-    from vda_dist.data.inputs import DataInput
-    from vda_dist.data.packing import thread_map
-    from vda_dist.data.summary import summarise
-    from vda_dist.storage import Location
+    from vda_dist.data.inputs import Selection
+    from vda_dist.data.summary import inspect_videos
 
-    videos, cache = DataInput.find("DATASET", dataset, Packing()), Location.parse(default_cache())
     with display() as listen:
-        summary = summarise(videos.ready(cache) or videos.open(cache, thread_map, listen))
-    if as_json:
-        print(json.dumps(summary))
-    else:
-        summaries.print_dataset(summary)
+        summary = inspect_videos(dataset, Selection(video_list, split), sheet, not as_json, listen)
+    _show(summary, as_json, summaries.print_dataset)
 
 
 @app.command()
@@ -137,26 +140,30 @@ def doctor(
 
 @app.command()
 def evaluate(
-    run: Run,
+    runs: Runs,
     data: Annotated[str, typer.Argument(help="Labelled videos: class folders, a CSV list or a packed dataset.")],
+    video_list: VideoList = None,
+    split: Split = None,
     as_json: Json = False,
 ) -> None:
     """Score a run's model on labelled videos."""
     from vda_dist.evaluation.predictor import Predictor
 
     with display() as listen:
-        score = asdict(Predictor(run, listen).evaluate(data))
-    if as_json:
-        print(json.dumps(score))
-    else:
-        summaries.print_score(score)
+        score = asdict(Predictor(*runs, listen=listen).evaluate(data, video_list, split))
+    _show(score, as_json, summaries.print_score)
 
 
 @app.command()
 def predict(
-    run: Run,
+    runs: Runs,
     videos: Annotated[str, typer.Argument(help="A video, a folder, a CSV list or a packed dataset.")],
     output: Annotated[str | None, typer.Option(help="CSV file to write, instead of standard output.")] = None,
+    window: Annotated[
+        float | None, typer.Option(help="Seconds of each window; 0 for none. By default only long videos are cut.")
+    ] = None,
+    video_list: VideoList = None,
+    split: Split = None,
 ) -> None:
     """Write the predicted class of each video."""
     from vda_dist.evaluation.predictor import Predictor
@@ -167,11 +174,57 @@ def predict(
     if file:
         check_replaceable(file)
     with display() as listen:
-        table = predictions_csv(Predictor(run, listen).predict(videos))
+        table = predictions_csv(Predictor(*runs, listen=listen).predict(videos, window, video_list, split))
     if file:
         file.write(table.encode())
     else:
         sys.stdout.write(printable(table.replace("\r\n", "\n")) if sys.stdout.isatty() else table)
+
+
+@app.command()
+def report(
+    run: Run,
+    output: Annotated[str | None, typer.Option(help="HTML file to write, instead of the run's report.html.")] = None,
+) -> None:
+    """Write a run's report as one HTML file."""
+    from vda_dist.report.page import write_report
+    from vda_dist.run_folder import RunFolder
+    from vda_dist.storage import Location
+
+    file = write_report(RunFolder(Location.parse(run)), Location.parse(output) if output else None)
+    console().print(printable(f"The report is {file}"))
+
+
+@app.command()
+def export(run: Run, file: Annotated[str, typer.Argument(help="The .onnx file to write.")]) -> None:
+    """Write a run's model as ONNX, checked with ONNX Runtime."""
+    from vda_dist.evaluation.export import export as write_onnx
+    from vda_dist.storage import Location
+
+    summaries.print_export(write_onnx(Location.parse(run), Location.parse(file)), file)
+
+
+@app.command()
+def bench(settings: Settings = None, as_json: Json = False) -> None:
+    """Time a training command's loader, its model and both, and say what to change.
+
+    vda bench source=PATH [backbone=NAME] [bench.seconds=N] [bench.trace=FILE.json] ...
+    """
+    from vda_dist.runtime import bench as benchmark
+    from vda_dist.runtime.launcher import make_launcher
+
+    config, own = benchmark.parse_bench(settings or [])
+    with display() as listen, make_launcher(config.cluster.launcher) as launcher:
+        result = benchmark.bench(config, own, launcher, listen if launcher.leads else ignore)
+    if launcher.leads:
+        _show(result, as_json, summaries.print_bench)
+
+
+def _show(result: dict[str, Any], as_json: bool, for_people: Callable[[dict[str, Any]], None]) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        for_people(result)
 
 
 def main() -> None:

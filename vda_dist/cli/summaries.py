@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
-from rich.table import Column, Table
+from rich.table import Table
 
 from vda_dist.cli.display import console, printable
 
@@ -14,12 +14,15 @@ def print_dataset(summary: dict[str, Any]) -> None:
     packing, frames = summary["packing"], summary["frames"]
     out.print(f"{summary['videos']} videos, {summary['bytes'] / 1e6:.1f} MB of {packing['codec']}")
     out.print(f"Frames a video: {frames['min']} to {frames['max']}, median {frames['median']}")
+    out.print("Seconds a video: {min:.1f} to {max:.1f}, median {median:.1f}".format(**summary["seconds"]))
     if summary["classes"]:
         _print_table(("Class", "Videos"), summary["class_counts"].items())
     if summary["unlabelled"]:
         out.print(f"{summary['unlabelled']} videos have no label.")
     for skipped in summary["skipped"]:
         out.print(printable(f"Skipped {skipped['path']}: {skipped['reason']}."))
+    if "contact_sheet" in summary:
+        out.print(printable(f"The contact sheet is {summary['contact_sheet']}"))
 
 
 def print_score(score: dict[str, Any]) -> None:
@@ -62,13 +65,42 @@ def print_search(search: dict[str, Any]) -> None:
         console().print(f"Using the test labels: it is {100 * gap:.1f} points below the best trial.")
 
 
+def print_export(description: dict[str, Any], file: str) -> None:
+    out = console()
+    for name, about in description["inputs"].items():
+        out.print(printable(f"Input {name}, [{', '.join(map(str, about['shape']))}]: {about['how']}"))
+    out.print(f"Output {description['output']}. The file's metadata `vda_dist` has all this, and the classes.")
+    out.print(printable(f"Wrote {file}. ONNX Runtime is within {description['largest_difference']:.1g} of the run."))
+
+
+def print_bench(result: dict[str, Any]) -> None:
+    out, ways = console(), {"loader": "Loader alone", "model": "Model alone", "end_to_end": "End to end"}
+    out.print(f"Stage '{result['stage']}', {result['videos_a_step']} videos a step, on {result['device']}")
+    rows = (
+        (title, f"{1000 * result[way]:.1f}", f"{result['videos_per_second'][way]:.1f}") for way, title in ways.items()
+    )
+    _print_table(("", "Milliseconds a step", "Videos a second"), rows)
+    if result["gpu_bytes"]:
+        out.print(f"GPU memory: {result['gpu_bytes'] / 1e9:.1f} GB at most")
+    if result["caching"]:
+        out.print(f"Before the first step, caching all features will take about {result['caching'] / 60:.1f} minutes.")
+    cause = "that the loader and the model share the same cores" if result["bottleneck"] == "contention" else None
+    out.print(f"The bottleneck is {cause or 'the ' + result['bottleneck']}.")
+    for advice in result["advice"]:
+        out.print(f"- {advice}")
+
+
 def top1(score: dict[str, Any]) -> str:
     low, high = score["top1_interval"]
     return f"{score['top1']:.1%} of {score['videos']} videos (95% interval {low:.1%} to {high:.1%})"
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(*(Column(title, overflow="fold") for title in header), box=box.SIMPLE_HEAD)
+    """As wide as it needs: a folded cell is harder to read than a folded line."""
+    table, out = Table(*header, box=box.SIMPLE_HEAD), console()
     for row in rows:
         table.add_row(*map(printable, row))
-    console().print(table)
+    out.width = 10_000
+    with out.capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))

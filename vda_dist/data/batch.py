@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from vda_dist.data.plan import Rows, Seeds, Views, uniform
-from vda_dist.team import Team
+from vda_dist.team import Team, to_device
 
 Domain = Literal["source", "target"]
 
@@ -33,7 +32,7 @@ class Videos:
 
     def uniform(self, purpose: str, count: int) -> Tensor:
         """[B, count] random numbers that are the same for a video on any number of workers."""
-        return torch.from_numpy(uniform(self.seeds, purpose, count)).to(self.inputs.device)
+        return to_device(uniform(self.seeds, purpose, count), self.inputs.device)
 
 
 @dataclass(frozen=True)

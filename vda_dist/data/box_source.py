@@ -19,6 +19,8 @@ from vda_dist.events import Listener
 from vda_dist.models.masks import person_mask
 from vda_dist.storage import Location
 
+_VIDEOS_CHECKED = 5000
+
 
 @dataclass(frozen=True)
 class BoxSource:
@@ -51,7 +53,7 @@ def share_with_a_person(
     dataset: Dataset, folder: Location, sampling: Sampling, map_size: tuple[int, int], threshold: float
 ) -> float:
     """The share of the central clips in which the network will find a human cell."""
-    index = dataset.index()
+    index = dataset.first(_VIDEOS_CHECKED).index()
     box_index, found = BoxIndex(folder, index.frame_counts), 0
     for rows in np.array_split(np.arange(len(index)), 1 + len(index) // 1000):
         boxes = box_index.seen(rows, plan_views(index.frame_counts[rows], index.aspects[rows], sampling, None))

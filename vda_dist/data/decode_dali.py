@@ -13,6 +13,8 @@ from vda_dist.data.decode import DecoderName, DecodeSettings
 from vda_dist.data.plan import Views
 
 _MAX_BATCH = 64
+_ENGINES = {(8, 0): 5, (9, 0): 7}  # By compute capability: A100 and H100
+_USUAL_ENGINES = 4
 
 
 def _graph(settings: DecodeSettings) -> Any:
@@ -44,6 +46,13 @@ def _graph(settings: DecodeSettings) -> Any:
     )
 
 
+def _threads(settings: DecodeSettings) -> int:
+    """Each thread feeds one NVDEC engine. More than there are engines only take memory."""
+    if settings.device.type != "cuda":
+        return settings.threads
+    return _ENGINES.get(torch.cuda.get_device_capability(settings.device), min(settings.threads, _USUAL_ENGINES))
+
+
 class DaliDecoder:
     name: DecoderName = "dali"
 
@@ -52,7 +61,7 @@ class DaliDecoder:
         self._pipeline = pipeline_def(_graph)(
             settings,
             batch_size=_MAX_BATCH,
-            num_threads=settings.threads,
+            num_threads=_threads(settings),
             device_id=settings.device.index,
             prefetch_queue_depth=1,
             exec_dynamic=True,

@@ -14,6 +14,7 @@ from vda_dist.data.dataset import Dataset
 from vda_dist.data.decode import DecodeSettings, build_decoder
 from vda_dist.data.packing import ParallelMap
 from vda_dist.data.readers import ClipReader
+from vda_dist.data.video_index import VideoIndex
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Progress
 from vda_dist.hashing import digest
@@ -28,8 +29,7 @@ _LOADING = threading.Lock()  # transformers patches torch while it loads a model
 
 @dataclass(frozen=True)
 class _Task:
-    dataset: Dataset
-    rows: range
+    videos: VideoIndex
     masks: Masks
     file: Location
     gpu: bool
@@ -56,8 +56,9 @@ def detect(dataset: Dataset, masks: Masks, root: Location, run: ParallelMap, gpu
     """The folder of the dataset's boxes, below `root`."""
     folder = root / digest(dataset.fingerprint, detector_key(masks))
     size, present = max(16, math.ceil(dataset.videos / 1024)), set(folder.names())
+    index = dataset.index()
     tasks = [
-        _Task(dataset, range(at, min(at + size, dataset.videos)), masks, folder / part_name(number), gpu)
+        _Task(index.part(range(at, at + size)), masks, folder / part_name(number), gpu)
         for number, at in enumerate(range(0, dataset.videos, size))
     ]
     missing = [task for task in tasks if task.file.name not in present]
@@ -74,10 +75,10 @@ def _detect_part(task: _Task) -> None:
     with _LOADING:
         detector = _detector(masks.detector, masks.label, device)
     decoder = build_decoder("pyav", DecodeSettings(masks.size, detector.mean, detector.std, device, threads=1))
-    reader = ClipReader(task.dataset.index(), Sampling(masks.key_frames, size=masks.size, fit="stretch"), decoder)
+    reader = ClipReader(task.videos, Sampling(masks.key_frames, size=masks.size, fit="stretch"), decoder)
     boxes = []
-    for rows in np.array_split(np.array(task.rows), math.ceil(len(task.rows) / reader.pass_size)):
+    for rows in np.array_split(np.arange(len(task.videos)), math.ceil(len(task.videos) / reader.pass_size)):
         frames = reader.read(rows, None).inputs.flatten(0, 2)
         boxes += [surest(found.numpy()) for found in detector(frames, masks.min_score)]
-    write_part(task.file, np.stack(boxes).reshape(len(task.rows), masks.key_frames, -1, 5))
+    write_part(task.file, np.stack(boxes).reshape(len(task.videos), masks.key_frames, -1, 5))
     torch.cuda.empty_cache()  # Training gets this GPU next, while the process may live on.

@@ -9,25 +9,26 @@ import io
 import math
 import tarfile
 from dataclasses import astuple
+from functools import partial
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from vda_dist.data.dataset import shard_name
-from vda_dist.data.plan import Rows, Seeds, derive, uniform
+from vda_dist.data.plan import LazyViews, Rows, Seeds, Views, derive, uniform
 from vda_dist.data.prefetch import prefetch
 from vda_dist.data.readers import ClipReader, Loaded
 from vda_dist.data.shards import padded, write_shard
-from vda_dist.errors import VdaError
-from vda_dist.events import Listener, Progress
+from vda_dist.data.video_index import shard_name
+from vda_dist.errors import UserError, VdaError
+from vda_dist.events import Listener, Note, Progress
 from vda_dist.hashing import digest
 from vda_dist.storage import Location, RangeReader
-from vda_dist.team import Team
+from vda_dist.team import Team, to_device
 
 VERSION = 1  # Part of the key. Raise it when the layout, the plan or a decoder changes its output.
 _BYTES_A_PASS = 1 << 24
+_TAR_HEADERS = 3 * tarfile.BLOCKSIZE
 
 
 def _npy(features: NDArray[np.floating]) -> bytes:
@@ -44,17 +45,19 @@ class FeatureCache:
         self._clips, self._views, self._team = clips, views, team
         sampling = astuple(clips.sampling)
         self._folder = root / digest(VERSION, self.index.fingerprint, extractor_key, sampling, clips.decoder.name)
-        self._shard_size = max(32, math.ceil(len(self.index) / 512))
+        self._shard_size = min(max(32, math.ceil(len(self.index) / 512)), 512)
         self._files = RangeReader(self._folder)
-        self.pass_size = clips.pass_size
+        self.pass_size, self.is_remote = clips.pass_size, bool(root.scheme)
 
     def build(self, extract: nn.Module, task: str, listen: Listener) -> None:
         """Compute the shards that are missing, shared among the ranks."""
         missing = self._team.gather(self._missing() if self._team.leads else [])[0]
+        if missing:
+            self._check_room(len(missing), extract.to(self._team.device), task, listen)
         mine = missing[self._team.rank :: self._team.size]
         for done, (view, number) in enumerate(mine):
             listen(Progress(task, done, len(mine)))
-            self._write(view, number, extract.to(self._team.device))
+            self._write(view, number, extract)
         extract.cpu()
         self._team.barrier()
         if mine:
@@ -65,20 +68,35 @@ class FeatureCache:
         views = np.zeros_like(rows)
         if seeds is not None:
             views = (uniform(seeds, "view", 1)[:, 0] * self._views).astype(np.int64)
-        features = np.empty((len(rows), *self._record.shape), self._record.dtype)
-        for at, (row, view) in enumerate(zip(rows.tolist(), views.tolist(), strict=True)):
-            number, place = divmod(row, self._shard_size)
-            offset = self._first_offset + place * self._stride
-            content = self._files.read(f"view-{view}/{shard_name(number)}", offset, self._record.nbytes)
-            features[at] = np.frombuffer(content, self._record.dtype).reshape(self._record.shape)
+        numbers, places = np.divmod(rows, self._shard_size)
+        names = (f"view-{view}/{shard_name(n)}" for view, n in zip(views.tolist(), numbers.tolist(), strict=True))
+        offsets = (self._first_offset + places * self._stride).tolist()
+        records = self._files.read([(name, at, self._record.nbytes) for name, at in zip(names, offsets, strict=True)])
+        features = np.frombuffer(bytearray().join(records), self._record.dtype).reshape(-1, *self._record.shape)
+        inputs = to_device(features, self._team.device).float()
+        return Loaded(inputs, LazyViews(partial(self._views_of, rows, views)), features.nbytes)
 
+    def _views_of(self, rows: Rows, views: Rows) -> Views:
         planned, central = self._clips.views(rows, self._seeds(rows, views)), self._clips.views(rows, None)
         for mixed, replacement in zip(vars(planned).values(), vars(central).values(), strict=True):
             mixed[views == 0] = replacement[views == 0]
-        return Loaded(torch.from_numpy(features).to(self._team.device).float(), planned, features.nbytes)
+        return planned
 
     def _seeds(self, rows: Rows, views: Rows | int) -> Seeds:
         return derive(self.index.content_ids[rows], "cached view", views)
+
+    def _check_room(self, shards: int, extract: nn.Module, task: str, listen: Listener) -> None:
+        record = _npy(extract(self._clips.read(np.arange(1), None).inputs)[0].cpu().numpy())
+        videos = min(shards * self._shard_size, self._views * len(self.index))
+        needed, free = videos * (padded(len(record)) + _TAR_HEADERS), self._team.gather(self._folder.free_bytes())[0]
+        if needed > free:
+            raise UserError(
+                f"cache: {needed / 1e9:.3g} GB are needed for the {task.lower()}, and {self._folder.parent} has "
+                f"{free / 1e9:.3g} GB free. Choose another cache, or lower backbone.views, or freeze all of the "
+                "backbone or none of it."
+            )
+        if needed > 1e9:
+            listen(Note(f"{task} will take {needed / 1e9:.3g} GB."))
 
     def _missing(self) -> list[tuple[int, int]]:
         shards = range(math.ceil(len(self.index) / self._shard_size))
@@ -107,7 +125,9 @@ class FeatureCache:
         ):
             first = tar.next()
         assert first is not None
-        self._record = np.load(io.BytesIO(self._files.read(f"view-0/{shard_name(0)}", first.offset_data, first.size)))
+        self._record = np.load(
+            io.BytesIO(self._files.read([(f"view-0/{shard_name(0)}", first.offset_data, first.size)])[0])
+        )
         self._first_offset = first.offset_data + first.size - self._record.nbytes
         self._stride = first.offset_data + padded(first.size)
         self.pass_size = min(max(_BYTES_A_PASS // self._record.nbytes, 1), 64)

@@ -38,16 +38,16 @@ def store_boxes(given: GivenBoxes, dataset: Dataset, key_frames: int, root: Loca
     """Each key frame takes the boxes of the nearest time that is given. A video with no row has nobody in it."""
     boxes = np.zeros((dataset.videos, key_frames, MAX_BOXES, 5), np.float16)
     matched = False
-    columns = (dataset.column(name) for name in ("path", "frames", "fps"))
-    for row, (path, frames, fps) in enumerate(zip(*columns, strict=True)):
+    columns = (dataset.column(name) for name in ("path", "frames", "fps", "start"))
+    for row, (path, frames, fps, start) in enumerate(zip(*columns, strict=True)):
         if by_time := given.get(unicodedata.normalize("NFC", path)):
             matched, times = True, np.array(sorted(by_time))
-            if times[-1] > 1.1 * frames / fps + 1:
+            if start is None and times[-1] > 1.1 * frames / fps + 1:
                 raise UserError(
                     f"masks.boxes: {path} lasts {frames / fps:.1f} seconds, but has a box at time {times[-1]:g}. "
                     "Give times in seconds, not frame numbers."
                 )
-            wanted = np.floor((np.arange(key_frames) + 0.5) * frames / key_frames) / fps
+            wanted = (start or 0) + np.floor((np.arange(key_frames) + 0.5) * frames / key_frames) / fps
             nearest = times[np.abs(wanted[:, None] - times).argmin(1)]
             boxes[row] = [surest(np.array(by_time[time])) for time in nearest]
     if not matched:

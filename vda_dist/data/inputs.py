@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vda_dist.config import Packing
+from vda_dist.data.class_map import ClassMap
 from vda_dist.data.dataset import Dataset
-from vda_dist.data.listing import Listing, list_videos
+from vda_dist.data.listing import MISSING, Listing, list_videos
 from vda_dist.data.packing import UNFINISHED, ParallelMap, pack, signature_of
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Note
@@ -16,24 +17,42 @@ _SKIPS_SHOWN = 10
 
 
 @dataclass(frozen=True)
+class Selection:
+    """Which of a folder's videos are meant."""
+
+    video_list: str | None = None
+    split: str | None = None
+    classes: ClassMap | None = None
+
+
+EVERYTHING = Selection()
+
+
+@dataclass(frozen=True)
 class DataInput:
-    """`key` is the setting or argument that named the data, for messages."""
+    """`key` is the setting or argument that named the data, for messages. `labels` are from before a class map."""
 
     key: str
     location: Location
     content: Dataset | Listing
     packing: Packing
+    labels: frozenset[str]
 
     @staticmethod
-    def find(key: str, text: str, packing: Packing) -> "DataInput":
+    def find(key: str, text: str, packing: Packing, selection: Selection = EVERYTHING) -> "DataInput":
         """Looks at names and headers only, so that a mistake is reported at once."""
         try:
-            location = Location.parse(text)
+            location, classes = Location.parse(text), selection.classes
             if dataset := Dataset.find(location):
-                return DataInput(key, location, dataset, dataset.packing)
+                if selection.video_list or selection.split:
+                    raise UserError(f"{location} is packed, and a list or a split applies only to original videos.")
+                view = dataset.select(classes) if classes and dataset.classes else dataset
+                return DataInput(key, location, view, dataset.packing, frozenset(dataset.classes))
             if location.is_folder() and _half_packed(location):
                 raise UserError(f"{location} is a half-written dataset. Repeat its `vda pack` command.")
-            return DataInput(key, location, list_videos(location), packing)
+            video_list = Location.parse(selection.video_list) if selection.video_list else None
+            listing = list_videos(location, video_list, classes, selection.split)
+            return DataInput(key, location, listing, packing, listing.labels)
         except (UserError, OSError) as error:
             raise UserError(f"{key}: {error}") from error
 
@@ -64,7 +83,7 @@ class DataInput:
         if not (cached := Dataset.find(self._place(self.content, cache))):
             return None
         # Files that are no videos, or are missing, come and go with no need to pack again.
-        listed = {entry.path for entry in self.content.entries}
+        listed = {entry.name for entry in self.content.entries}
         skipped = self.content.skipped + [skip for skip in cached.skipped if skip.path in listed]
         return replace(cached, skipped=sorted(skipped, key=lambda skip: skip.path))
 
@@ -82,6 +101,8 @@ class DataInput:
 
 
 def report_skipped(dataset: Dataset, listen: Listener) -> None:
+    if missing := sum(skipped.reason == MISSING for skipped in dataset.skipped):
+        listen(Note(f"{missing} listed videos are not on disk; {dataset.videos} are used."))
     for skipped in dataset.skipped[:_SKIPS_SHOWN]:
         listen(Note(f"Skipped {skipped.path}: {skipped.reason}."))
     if (more := len(dataset.skipped) - _SKIPS_SHOWN) > 0:

@@ -2,57 +2,31 @@
 
 import os
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from vda_dist.data.lists import clean_name, read_video_list
+from vda_dist.data.class_map import ClassMap
+from vda_dist.data.entries import VIDEO_SUFFIXES, Entry, Skipped, suffix
+from vda_dist.data.folders import scan, scan_shard
+from vda_dist.data.video_lists import Row, read_video_list
 from vda_dist.errors import UserError
 from vda_dist.storage import Location
 
-VIDEO_SUFFIXES = frozenset(
-    {
-        ".3g2",
-        ".3gp",
-        ".asf",
-        ".avi",
-        ".divx",
-        ".dv",
-        ".f4v",
-        ".flv",
-        ".gif",
-        ".h264",
-        ".h265",
-        ".hevc",
-        ".ivf",
-    }
-    | {".m2ts", ".m2v", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".qt", ".rm"}
-    | {".rmvb", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
-)
-_LIST_SUFFIXES = (".csv", ".tsv", ".txt")
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A video. `path` is relative to the listing's root, and `stamp` changes when the file does."""
-
-    path: str
-    stamp: str
-    label: str | None = None
-    group: str | None = None
-
-
-@dataclass(frozen=True)
-class Skipped:
-    path: str
-    reason: str
+MISSING = "there is no such file"
+_LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".lst", ".pkl")
 
 
 @dataclass(frozen=True)
 class Listing:
+    """`labels` are all that the data had, before a class map."""
+
     root: Location
     entries: list[Entry]
     classes: list[str]
     skipped: list[Skipped]
+    labels: frozenset[str] = frozenset()
 
     @property
     def first_unlabelled(self) -> str | None:
@@ -60,9 +34,9 @@ class Listing:
 
 
 def list_videos(
-    location: Location, video_list: Location | None = None, classes: Sequence[str] | None = None
+    location: Location, video_list: Location | None = None, classes: ClassMap | None = None, split: str | None = None
 ) -> Listing:
-    """`location` is a folder, a CSV list or one video. `classes` selects and orders the classes."""
+    """`location` is a folder, a list, one video or one shard."""
     if location.is_folder():
         root = location
     elif not location.is_file():
@@ -71,65 +45,90 @@ def list_videos(
         raise UserError(f"{location} is a file. With a list, name the folder that its paths start from.")
     else:
         root = location.parent
-        video_list = location if _suffix(location.name) in _LIST_SUFFIXES else None
+        video_list = location if suffix(location.name) in _LIST_SUFFIXES else None
+    if split and not video_list:
+        raise UserError(f"The split '{split}' is a part of a list, and {location} has been given none.")
 
+    skipped: list[Skipped] = []
+    found: Sequence[Entry | Row]
     if video_list:
-        entries, skipped = _from_list(root, video_list)
+        found = read_video_list(video_list, split)
     elif root == location:
-        entries, skipped = _from_folder(root)
+        found, skipped = scan(root)
+    elif suffix(location.name) == ".tar":
+        found = scan_shard(root, location.name, skipped)
     else:
-        entries, skipped = [Entry(location.name, str(location.stamp()))], []
-    if not entries:
-        raise UserError(f"{video_list or location} holds no videos. Give video files such as .mp4 or .avi.")
+        found = [Entry(location.name, str(location.stamp()))]
+    if not found:
+        cause = f" For one, {skipped[0].path}: {skipped[0].reason}." if skipped else ""
+        raise UserError(f"{video_list or location} holds no videos.{cause} Give video files such as .mp4 or .avi.")
 
-    found = sorted({entry.label for entry in entries if entry.label is not None})
-    if classes is None:
-        return Listing(root, entries, found, skipped)
-    if absent := [name for name in classes if name not in found]:
-        raise UserError(f"The class list names '{absent[0]}', but {location} has no video of it. Correct the list.")
-    chosen = set(classes)
-    return Listing(root, [entry for entry in entries if entry.label in chosen], list(classes), skipped)
-
-
-def _suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
-
-
-def _from_folder(root: Location) -> tuple[list[Entry], list[Skipped]]:
-    entries, skipped = [], []
-    for path, stamp in root.walk().items():
-        folder, slash, _ = path.partition("/")
-        printable = os.fsencode(path).decode(errors="replace")
-        if printable != path:
-            skipped.append(Skipped(printable, "its name is not UTF-8; rename it"))
-        elif _suffix(path) == ".csv":  # Lists and boxes lie beside their videos.
-            continue
-        elif _suffix(path) not in VIDEO_SUFFIXES:
-            skipped.append(Skipped(path, "its name does not end like a video's"))
-        elif stamp is None:
-            skipped.append(Skipped(path, "it is a broken link, or not a regular file"))
-        else:
-            entries.append(Entry(path, stamp, clean_name(folder) if slash else None))
-    return entries, skipped
+    labels = frozenset(each.label for each in found if each.label is not None)
+    if classes and labels:  # Before the search on disk, as a user may have fetched only the classes that they need.
+        renaming = classes.renaming(labels)
+        classes.present(renaming, video_list or location)
+        kept = (each for each in found if each.label is None or each.label in renaming)
+        found = [replace(each, label=renaming.get(each.label or "")) for each in kept]
+    entries = [each for each in found if isinstance(each, Entry)]
+    if video_list:
+        entries, skipped = _Finder(root).all([each for each in found if isinstance(each, Row)], video_list)
+    present = {entry.label for entry in entries if entry.label is not None}
+    order = [name for name in classes.classes if name in present] if classes else sorted(present)
+    return Listing(root, entries, order, skipped, labels)
 
 
-def _from_list(root: Location, video_list: Location) -> tuple[list[Entry], list[Skipped]]:
-    entries, missing = [], []
-    for row in sorted(read_video_list(video_list), key=lambda row: row.path):
-        # A list and a disk may compose the same accents differently.
-        for path in (
-            row.path,
-            unicodedata.normalize("NFC", row.path),
-            unicodedata.normalize("NFD", row.path),
-        ):
-            if stamp := (root / path).stamp():
-                entries.append(Entry(path, stamp, row.label, row.group))
-                break
-        else:
-            missing.append(Skipped(row.path, "there is no such file"))
-    if len(missing) > len(entries):
-        raise UserError(
-            f"{len(missing)} of the {len(missing) + len(entries)} videos in {video_list} do not exist, such as "
-            f"{root / missing[0].path}. Its paths must start from {root}."
-        )
-    return entries, missing
+class _Finder:
+    """Finds a list's videos below `root`: at their paths, or else by name."""
+
+    def __init__(self, root: Location) -> None:
+        self._root = root
+
+    def all(self, rows: list[Row], video_list: Location) -> tuple[list[Entry], list[Skipped]]:
+        entries, missing = [], []
+        for row in sorted(rows, key=lambda row: (row.path, row.span.start if row.span else 0)):
+            entry, span = self._find(row.path), None if row.or_else else row.span
+            if not entry and row.or_else:
+                entry, span = self._find(row.or_else), row.span
+            if entry:
+                entries.append(replace(entry, label=row.label, group=row.group, span=span))
+            else:
+                missing.append(Skipped(row.path, MISSING))
+        if len(missing) > len(entries):
+            raise UserError(
+                f"{len(missing)} of the {len(rows)} videos in {video_list} do not exist, such as "
+                f"{missing[0].path}. They were looked for in {self._root}; give the folder that holds them."
+            )
+        return entries, missing
+
+    def _find(self, path: str) -> Entry | None:
+        folder, name = os.path.split(unicodedata.normalize("NFC", path))
+        is_file = suffix(name) in VIDEO_SUFFIXES
+        # One listing of an object store is far cheaper than a request for each video.
+        if is_file and (not self._root.scheme or os.path.isabs(path)):
+            # A list and a disk may compose the same accents differently.
+            for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
+                if stamp := (self._root / spelling).stamp():
+                    return Entry(spelling, stamp)
+
+        alike = self._by_name.get(os.path.splitext(name)[0] if is_file else name, [])
+        beside = [each for each in alike if unicodedata.normalize("NFC", os.path.dirname(each.path)) == folder]
+        if beside or is_file:  # A file may have been converted or cut into frames, but stays in its folder.
+            alike = [each for each in beside if suffix(each.path) == suffix(name)] or beside
+        elif (last := os.path.basename(folder)) in self._folders:
+            alike = [each for each in alike if os.path.basename(os.path.dirname(each.path)) == last]
+        if len(alike) > 1:
+            raise UserError(f"'{path}' could be {alike[0].path} or {alike[1].path} in {self._root}. Keep one of them.")
+        return alike[0] if alike else None
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Entry]]:
+        found = defaultdict(list)
+        for entry in scan(self._root)[0]:
+            name = unicodedata.normalize("NFC", os.path.basename(entry.path))
+            found[name if entry.is_frames else os.path.splitext(name)[0]].append(entry)
+        return found
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        paths = (entry.path for entries in self._by_name.values() for entry in entries)
+        return {os.path.basename(os.path.dirname(path)) for path in paths} - {""}

@@ -3,18 +3,18 @@
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from vda_dist.config import Config
 from vda_dist.data.batch import Batch, Domain, LabelledVideos, Videos
 from vda_dist.data.boxes import BoxIndex
-from vda_dist.data.plan import Rows, Seeds, derive, rows_at, share_of
+from vda_dist.data.plan import Rows, Seeds, balanced_rows_at, derive, rows_at, share_of
 from vda_dist.data.prefetch import prefetch
 from vda_dist.data.readers import Reader
-from vda_dist.team import Team
+from vda_dist.team import Team, to_device
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,12 @@ class Split:
     def unlabelled(reader: Reader, boxes: BoxIndex | None = None, motion: Reader | None = None) -> "Split":
         return Split("target", reader, np.arange(len(reader.index)), boxes=boxes, motion=motion)
 
+    @cached_property
+    def places_by_class(self) -> list[Rows]:
+        assert self.labels is not None
+        labels = self.labels[self.rows]
+        return [part for part in np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()) if len(part)]
+
     def first(self, count: int | None) -> "Split":
         """A random sample, as the index is in order of a hash."""
         return replace(self, rows=self.rows[:count])
@@ -41,14 +47,14 @@ class Split:
         rows = self.rows[places]
         loaded = self.reader.read(rows, seeds)
         device = loaded.inputs.device
-        mask = torch.from_numpy(valid).to(device, torch.float32)
+        mask = to_device(valid.astype(np.float32), device)
         seeds = self.reader.index.content_ids[rows] if seeds is None else seeds
-        boxes = torch.from_numpy(self.boxes.seen(rows, loaded.views)).to(device) if self.boxes else None
+        boxes = to_device(self.boxes.seen(rows, loaded.views), device) if self.boxes else None
         motion = self.motion.read(rows, None).inputs if self.motion else None
         fields = (self.domain, loaded.inputs, mask, count, rows, seeds, loaded.views, boxes, motion)
         if self.labels is None:
             return Videos(*fields), loaded.bytes
-        return LabelledVideos(*fields, torch.from_numpy(self.labels[rows]).to(device)), loaded.bytes
+        return LabelledVideos(*fields, to_device(self.labels[rows], device)), loaded.bytes
 
     def one_pass(self, team: Team) -> Iterator[Videos]:
         """The central view of every video once. All ranks get equally many batches."""
@@ -84,7 +90,10 @@ def training_batches(
         draws = step * size + positions
         loaded, read = {}, 0
         for split in splits:
-            places = rows_at(config.seed, split.domain, draws, len(split.rows))
+            if config.train.balance and split.labels is not None:
+                places = balanced_rows_at(config.seed, draws, split.places_by_class)
+            else:
+                places = rows_at(config.seed, split.domain, draws, len(split.rows))
             loaded[split.domain], size_read = split.load(places, valid, size, derive(config.seed, split.domain, draws))
             read += size_read
         batch = Batch(loaded, (step - schedule.start) / len(schedule), team)
@@ -93,4 +102,6 @@ def training_batches(
         return MicroBatch(batch, videos, frames, read, time.perf_counter() - began)
 
     items = ((step, micro) for step in steps for micro in range(accumulation))
-    return prefetch(load, items, config.loader.prefetch)
+    # From an object store, one batch is fetched while another is decoded.
+    remote = any(split.reader.is_remote for split in splits)
+    return prefetch(load, items, config.loader.prefetch, threads=config.loader.prefetch if remote else 1)

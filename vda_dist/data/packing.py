@@ -15,16 +15,20 @@ from joblib import cpu_count
 from vda_dist.config import Packing
 from vda_dist.data import dataset
 from vda_dist.data.dataset import Dataset
-from vda_dist.data.listing import Entry, Listing, Skipped
+from vda_dist.data.entries import Entry, Skipped
+from vda_dist.data.isolation import isolated
+from vda_dist.data.listing import Listing
+from vda_dist.data.originals import pack_original
 from vda_dist.data.shards import ShardWriter, write_shard
-from vda_dist.data.transcode import UnreadableVideo, transcode
+from vda_dist.data.transcode import UnreadableVideo
+from vda_dist.data.video_index import checksum, shard_name
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Progress
 from vda_dist.hashing import digest
 from vda_dist.storage import Location
 
 UNFINISHED = "unfinished"
-_RECIPE = 1  # Raise it when `transcode` changes its output, so that cached folders are packed again.
+_RECIPE = 2  # Raise it when `transcode` changes its output, so that cached folders are packed again.
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,7 +40,7 @@ class ParallelMap(Protocol):
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterator[R]:
-    """FFmpeg works without the interpreter lock, so threads fill one machine. Calls that share a `gpu` take turns."""
+    """Each thread decodes in a process of its own, so threads fill one machine. Calls that share a `gpu` take turns."""
     if gpu:
         yield from map(function, items)
         return
@@ -66,8 +70,10 @@ class _Shard:
 
 def signature_of(listing: Listing, packing: Packing) -> str:
     """Changes when a file, a label, a group or a setting does."""
-    entries = [(entry.path, entry.stamp, entry.label, entry.group) for entry in listing.entries]
-    return digest(dataset.VERSION, _RECIPE, astuple(packing), listing.classes, entries)
+    hashed = hashlib.sha256()
+    for entry in listing.entries:
+        hashed.update(repr((entry.path, entry.stamp, entry.label, entry.group, entry.span)).encode())
+    return digest(dataset.VERSION, _RECIPE, astuple(packing), listing.classes, hashed.hexdigest())
 
 
 def already_packed(listing: Listing, output: Location, packing: Packing) -> Dataset | None:
@@ -116,14 +122,14 @@ def pack(listing: Listing, output: Location, packing: Packing, run: ParallelMap,
 
     index = pa.concat_tables(tables).sort_by([("content_id", "ascending"), ("key", "ascending")])
     if not len(index):
-        for name in (*map(dataset.shard_name, range(len(tasks))), UNFINISHED):
+        for name in (*map(shard_name, range(len(tasks))), UNFINISHED):
             (output / name).delete()
         first = unreadable[0]
         raise UserError(f"No video in {listing.root} can be read. For one, {first.path}: {first.reason}.")
-    if not set(map(dataset.shard_name, range(len(tasks)))) <= set(output.names()):
+    if not set(map(shard_name, range(len(tasks)))) <= set(output.names()):
         raise UserError(f"Not every node sees the same {output}. Put it, or the cache, on a shared disk or at a URI.")
     skipped = sorted(listing.skipped + unreadable, key=lambda skip: skip.path)
-    return _commit(index, output, len(tasks), listing.classes, packing, skipped, signature)
+    return commit(index, output, len(tasks), listing.classes, packing, skipped, signature)
 
 
 def _pack_shard(task: _Task) -> _Shard:
@@ -131,45 +137,38 @@ def _pack_shard(task: _Task) -> _Shard:
         receipt = task.receipt.read_json()
     else:
         receipt = {"rows": [], "skipped": []}
-        with write_shard(task.output / dataset.shard_name(task.number)) as shard:
+        with write_shard(task.output / shard_name(task.number)) as shard:
             for entry in task.entries:
                 try:
                     receipt["rows"].append(_pack_video(task, entry, shard))
                 except UnreadableVideo as error:
-                    receipt["skipped"].append((entry.path, str(error)))
+                    receipt["skipped"].append((entry.name, str(error)))
         task.receipt.write_json(receipt)
     return _Shard(pa.Table.from_pylist(receipt["rows"], dataset.SCHEMA), [Skipped(*s) for s in receipt["skipped"]])
 
 
 def _pack_video(task: _Task, entry: Entry, shard: ShardWriter) -> dict[str, Any]:
-    try:
-        file = (task.root / entry.path).open()
-    except (FileNotFoundError, PermissionError) as error:
-        raise UnreadableVideo(f"it cannot be opened ({error})") from error
-    with file:
-        if not file.size():
-            raise UnreadableVideo("the file is empty")
-        video = transcode(file, task.packing)
-        file.seek(0)
-        content_id = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-    key = f"{content_id}-{digest(entry.path)[:12]}"
+    packed = isolated(pack_original, task.root, entry, task.packing)
+    video, content_id = packed.video, packed.content_id
+    key = f"{content_id}-{digest(entry.name)[:12]}"
     facts = {name: getattr(video, name) for name in ("frames", "fps", "width", "height", "aspect")}
     facts |= {"path": entry.path, "label": entry.label, "group": entry.group}
+    if entry.span:
+        facts |= {"start": entry.span.start, "end": entry.span.end}
     members = {"mp4": video.content, "json": json.dumps(facts).encode()}
     if entry.label is not None:
         members["cls"] = str(task.classes.index(entry.label)).encode()
     return facts | {
         "key": key,
         "content_id": int(content_id, 16),
-        "checksum": dataset.checksum(video.content),
+        "checksum": checksum(video.content),
         "shard": task.number,
         "offset": shard.write(key, members),
         "size": len(video.content),
     }
 
 
-def _commit(
+def commit(
     index: pa.Table,
     output: Location,
     shards: int,
@@ -192,8 +191,8 @@ def _commit(
         label_fingerprint=digest(classes, labels, index["group"].to_pylist()),
     )
     with (output / dataset.INDEX).create() as file:
-        pq.write_table(index, file)
-    facts = {key: value for key, value in asdict(packed).items() if key != "location"}
+        pq.write_table(index, file, row_group_size=dataset.BATCH_ROWS)
+    facts = {key: value for key, value in asdict(packed).items() if key not in ("location", "renaming")}
     (output / dataset.MANIFEST).write_json(
         {"format": dataset.FORMAT, "version": dataset.VERSION, "shards": shards, **facts}
     )

@@ -5,8 +5,10 @@ only its step number.
 """
 
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +18,7 @@ from vda_dist.config import Sampling
 Seeds = NDArray[np.uint64]
 Rows = NDArray[np.int64]
 MAX_HELD_OUT = 2000
+_BLOCK = 1 << 16
 
 
 def derive(*parts: str | ArrayLike) -> Seeds:
@@ -35,9 +38,16 @@ def uniform(seeds: Seeds, purpose: str, count: int) -> NDArray[np.float64]:
     return (derive(seeds[:, None], purpose, np.arange(count)) >> np.uint64(11)) / 2.0**53
 
 
-@lru_cache(maxsize=4)
-def _shuffled(seed: int, domain: str, epoch: int, count: int) -> Rows:
-    return np.argsort(derive(seed, domain, "order", epoch, np.arange(count)))
+@lru_cache(maxsize=6)
+def _shuffled(seed: int, domain: str, epoch: int, count: int) -> NDArray[np.int32]:
+    return _in_random_order(count, seed, domain, "order", epoch)
+
+
+def _in_random_order(count: int, *parts: str | int) -> NDArray[np.int32]:
+    keys = np.empty(count, np.uint64)
+    for at in range(0, count, _BLOCK):  # In blocks, as the mixing makes several copies.
+        keys[at : at + _BLOCK] = derive(*parts, np.arange(at, min(at + _BLOCK, count)))
+    return np.argsort(keys).astype(np.int32)
 
 
 def rows_at(seed: int, domain: str, draws: Rows, count: int) -> Rows:
@@ -47,6 +57,13 @@ def rows_at(seed: int, domain: str, draws: Rows, count: int) -> Rows:
     for epoch in np.unique(epochs):
         rows[epochs == epoch] = _shuffled(seed, domain, int(epoch), count)[places[epochs == epoch]]
     return rows
+
+
+def balanced_rows_at(seed: int, draws: Rows, members: Sequence[Rows]) -> Rows:
+    """Like `rows_at`, but every `len(members)` draws meet each class once. `members` has each class's rows."""
+    classes = rows_at(seed, "classes", draws, len(members))
+    chances = uniform(derive(seed, "source", draws), "member", 1)[:, 0]
+    return np.array([members[k][int(chance * len(members[k]))] for k, chance in zip(classes, chances, strict=True)])
 
 
 def share_of(count: int, part: int, parts: int) -> tuple[Rows, NDArray[np.bool_]]:
@@ -63,6 +80,19 @@ class Views:
     frames: Rows  # [B, clips, frames]
     boxes: NDArray[np.float64]  # [B, 4]: left, top, right, bottom, as shares of the width and height
     flips: NDArray[np.bool_]  # [B]
+
+
+class LazyViews(Views):
+    """Worked out when first read, which most methods never do with cached features."""
+
+    def __init__(self, plan: Callable[[], Views]) -> None:
+        vars(self)["_plan"] = plan
+
+    def __getattr__(self, name: str) -> Any:
+        if "_plan" not in vars(self):
+            raise AttributeError(name)
+        vars(self).update(vars(vars(self).pop("_plan")()))
+        return getattr(self, name)
 
 
 def plan_views(frame_counts: ArrayLike, aspects: ArrayLike, sampling: Sampling, seeds: Seeds | None) -> Views:
@@ -96,10 +126,10 @@ def hold_out(labels: Rows, groups: Rows, share: float, seed: int) -> NDArray[np.
     totals = np.bincount(labels)
     wanted = min(round(share * len(labels)), MAX_HELD_OUT)
     quotas = totals * wanted / len(labels)
-    by_group = np.argsort(groups, kind="stable")
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(groups))])
+    by_group = np.argsort(groups, kind="stable").astype(np.int32)
+    bounds = np.concatenate([[0], np.bincount(groups)], dtype=np.int32).cumsum(dtype=np.int32)
     held, taken, total = np.zeros(len(labels), bool), np.zeros_like(totals), 0
-    for group in np.argsort(derive(seed, "validation", np.arange(len(bounds) - 1))):
+    for group in _in_random_order(len(bounds) - 1, seed, "validation"):
         if total >= wanted:
             break
         members = by_group[bounds[group] : bounds[group + 1]]

@@ -9,9 +9,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def prefetch(load: Callable[[T], R], items: Iterable[T], depth: int) -> Generator[R, None, None]:
-    """`map(load, items)`, with a thread that stays `depth` items ahead of the consumer."""
-    pool = ThreadPoolExecutor(1, thread_name_prefix="prefetch")
+def prefetch(load: Callable[[T], R], items: Iterable[T], depth: int, threads: int = 1) -> Generator[R, None, None]:
+    """`map(load, items)`, with threads that stay `depth` items ahead of the consumer."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="prefetch")
     ahead: deque[Future[R]] = deque()
     try:
         for item in items:

@@ -7,9 +7,9 @@ from typing import Protocol
 from torch import Tensor
 
 from vda_dist.config import Sampling
-from vda_dist.data.dataset import VideoIndex
 from vda_dist.data.decode import Decoder
 from vda_dist.data.plan import Rows, Seeds, Views, plan_views
+from vda_dist.data.video_index import VideoIndex
 
 # A CPU is fastest while a pass fits its caches: ResNet-18 takes a fifth longer a frame on 60 than on 10.
 _PIXELS_A_PASS = {"cpu": 10 * 224**2, "cuda": 256 * 224**2}
@@ -27,6 +27,7 @@ class Reader(Protocol):
 
     index: VideoIndex
     pass_size: int
+    is_remote: bool
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
         """Random views chosen by `seeds`, or without them the central view that evaluation uses."""
@@ -39,6 +40,7 @@ class ClipReader:
         self.index = index
         self.sampling = sampling
         self.decoder = decoder
+        self.is_remote = bool(index.files.folder.scheme)
         pixels = sampling.clips * sampling.frames * sampling.size**2
         self.pass_size = max(1, _PIXELS_A_PASS[decoder.settings.device.type] // pixels)
 
@@ -47,7 +49,7 @@ class ClipReader:
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
         views = self.views(rows, seeds)
-        videos = [self.index.read(row) for row in rows]
+        videos = self.index.read(rows)
         return Loaded(self.decoder(videos, views), views, sum(map(len, videos)))
 
 
@@ -56,7 +58,7 @@ class LiveFeatures:
 
     def __init__(self, clips: ClipReader, extract: Callable[[Tensor], Tensor]) -> None:
         self._clips, self._extract = clips, extract
-        self.index, self.pass_size = clips.index, clips.pass_size
+        self.index, self.pass_size, self.is_remote = clips.index, clips.pass_size, clips.is_remote
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
         loaded = self._clips.read(rows, seeds)

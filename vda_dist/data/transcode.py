@@ -3,7 +3,8 @@
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import BinaryIO
@@ -14,11 +15,15 @@ from av.filter import Graph
 from av.video.stream import VideoStream
 
 from vda_dist.config import Codec, Packing
+from vda_dist.data.entries import Span
 
 MAX_SECONDS = 30 * 60
 MAX_SIDE = 8192
 GOP = 8
+_SMALL = 256  # A smaller picture keeps more detail: it is cheap, and a crop of it is enlarged for the network.
 _MAX_RATE = Fraction(61, 2)
+_SPAN_SLACK = 2.0  # Seconds by which a listed segment may pass the end of its video
+_SEEK_BACK = 1.0
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them.
 # Only containers that hold their own pictures: FFmpeg would follow a playlist to other files and hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,gif,mxf,dv,h264,hevc,m4v,ivf,yuv4mpegpipe,rm"
@@ -28,6 +33,7 @@ _CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,gif,mxf,dv,h26
 class _Encoder:
     name: str
     min_side: int  # NVDEC refuses smaller frames.
+    crf: int
     options: dict[str, str]
 
 
@@ -35,12 +41,14 @@ _ENCODERS: dict[Codec, _Encoder] = {
     "h264": _Encoder(
         "libx264",
         64,
-        {"crf": "21", "preset": "veryfast", "tune": "fastdecode", "bf": "0", "sc_threshold": "0"},
+        23,
+        {"preset": "veryfast", "tune": "fastdecode", "bf": "0", "sc_threshold": "0"},
     ),
     "vp9": _Encoder(
         "libvpx-vp9",
         128,
-        {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0"},
+        26,
+        {"b": "0", "deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0"},
     ),
 }
 
@@ -61,44 +69,89 @@ class PackedVideo:
     aspect: float
 
 
-def transcode(file: BinaryIO, packing: Packing) -> PackedVideo:
-    options = {"format_whitelist": _CONTAINERS}
-    try:
-        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
-            return _transcode(container, packing)
-    except av.FFmpegError as error:
-        raise UnreadableVideo(f"it is damaged or not a video ({error.strerror})") from error
+def _no_tick() -> None:
+    pass
 
 
-def _transcode(container: InputContainer, packing: Packing) -> PackedVideo:
-    stream = _picture_stream(container)
-    source_rate = stream.average_rate or stream.guessed_rate or Fraction(25)
-    rate = (source_rate / math.ceil(source_rate / _MAX_RATE)).limit_denominator(1001)
-    encoder = _ENCODERS[packing.codec]
-    buffer = io.BytesIO()
-    count = 0
+def transcode(
+    file: BinaryIO, packing: Packing, span: Span | None = None, tick: Callable[[], object] = _no_tick
+) -> PackedVideo:
+    """`tick` is called at every frame."""
+    with _container(file) as container:
+        stream = picture_stream(container)
+        claimed = _claimed_seconds(container, stream)
+        if span and span.perhaps_cut and claimed <= span.end - span.start + _SPAN_SLACK:
+            span = None
+        if span and claimed and span.end > claimed + _SPAN_SLACK:
+            raise UnreadableVideo(f"the video ends at {claimed:.1f} seconds")
+        expected = min(span.end, claimed or span.end) - span.start if span else claimed
+        check_length(expected)
+        source_rate = stream.average_rate or stream.guessed_rate or Fraction(25)
+        rate = (source_rate / thinning(source_rate)).limit_denominator(1001)
+        timed = _timed_frames(container, stream, span, float(1 / source_rate), tick)
+        video = encode(_at_constant_rate(timed, source_rate, rate), rate, stream.sample_aspect_ratio, packing, tick)
+    if video.frames / rate < 0.9 * expected - 0.25:
+        raise UnreadableVideo(f"it is cut short: {float(video.frames / rate):.1f} of {expected:.1f} seconds decode")
+    return video
+
+
+def seconds_of(file: BinaryIO, tick: Callable[[], object] = _no_tick) -> float:
+    """From the header or, where that has no length, from the packets."""
+    with _container(file) as container:
+        stream = picture_stream(container)
+        if claimed := _claimed_seconds(container, stream):
+            return claimed
+        last = origin = stream.start_time or 0
+        for packet in container.demux(stream):
+            last = max(last, (packet.pts or 0) + (packet.duration or 0))
+            tick()
+        return float((last - origin) * (stream.time_base or 0))
+
+
+def thinning(rate: Fraction) -> int:
+    """One frame of how many is kept."""
+    return math.ceil(rate / _MAX_RATE)
+
+
+def encode(
+    frames: Iterable[av.VideoFrame],
+    rate: Fraction,
+    pixel_shape: Fraction | None,
+    packing: Packing,
+    tick: Callable[[], object],
+) -> PackedVideo:
+    buffer, count, form = io.BytesIO(), 0, None
     with av.open(buffer, "w", format="mp4", container_options={"fflags": "+bitexact"}) as output:
-        for count, frame in enumerate(_at_constant_rate(container, stream, source_rate, rate), start=1):
+        for count, frame in enumerate(frames, start=1):
             if count == 1:
-                aspect = _true_aspect(frame, stream)
+                aspect = _true_aspect(frame, pixel_shape)
                 width, height = _stored_size(min(frame.width, frame.height), aspect, packing)
+                packed = _add_stream(output, _ENCODERS[packing.codec], rate, width, height)
+            if form != (form := (frame.width, frame.height, frame.format.name)):
                 graph = _conversion(frame, width, height)
-                packed = _add_stream(output, encoder, rate, width, height)
             graph.vpush(frame)
             picture = graph.vpull()
             picture.pts, picture.time_base = count - 1, 1 / rate
             picture.pict_type = av.video.frame.PictureType.NONE
             output.mux(packed.encode(picture))
+            tick()
         if not count:
             raise UnreadableVideo("no frame of it decodes")
         output.mux(packed.encode(None))
-    claimed = _claimed_seconds(container, stream)
-    if count / rate < 0.9 * claimed - 0.25:
-        raise UnreadableVideo(f"it is cut short: {float(count / rate):.1f} of {claimed:.1f} seconds decode")
     return PackedVideo(buffer.getvalue(), count, float(rate), width, height, aspect)
 
 
-def _picture_stream(container: InputContainer) -> VideoStream:
+@contextmanager
+def _container(file: BinaryIO) -> Iterator[InputContainer]:
+    options = {"format_whitelist": _CONTAINERS}
+    try:
+        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+            yield container
+    except av.FFmpegError as error:
+        raise UnreadableVideo(f"it is damaged or not a video ({error.strerror})") from error
+
+
+def picture_stream(container: InputContainer) -> VideoStream:
     cover = av.stream.Disposition.attached_pic
     stream = next((stream for stream in container.streams.video if cover not in stream.disposition), None)
     if stream is None:
@@ -107,12 +160,11 @@ def _picture_stream(container: InputContainer) -> VideoStream:
         raise UnreadableVideo("there is no decoder for its codec")
     if max(stream.width, stream.height) > MAX_SIDE:
         raise UnreadableVideo(f"its frames are larger than the limit of {MAX_SIDE} pixels a side")
-    _check_length(_claimed_seconds(container, stream))
     stream.thread_count = 1  # Videos are packed side by side.
     return stream
 
 
-def _check_length(seconds: float) -> None:
+def check_length(seconds: float) -> None:
     if seconds > MAX_SECONDS:
         raise UnreadableVideo(f"it is longer than the limit of {MAX_SECONDS // 60} minutes; cut it into clips")
 
@@ -131,32 +183,61 @@ def _claimed_seconds(container: InputContainer, stream: VideoStream) -> float:
     return 0.0
 
 
+def _timed_frames(
+    container: InputContainer, stream: VideoStream, span: Span | None, interval: float, tick: Callable[[], object]
+) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Each frame with its time. Those of a span begin with the frame that is on show at its start."""
+    avi = container.format.name == "avi"  # It stores no display times, and FFmpeg's guesses come out of order.
+    unit, first = stream.time_base or Fraction(1), stream.start_time or 0
+    origin = float(first * unit)
+    if span and span.start > _SEEK_BACK and stream.index_entries:  # With no index, a seek can land past its goal.
+        container.seek(first + int((span.start - interval) / unit), stream=stream)
+    held, before, shown_at = None, None, origin + (span.start if span else 0)
+    for frame in container.decode(stream):
+        tick()
+        time = float(((frame.dts if avi else frame.pts) or 0) * unit)
+        if span and time - origin < span.start + interval / 2:
+            held = (origin + span.start, frame)
+            continue
+        if held:
+            yield held
+            before, held = held[1], None
+        if span and time - origin >= span.end - interval / 2:
+            if before:  # At a variable rate, it may have to stay on show until the end.
+                before.duration = max(round(interval / unit), 1)
+                if span.end - interval > shown_at - origin + interval / 2:
+                    yield origin + span.end - interval, before
+            return
+        yield time, frame
+        shown_at, before = time, frame
+    if held and span and span.start - (time - origin) < _SPAN_SLACK:
+        yield held
+
+
 def _at_constant_rate(
-    container: InputContainer, stream: VideoStream, source_rate: Fraction, rate: Fraction
+    frames: Iterable[tuple[float, av.VideoFrame]], source_rate: Fraction, rate: Fraction
 ) -> Iterator[av.VideoFrame]:
     """The frame that is on show at each tick of `rate`."""
     interval = float(1 / source_rate)
     shown, origin, seconds, ticks = None, 0.0, 0.0, 0
-    avi = container.format.name == "avi"  # It stores no display times, and FFmpeg's guesses come out of order.
-    for frame in container.decode(stream):
-        time = float(((frame.dts if avi else frame.pts) or 0) * (stream.time_base or 0))
+    for time, frame in frames:
         if shown is None:
             origin = time
         else:
             seconds = time - origin if time - origin > seconds else seconds + interval
-            _check_length(seconds)
+            check_length(seconds)
             while ticks / rate < seconds - interval / 2:
                 ticks += 1
                 yield shown
         shown = frame
     if shown is not None:
         held = float(shown.duration * shown.time_base) if shown.duration and shown.time_base else interval
-        _check_length(seconds + held)
+        check_length(seconds + held)
         yield from [shown] * max(round((seconds + held) * rate) - ticks, 0 if ticks else 1)
 
 
-def _true_aspect(frame: av.VideoFrame, stream: VideoStream) -> float:
-    aspect = float(frame.width * (stream.sample_aspect_ratio or 1) / frame.height)
+def _true_aspect(frame: av.VideoFrame, pixel_shape: Fraction | None) -> float:
+    aspect = float(frame.width * (pixel_shape or 1) / frame.height)
     return 1 / aspect if _quarter_turns(frame) % 2 else aspect
 
 
@@ -194,7 +275,8 @@ def _conversion(frame: av.VideoFrame, width: int, height: int) -> Graph:
 def _add_stream(
     output: av.container.OutputContainer, encoder: _Encoder, rate: Fraction, width: int, height: int
 ) -> VideoStream:
-    options = encoder.options | {"g": str(GOP), "colorspace": "smpte170m", "color_range": "tv"}
+    crf = encoder.crf - 2 * (min(width, height) < _SMALL)
+    options = encoder.options | {"crf": str(crf), "g": str(GOP), "colorspace": "smpte170m", "color_range": "tv"}
     stream = output.add_stream(encoder.name, rate, options)
     assert isinstance(stream, VideoStream)
     stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"

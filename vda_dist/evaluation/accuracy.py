@@ -1,5 +1,6 @@
 """Scoring predictions against labels."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +8,14 @@ from numpy.typing import NDArray
 from scipy.stats import binomtest
 
 from vda_dist.data.dataset import Dataset
-from vda_dist.data.listing import Skipped
+from vda_dist.data.entries import Skipped
 
 
 @dataclass(frozen=True)
 class ClassScore:
     videos: int
     top1: float
+    predicted: dict[str, int]  # Its row of the confusion matrix, without the zeros
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,11 @@ def score(probabilities: NDArray[np.float32], dataset: Dataset, classes: list[st
     labels = dataset.labels(classes)
     correct = probabilities.argmax(1) == labels
     interval = binomtest(int(correct.sum()), len(correct)).proportion_ci(0.95, "wilson")
-    per_class = {
-        classes[label]: ClassScore(int(np.sum(labels == label)), float(correct[labels == label].mean()))
-        for label in np.unique(labels)
-    }
+    per_class = {}
+    for label in np.unique(labels):
+        own = labels == label
+        predicted = Counter(classes[said] for said in np.sort(probabilities[own].argmax(1)))
+        per_class[classes[label]] = ClassScore(int(own.sum()), float(correct[own].mean()), dict(predicted))
     return Score(
         videos=len(correct),
         top1=float(correct.mean()),

@@ -11,6 +11,7 @@ from vda_dist.storage import Location
 
 Probabilities = NDArray[np.float32]  # [videos, classes]
 Labels = NDArray[np.int64]
+ONE_CLASS = 0.95  # A model that gives one class this share of the videos has collapsed.
 _NEIGHBOURS = 5
 
 
@@ -55,7 +56,7 @@ class Reference:
         np.fill_diagonal(likeness, -2)
         neighbours = np.argsort(-likeness, 1, kind="stable")[:, : min(_NEIGHBOURS, max(len(target) - 1, 1))]
         solved = np.linalg.solve(target.T @ target + np.eye(target.shape[1], dtype=np.float32), source.T).T
-        return Reference(*map(np.ascontiguousarray, (target, clusters, neighbours, solved, labels)))
+        return Reference(target, clusters, neighbours.copy(), solved.copy(), labels)
 
     def scores(self, predictions: Labels, rows: Labels | None = None) -> dict[str, float]:
         """Of all target videos, or of `rows`. One class for every video gets 0 in each."""

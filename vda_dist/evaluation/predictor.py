@@ -1,76 +1,112 @@
-"""A finished run, loaded to classify videos. It starts neither Ray nor DeepSpeed."""
+"""Classifying videos with a finished run, or with the mean of several runs' probabilities."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
-from joblib import cpu_count
 from numpy.typing import NDArray
 
-from vda_dist.assembly import Assembly
 from vda_dist.config import default_cache
-from vda_dist.cut_backbone import CutBackbone
-from vda_dist.data.box_source import BoxSource
-from vda_dist.data.boxes import BoxIndex
 from vda_dist.data.dataset import Dataset
-from vda_dist.data.decode import choose_decoder
-from vda_dist.data.inputs import DataInput
-from vda_dist.data.loader import Split
-from vda_dist.data.packing import thread_map
-from vda_dist.data.readers import LiveFeatures
+from vda_dist.data.inputs import DataInput, Selection
+from vda_dist.data.listing import Listing
+from vda_dist.data.windows import in_windows
+from vda_dist.errors import UserError
 from vda_dist.evaluation.accuracy import Score, score
-from vda_dist.evaluation.inference import class_probabilities
+from vda_dist.evaluation.loaded_run import LoadedRun
 from vda_dist.events import Listener, ignore
-from vda_dist.model_file import SavedModel
-from vda_dist.run_folder import RunFolder
 from vda_dist.storage import Location
-from vda_dist.team import CPU, Team
+
+PathLike = str | os.PathLike[str]
+_SHORTEST_WINDOW = 0.2
+_USUAL_WINDOW = 2.0  # The least that is chosen unasked.
+_LONG = 30.0  # Seconds above which a video is cut unasked, if it is also three times as long as the training videos.
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """`start` and `end` are in seconds. `probabilities` has every class."""
+
     path: str
     label: str
     confidence: float
+    start: float
+    end: float
+    probabilities: dict[str, float]
 
 
 class Predictor:
-    def __init__(self, run: str, listen: Listener = ignore) -> None:
-        folder = RunFolder(Location.parse(run))
-        self._config, self._listen = folder.config(), listen
-        saved = SavedModel.load(folder.model_file)
-        self.classes, self._packing = saved.classes, saved.packing
-        self._team = Team(device=torch.device("cuda", 0) if torch.cuda.is_available() else CPU, threads=cpu_count())
-        backbone = CutBackbone(self._config.backbone, self._config.sampling, self._config.seed, pretrained=False)
-        self._assembly = Assembly(self._config, len(self.classes), backbone)
-        self._network = self._assembly.load(saved, folder.model_file).to(self._team.device)
+    def __init__(self, *runs: PathLike, listen: Listener = ignore) -> None:
+        if not runs:
+            raise UserError("No run is named. Give the output of `vda train` or `vda tune`.")
+        self._runs, self._listen = [LoadedRun(Location.parse(run)) for run in runs], listen
+        self._first = first = self._runs[0]
+        self.classes = first.classes
+        for run in self._runs:
+            if odd := set(run.classes) ^ set(first.classes):
+                raise UserError(
+                    f"{first.location} and {run.location} cannot be fused: only one has the class '{min(odd)}'."
+                )
 
-    def evaluate(self, data: str) -> Score:
-        videos = DataInput.find("DATA", data, self._packing)
+    def evaluate(self, data: PathLike, video_list: str | None = None, split: str | None = None) -> Score:
+        """The run's class map applies to `data` too."""
+        selection = Selection(video_list, split, self._first.class_map)
+        videos = DataInput.find("DATA", os.fspath(data), self._first.packing, selection)
         videos.require_labels(self.classes)
-        dataset, probabilities = self._classify(videos, Location.parse(default_cache()))
+        dataset, probabilities = self._classify(videos, None)
         return score(probabilities, dataset, self.classes)
 
-    def predict(self, data: str) -> list[Prediction]:
-        """In order of path. Raw videos are packed like the training videos, but no copy of them is kept."""
-        videos, cache = DataInput.find("VIDEOS", data, self._packing), Location.parse(default_cache())
+    def predict(
+        self, data: PathLike, window: float | None = None, video_list: str | None = None, split: str | None = None
+    ) -> list[Prediction]:
+        """In order of path and time. `window` is in seconds; 0 keeps videos whole, and None cuts only long ones.
+
+        Raw videos are packed like the training videos, but no copy of them is kept.
+        """
+        if window and not window >= _SHORTEST_WINDOW:
+            raise UserError(
+                f"A window of {window} seconds is too short. Give {_SHORTEST_WINDOW} or more, or 0 for none."
+            )
+        videos = DataInput.find("VIDEOS", os.fspath(data), self._first.packing, Selection(video_list, split))
+        if isinstance(videos.content, Listing) and window != 0:
+            length = window or max(self._first.seconds, _USUAL_WINDOW)
+            above = window or max(_LONG, 3 * length)
+            videos = replace(videos, content=in_windows(videos.content, videos.packing, length, above))
+        elif window:
+            raise UserError(f"{videos.location} is packed, and windows are cut from original videos. Give those.")
         with TemporaryDirectory(prefix="vda-") as scratch:
-            dataset, probabilities = self._classify(videos, cache if videos.ready(cache) else Location.parse(scratch))
-            rows = zip(dataset.column("path"), probabilities, strict=True)
-        predictions = [Prediction(path, self.classes[row.argmax()], float(row.max())) for path, row in rows]
-        return sorted(predictions, key=lambda prediction: prediction.path)
+            dataset, probabilities = self._classify(videos, Location.parse(scratch))
+            rows = dataset.table("path", "start", "end", "frames", "fps").to_pylist()
+        predictions = [
+            Prediction(
+                path=row["path"],
+                label=self.classes[chances.argmax()],
+                confidence=float(chances.max()),
+                start=row["start"] or 0.0,
+                end=row["end"] or row["frames"] / row["fps"],
+                probabilities=dict(zip(self.classes, chances.tolist(), strict=True)),
+            )
+            for row, chances in zip(rows, probabilities, strict=True)
+        ]
+        return sorted(predictions, key=lambda prediction: (prediction.path, prediction.start))
 
-    def _classify(self, videos: DataInput, cache: Location) -> tuple[Dataset, NDArray[np.float32]]:
-        config, team, gpu = self._config, self._team, self._team.device.type == "cuda"
-        box_source = BoxSource.find(videos, config.masks) if config.method.needs_masks else None
-        dataset = videos.open(cache, thread_map, self._listen)
-        boxes = box_source.prepare(dataset, cache, thread_map, gpu, self._listen) if box_source else None
+    def _classify(self, videos: DataInput, scratch: Location | None) -> tuple[Dataset, NDArray[np.float32]]:
+        """What is not in the cache already goes to `scratch`, if there is one."""
+        cache, first, aligned = Location.parse(default_cache()), None, []
+        for run in self._runs:
+            own = replace(videos, packing=run.packing)
+            place = scratch if scratch and not own.ready(cache) else cache
+            dataset, probabilities = run.classify(own, place, ignore if first else self._listen)
+            first = first or dataset
+            rows = _rows_of(first, dataset) if dataset.fingerprint != first.fingerprint else slice(None)
+            aligned.append(probabilities[rows][:, [run.classes.index(name) for name in self.classes]])
+        assert first
+        return first, np.mean(aligned, 0)
 
-        name = choose_decoder("pyav" if config.loader.decoder == "pyav" else "auto", gpu, set())
-        assembly, index = self._assembly, dataset.index()
-        clips = assembly.clips(index, name, team)
-        reader = LiveFeatures(clips, assembly.frozen.to(team.device)) if assembly.frozen else clips
-        motion = LiveFeatures(assembly.motion_clips(index, name, team), assembly.motion) if assembly.motion else None
-        split = Split.unlabelled(reader, BoxIndex.open(boxes, index), motion)
-        return dataset, class_probabilities(self._network, split, team, self._listen)
+
+def _rows_of(wanted: Dataset, other: Dataset) -> list[int]:
+    """Segments that are packed in another form come in another order."""
+    ours, theirs = (list(zip(*map(each.column, ("path", "start", "end")), strict=True)) for each in (wanted, other))
+    places = {key: row for row, key in enumerate(theirs)}
+    return [places[key] for key in ours]

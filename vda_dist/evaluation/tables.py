@@ -25,7 +25,8 @@ def check_replaceable(file: Location) -> None:
 
 def predictions_csv(predictions: Iterable[Prediction]) -> str:
     # `./` makes a path harmless and leaves it a path.
-    return csv_text(_HEADER.split(","), ((_inert(p.path, "./"), p.label, p.confidence) for p in predictions))
+    rows = ((_inert(p.path, "./"), p.label, p.confidence, f"{p.start:.2f}", f"{p.end:.2f}") for p in predictions)
+    return csv_text([*_HEADER.split(","), "start", "end"], rows)
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -49,6 +49,10 @@ class Network(nn.Module, ABC):
     def classify(self, videos: Videos) -> Tensor:
         """Class logits [B, classes]."""
 
+    def explain(self, videos: Videos) -> dict[str, Tensor]:
+        """For the report: the "attention" on each clip, [B, clips], or "masks", [B, clips, h, w]."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Outcome:

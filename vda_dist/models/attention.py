@@ -42,7 +42,7 @@ class AttentionBlock(nn.Module):
 
     def forward(self, queries: Tensor, memory: Tensor) -> Tensor:
         query, key, value = (
-            tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2).expand(len(queries), -1, -1, -1)
+            tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2).expand(queries.shape[0], -1, -1, -1)
             for tokens in (self.query(queries), self.key(memory), self.value(memory))
         )
         attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from vda_dist.errors import UserError
 
@@ -69,15 +70,22 @@ class FrozenPart(_Part):
     def forward(self, clips: Tensor) -> Tensor:
         features: Tensor = self.layers(clips.flatten(0, 1))
         features = features.mean((-2, -1), keepdim=True) if self.pooled else features.half()
-        return features.unflatten(0, (len(clips), -1))
+        return features.unflatten(0, (clips.shape[0], -1))
 
 
 class Encoder(_Part):
     """The layers that learn, if any: inputs [B, K, ...] to feature maps [B, clips, D, h, w]."""
 
+    recomputes = False  # Keep only each layer's input for the backward pass.
+
     def forward(self, inputs: Tensor) -> Tensor:
-        maps: Tensor = self.layers(inputs.flatten(0, 1))
-        return maps.unflatten(0, (len(inputs), -1))
+        maps = inputs.flatten(0, 1)
+        if self.recomputes and torch.is_grad_enabled():
+            for layer in self.layers:
+                maps = checkpoint(layer, maps, use_reentrant=False)
+        else:
+            maps = self.layers(maps)
+        return maps.unflatten(0, (inputs.shape[0], -1))
 
 
 def weights_fingerprint(*modules: nn.Module) -> str:

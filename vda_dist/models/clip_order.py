@@ -1,6 +1,7 @@
 """The clip order network of Xu et al. (CVPR 2019), and the shuffling that it learns to undo."""
 
 import math
+from functools import cache
 from itertools import combinations, permutations
 
 import torch
@@ -28,7 +29,12 @@ def shuffle_clips(keys: Tensor, draw: Tensor, count: int) -> tuple[Tensor, Tenso
     `keys` [B, N] and `draw` [B] are uniform random numbers. Orders are numbered lexicographically: with
     three clips, label 0 shows (first, second, third) and label 3 shows (second, third, first).
     """
-    orders = torch.tensor(list(permutations(range(count))), device=keys.device)
+    orders = _orders(count, keys.device)
     labels = (draw * len(orders)).long()
     in_time_order = keys.topk(count, dim=1).indices.sort(1).values
     return in_time_order.gather(1, orders[labels]), labels
+
+
+@cache  # A copy to the GPU in every step would make the host wait.
+def _orders(count: int, device: torch.device) -> Tensor:
+    return torch.tensor(list(permutations(range(count))), device=device)

@@ -1,7 +1,7 @@
 """The spatial masking module: from boxes to the human cells of a feature map."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def person_mask(boxes: Tensor, height: int, width: int) -> Tensor:
@@ -16,3 +16,10 @@ def person_mask(boxes: Tensor, height: int, width: int) -> Tensor:
     left, top, right, bottom, score = boxes.unbind(-1)
     covered = coverage(top, bottom, height)[..., :, None] * coverage(left, right, width)[..., None, :]
     return (score[..., None, None] * covered).amax(-3)
+
+
+class PersonMasking(nn.Module):
+    """A module, so that an export can swap it for one that is given the masks."""
+
+    def forward(self, boxes: Tensor, height: int, width: int) -> Tensor:
+        return person_mask(boxes, height, width)

@@ -22,7 +22,7 @@ class TemporalRelations(nn.Module):
 
     def forward(self, clips: Tensor, uniform: Callable[[str, int], Tensor]) -> Tensor:
         """`uniform(purpose, n)` gives [B, n] random numbers."""
-        videos, count = torch.arange(len(clips), device=clips.device)[:, None, None], clips.shape[1]
+        videos, count = torch.arange(clips.shape[0], device=clips.device)[:, None, None], clips.shape[1]
         relations = []
         for size, layer in enumerate(self.scales, start=2):
             tuples = min(_TUPLES, math.comb(count, size))

@@ -90,5 +90,5 @@ def _download(name: str) -> str:
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
         raise UserError(
             f"backbone.weights: cannot download {name} from Hugging Face ({str(error).strip().splitlines()[0]}). "
-            "Check the name and the network, or give a file with backbone.weights=FILE."
+            "Check the name and the network, give a file with backbone.weights=FILE, or choose another backbone."
         ) from error

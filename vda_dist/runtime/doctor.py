@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 import torch
@@ -118,7 +119,7 @@ def _examine_nodes(locations: list[Location]) -> Iterator[Finding]:
                 marker.write(b"")
         tasks = {}
         for node in nodes:  # It takes no GPU from Ray, and so does not wait for a job that has them.
-            options = {
+            options: dict[str, Any] = {
                 "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
                 "runtime_env": {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}},
             }

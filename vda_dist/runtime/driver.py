@@ -28,19 +28,20 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> dict[str, Any
         run.check_settings(config)  # Another job may have held it until now.
         job = preflight.job(listen)
         run.check_inputs(job.inputs)
-        if is_done(run, job):
+        if launcher.agree(is_done(run, job)):
             listen(Note(f"{run.location} is already finished."))
+            if launcher.leads and not run.report_file.is_file():
+                report_on(run, config, listen)
             return run.result()
 
-        launcher.barrier()
         if launcher.leads:
             run.begin(config, job.inputs)
-        launcher.barrier()
+        launcher.agree(None)
         device = "GPU" if preflight.on_gpus else "CPU"
         listen(Note(f"Training on {device} with ZeRO-{config.engine.zero}; decoder: {job.decoder}."))
         launcher.run(partial(work, job), config.cluster, listen)
         if launcher.leads:
-            write_report(run, config, listen)
+            report_on(run, config, listen)
         return run.result()
 
 
@@ -60,9 +61,8 @@ def is_done(run: RunFolder, job: Job) -> bool:
     return run.finished and (not job.test or (run.result()["test"] or {}).get("fingerprint") == job.fingerprint("test"))
 
 
-def write_report(run: RunFolder, config: Config, listen: Listener) -> None:
+def report_on(run: RunFolder, config: Config, listen: Listener) -> None:
     if config.report:
-        from vda_dist.report.page import render
+        from vda_dist.report.page import write_report
 
-        run.report_file.write(render(run).encode())
-        listen(Note(f"The report is {run.report_file}"))
+        listen(Note(f"The report is {write_report(run)}"))

@@ -83,8 +83,8 @@ class InlineLauncher(Launcher):
             while going:
                 going = planner.hear(proposal.number, outcome_of(partial(self.run, proposal, cluster, listen)))
 
-    def barrier(self) -> None:
-        self._team.barrier()
+    def agree(self, value: T) -> T:
+        return self._team.gather(value)[0]
 
     @cached_property
     def _team(self) -> Team:

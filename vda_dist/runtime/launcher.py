@@ -40,8 +40,9 @@ class Launcher(ExitStack, ABC):
     def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
         """Run the trials that `planner` proposes, each until it says to stop."""
 
-    def barrier(self) -> None:
-        """Wait for the other processes that run this same driver, if there are any."""
+    def agree(self, value: T) -> T:
+        """The first one's `value`, once all the processes that run this same driver have come here."""
+        return value
 
 
 def make_launcher(kind: str) -> Launcher:

@@ -9,14 +9,15 @@ from vda_dist.assembly import Assembly
 from vda_dist.config import Config, default_cache
 from vda_dist.cut_backbone import shared_backbone
 from vda_dist.data.box_source import BoxSource, share_with_a_person
+from vda_dist.data.class_map import ClassMap
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.decode import choose_decoder
-from vda_dist.data.inputs import DataInput
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Note
 from vda_dist.methods.base import MaskedMethod
 from vda_dist.methods.recipe import adapts, stages_of
 from vda_dist.models.weights import is_file_name
+from vda_dist.runtime.job_data import find_data, review_class_map, review_datasets
 from vda_dist.runtime.launcher import Launcher
 from vda_dist.storage import Location
 from vda_dist.training import schedule
@@ -31,10 +32,12 @@ class Preflight:
     def __init__(self, configs: Sequence[Config], launcher: Launcher, validation: str | None = None) -> None:
         self._config = config = configs[0]
         self._launcher, self._cache = launcher, Location.parse(config.cache or default_cache())
-        self._data = data = _find_data(config, validation)
+        self._data = data = find_data(config, validation)
         for each in configs:
             if each.train.steps:
                 schedule.stage_steps(stages_of(each), each.train.steps)
+        if config.engine.offload and not config.engine.zero:
+            raise UserError("engine.offload=true needs ZeRO. Set engine.zero to 1, 2 or 3.")
         self.on_gpus = launcher.uses_gpus(config.cluster)
         codecs = {given.packing.codec for given in data.values()}
         self._decoder = choose_decoder(config.loader.decoder, self.on_gpus, codecs)
@@ -50,8 +53,9 @@ class Preflight:
     def job(self, listen: Listener) -> Job:
         """For the first of the configs."""
         cache, run = self._cache, self._launcher.map
+        review_class_map(self._config, self._data, listen)
         datasets = {role: given.open(cache, run, listen) for role, given in self._data.items()}
-        _check_classes_are_readable(datasets["source"])
+        review_datasets(datasets, listen)
         boxes = {}
         for role, source in self._box_sources.items():
             boxes[role] = source.prepare(datasets[role], cache, run, self.on_gpus, listen)
@@ -76,29 +80,19 @@ def with_absolute_paths(config: Config) -> Config:
     for key in ("source", "output", *(["target"] if adapts(config) else [])):
         if not getattr(config, key):
             raise UserError(f"{key} is not set. Add {key}=PATH to the command.")
-    paths: dict[str, Any] = {key: getattr(config, key) for key in ("source", "target", "test", "output", "cache")}
-    absolute: dict[str, Any] = {key: str(Location.parse(path)) for key, path in paths.items() if path}
+
+    def absolute_ones(section: object, keys: Sequence[str], root: Location | None) -> dict[str, Any]:
+        paths = {key: path for key in keys if (path := getattr(section, key))}
+        return {key: str(Location.parse(path, root)) for key, path in paths.items()}
+
+    root, roles = Location.parse(config.root) if config.root else None, ("source", "target", "test")
+    absolute = absolute_ones(config, roles, root) | absolute_ones(config, ("output", "cache"), None)
+    absolute["root"] = None
+    absolute["lists"] = replace(config.lists, **absolute_ones(config.lists, roles, root))
+    if class_map := ClassMap.of(config.classes):  # The run keeps the map itself, so that it works on any machine.
+        absolute["classes"] = class_map.pairs
     if is_file_name(weights := config.backbone.weights):
         absolute["backbone"] = replace(config.backbone, weights=str(Location.parse(weights)))
     if os.path.isdir(detector := os.path.expanduser(config.masks.detector)):
         absolute["masks"] = replace(config.masks, detector=os.path.abspath(detector))
     return replace(config, **absolute)
-
-
-def _find_data(config: Config, validation: str | None) -> dict[str, DataInput]:
-    data = {"source": (source := DataInput.find("source", config.source, config.pack))}
-    source.require_labels()
-    if len(classes := source.content.classes) < 2:
-        raise UserError(f"source: {source.location} has only the class '{classes[0]}'. Give two or more.")
-    if config.target:
-        data["target"] = DataInput.find("target", config.target, config.pack)
-    for role, path in (("test", config.test), ("validation", validation)):
-        if path:  # Raw videos get the form that `vda evaluate` would give them.
-            data[role] = DataInput.find(role, path, data.get("target", source).packing)
-            data[role].require_labels(classes)
-    return data
-
-
-def _check_classes_are_readable(source: Dataset) -> None:
-    if empty := sorted(set(source.classes) - set(source.table("label")["label"].unique().to_pylist())):
-        raise UserError(f"source: no video of the class '{empty[0]}' can be read. Replace its files, or remove it.")

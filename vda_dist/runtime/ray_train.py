@@ -5,7 +5,7 @@ import uuid
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import ray
 import ray.train
@@ -73,7 +73,7 @@ class Fit(Generic[T]):
                 lambda: _work(task, cpus, mailbox, meeting),
                 torch_config=_MeetThroughFile() if meeting else TorchConfig(timeout_s=2 * int(cluster.stall_seconds)),
                 scaling_config=ray.train.ScalingConfig(
-                    num_workers=cluster.workers,
+                    num_workers=cast(int, cluster.workers),  # Its annotation lacks the elastic form.
                     use_gpu=self._on_gpus,
                     resources_per_worker={"CPU": cpus, "GPU": int(self._on_gpus)},
                 ),

@@ -163,7 +163,7 @@ def run_trials(planner: Planner, cluster: Cluster, on_gpus: bool, listen: Listen
     room = min(resources.get("CPU", 0) // cpus, resources.get("GPU", 0) if on_gpus else float("inf"))
     slots = planner.parallel or max(int(room // cluster.most), 1)
     # A trial with several workers only drives them. If it held a CPU too, they might never all get one.
-    needs = {"memory": 1.0} if cluster.most > 1 else {"CPU": cpus, "GPU": int(on_gpus)}
+    needs = {"memory": 1.0} if cluster.most > 1 else {"CPU": cpus, "GPU": float(on_gpus)}
     os.environ.update(_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)})
     with TemporaryDirectory(prefix="vda-", ignore_cleanup_errors=True) as scratch, open_mailbox() as mailbox:
         steering = _Steering(planner, replace(cluster, cpus_per_worker=cpus), on_gpus, mailbox, listen, stop)

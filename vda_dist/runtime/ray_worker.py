@@ -12,7 +12,6 @@ from typing import Any
 
 import ray
 import torch.distributed as dist
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from vda_dist.errors import VdaError
 from vda_dist.events import ignore
@@ -33,8 +32,8 @@ class Returned:
 @contextmanager
 def open_mailbox() -> Iterator[Any]:
     """It lives on this node, so no other node's loss takes it away. When it closes, workers that are left exit."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
     try:
         yield mailbox
     finally:

@@ -8,7 +8,7 @@ from vda_dist.errors import UserError, VdaError
 from vda_dist.evaluation.label_free import Reference
 from vda_dist.events import Listener, Note, ignore
 from vda_dist.run_folder import RunFolder
-from vda_dist.runtime.driver import holding_the_output, is_done, write_report
+from vda_dist.runtime.driver import holding_the_output, is_done, report_on
 from vda_dist.runtime.launcher import Launcher
 from vda_dist.runtime.preflight import Preflight, with_absolute_paths
 from vda_dist.search import leaderboard
@@ -56,7 +56,7 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> dict[str, Any]
             launcher.run(partial(prepare_search, jobs, folder.reference_file), config.cluster, listen)
             launcher.search(planner, config.cluster, listen)
         _conclude(search, planner, folder, launcher, listen)
-        write_report(folder.chosen, config, listen)
+        report_on(folder.chosen, config, listen)
         return folder.chosen.result()
 
 

@@ -30,7 +30,8 @@ class Search:
         """Each method's defaults, and the baseline with their motion, whose gain must not pass for adaptation's."""
         motions = sorted({config.parts.motion for config in self.defaults.values()} - {0})
         fixed: list[tuple[str, dict[str, Value]]] = [(method, {}) for method in self.defaults]
-        return [*fixed, *((BASELINE, {"parts.motion": motion}) for motion in motions)][: self.settings.trials]
+        fixed += [(BASELINE, {"parts.motion": motion}) for motion in motions]
+        return fixed[: self.settings.trials]
 
     def identity(self) -> dict[str, Any]:
         """What may not change when a search is resumed."""

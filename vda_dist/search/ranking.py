@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Literal
 
 import numpy as np
 from scipy.stats import binomtest
 
 from vda_dist.config import Rule
-from vda_dist.evaluation.label_free import Reference
+from vda_dist.evaluation.label_free import ONE_CLASS, Reference
 from vda_dist.search.evidence import Evidence
 from vda_dist.search.folder import Trial
 
 Verdict = Literal["helped", "harmed", "unclear"]
-_ONE_CLASS = 0.95  # The share of the videos that one class may have.
 _FEWEST_CLASSES = 1 / 3  # Of those that the most varied candidate uses.
 _HALVES = 40
 _STANDARD_ERRORS = 2.0
@@ -70,10 +70,10 @@ def _standings(trials: list[Trial], evidence: Mapping[int, Evidence], rule: Rule
     collapsed = {}
     for trial in trials:
         predictions = evidence[trial.number].predictions
-        one_class = np.bincount(predictions).max() >= _ONE_CLASS * len(predictions)
+        one_class = np.bincount(predictions).max() >= ONE_CLASS * len(predictions)
         collapsed[trial.number] = bool(one_class or trial.scores["classes_in_use"] < _FEWEST_CLASSES * most)
     voters = [number for number in collapsed if not collapsed[number]] or list(collapsed)
-    majority = sum(evidence[number].probabilities for number in voters).argmax(1)  # type: ignore[union-attr]
+    majority = reduce(np.add, (evidence[number].probabilities for number in voters)).argmax(1)
     standings = []
     for trial in trials:
         agreement = float(np.mean(evidence[trial.number].predictions == majority))

@@ -54,6 +54,10 @@ class Engine:
             name: value.clone() for name, value in network.state_dict().items() if name not in self._parameters
         }
         network.to(team.device)
+        for encoder in (part for part in network.modules() if isinstance(part, Encoder) and len(part.layers)):
+            encoder.recomputes = config.engine.recompute
+            for layer in encoder.layers if config.engine.compile else ():
+                layer.compile()
         self._optimizer = _optimizer(network, config)
         self._base_rates = [group["lr"] for group in self._optimizer.param_groups]
         self._engine, *_ = self._deepspeed.initialize(
@@ -176,6 +180,7 @@ def _deepspeed_config(config: Config, team: Team, parameters: int) -> dict[str, 
         "gradient_accumulation_steps": train.accumulation,
         "gradient_clipping": train.max_grad_norm,  # It is 1.0 when omitted.
         "torch_autocast": {"enabled": bf16, "dtype": "bfloat16", "lower_precision_safe_modules": []},
+        "zero_force_ds_cpu_optimizer": False,  # Its own would have to be compiled.
         "zero_allow_untested_optimizer": True,
         "zero_optimization": {
             "stage": engine.zero,
@@ -183,5 +188,8 @@ def _deepspeed_config(config: Config, team: Team, parameters: int) -> dict[str, 
             "allgather_bucket_size": bucket,
             "stage3_prefetch_bucket_size": bucket,
             "stage3_param_persistence_threshold": engine.shard_above,
+            "offload_optimizer": {"device": "cpu", "pin_memory": team.device.type == "cuda"}
+            if engine.offload
+            else None,
         },
     }

@@ -9,14 +9,16 @@ import torch
 
 from vda_dist.assembly import Assembly
 from vda_dist.cut_backbone import shared_backbone
-from vda_dist.data.dataset import shard_name
+from vda_dist.data.dataset import Dataset
 from vda_dist.data.decode_check import compare_with_pyav
+from vda_dist.data.video_index import shard_name
 from vda_dist.errors import UserError
 from vda_dist.evaluation.accuracy import score
 from vda_dist.evaluation.inference import class_probabilities
 from vda_dist.events import Listener
 from vda_dist.methods.base import Network
 from vda_dist.model_file import SavedModel
+from vda_dist.report.sitting import take_portrait
 from vda_dist.run_folder import RunFolder
 from vda_dist.storage import Location
 from vda_dist.team import Team
@@ -46,10 +48,12 @@ class Worker:
     def train(self) -> None:
         job, config, splits = self.job, self.job.config, self.readers.splits
         loop = Loop(config, self.assembly, splits, self.run, self.team, self.listen)
-        deployed = self.assembly.deployed(self.assembly.network(loop.run()))
+        weights = loop.run()
         if self.team.leads:
-            model = SavedModel(deployed.state_dict(), job.source.classes, (job.target or job.source).packing)
-            model.save(self.run.model_file)
+            deployed, seen = self.assembly.deployed(self.assembly.network(weights)), job.target or job.source
+            SavedModel(deployed.state_dict(), job.source.classes, seen.packing, _usual_seconds(job.source)).save(
+                self.run.model_file
+            )
             videos = {domain: len(split.rows) for domain, split in splits.training.items()}
             self.run.result_file.write_json(
                 {
@@ -63,23 +67,32 @@ class Worker:
                     "test": None,
                 }
             )
+        if config.report:
+            self._portray(self.assembly.network(weights).to(self.team.device))
         self.team.barrier()
+
+    def _portray(self, network: Network) -> None:
+        job, splits = self.job, {"source": self.readers.splits.training["source"]}
+        if job.target:
+            splits["target"] = self.readers.whole("target", views=1)
+        shown = job.target or job.source
+        clips = self.assembly.clips(shown.index(), job.decoder, self.team)
+        portrait = take_portrait(network, self.assembly, splits, shown, clips, self.team)
+        if self.team.leads:
+            portrait.save(self.run.portrait_file)
 
     def test_score(self, network: Network) -> dict[str, Any]:
         assert self.job.test
-        probabilities = self.classify(network, "test")
+        split = self.readers.whole("test", views=1)
+        probabilities = class_probabilities(network.to(self.team.device), split, self.team, self.listen)
         return asdict(score(probabilities, self.job.test, self.job.source.classes))
-
-    def classify(self, network: Network, role: str) -> np.ndarray:
-        split = self.readers.whole(role, views=1)
-        return class_probabilities(network.to(self.team.device), split, self.team, self.listen)
 
     def _check_decoder(self) -> None:
         for role in ("source", "target"):
             if dataset := self.job.datasets.get(role):
                 clips = self.assembly.clips(dataset.index(), self.job.decoder, self.team)
                 rows = np.arange(min(dataset.videos, _VIDEOS_COMPARED))
-                compare_with_pyav(clips.decoder, [clips.index.read(row) for row in rows], clips.views(rows, None))
+                compare_with_pyav(clips.decoder, clips.index.read(rows), clips.views(rows, None))
 
     def _prove_access(self) -> None:
         """A path that only some nodes have would otherwise fail hours later, at a checkpoint or a rare shard."""
@@ -113,3 +126,8 @@ def _last_validation(run: RunFolder) -> dict[str, Any]:
     """The latest value of each measure that any stage took on the held-out source videos."""
     logged = (item for line in run.metrics() for item in line.items())
     return {name.removeprefix("validation/"): value for name, value in logged if name.startswith("validation/")}
+
+
+def _usual_seconds(dataset: Dataset) -> float:
+    table = dataset.first(10_000).table("frames", "fps")
+    return float(np.median(table["frames"].to_numpy() / table["fps"].to_numpy()))

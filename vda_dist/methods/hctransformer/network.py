@@ -11,7 +11,7 @@ from vda_dist.methods.base import Blueprint, Network
 from vda_dist.methods.hctransformer.settings import HctSettings
 from vda_dist.models.attention import AttentionBlock, FeedForwardBlock, PooledSelfAttention, masked_mean
 from vda_dist.models.discriminators import Discriminator, Discriminators
-from vda_dist.models.masks import person_mask
+from vda_dist.models.masks import PersonMasking
 from vda_dist.models.relations import TemporalRelations
 
 _KEY_WIDTH = 32
@@ -105,7 +105,7 @@ class HctNetwork(Network):
         super().__init__()
         width, scales, self.mask_threshold = blueprint.hidden, blueprint.clips - 1, settings.mask_threshold
         both, clustered = settings.human and settings.context, settings.uses_prototypes
-        self.encoder = blueprint.encoder()
+        self.encoder, self.masking = blueprint.encoder(), PersonMasking()
         self.human_encoder = HumanEncoder(blueprint) if settings.human else None
         self.context_encoder = ContextEncoder(blueprint, settings) if settings.context else None
         self.prototypes = Prototypes(settings.prototypes, blueprint.width) if clustered else None
@@ -128,7 +128,7 @@ class HctNetwork(Network):
         """The feature maps as [B, M, C, D], and which cells are human, [B, M, C]."""
         assert videos.boxes is not None
         maps = self.encoder.maps(videos)
-        mask = person_mask(videos.boxes, *maps.shape[-2:])
+        mask = self.masking(videos.boxes, *maps.shape[-2:])
         return maps.flatten(3).mT.contiguous(), mask.flatten(2) >= self.mask_threshold
 
     def pooled_context(self, cells: Tensor, human: Tensor) -> Tensor:
@@ -161,6 +161,9 @@ class HctNetwork(Network):
     def classify(self, videos: Videos) -> Tensor:
         logits: Tensor = self.classifier(self.features(videos).video)
         return logits
+
+    def explain(self, videos: Videos) -> dict[str, Tensor]:
+        return {"masks": self.cells(videos)[1].unflatten(2, self.encoder.maps(videos).shape[-2:])}
 
 
 def _normalised(features: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from vda_dist.data.batch import Batch
 from vda_dist.events import Note
 from vda_dist.methods.base import Network, Outcome, Passes, Stage
 from vda_dist.methods.losses import cross_entropy, supervised
+from vda_dist.team import to_device
 
 KEYS = ("parts.self_training", "parts.keep", "parts.confidence")
 _SHARE = 0.25
@@ -69,7 +70,7 @@ def _label(parts: Parts, network: Network, passes: Passes) -> None:
 def _losses(network: Network, batch: Batch) -> Outcome:
     target, known = batch.target, network.get_submodule("pseudo_labels")
     assert isinstance(known, PseudoLabels)
-    rows = torch.from_numpy(target.rows).to(known.labels.device, non_blocking=True)
+    rows = to_device(target.rows, known.labels.device)
     losses = cross_entropy(network.classify(target), known.labels[rows], _SMOOTHING) * known.weights[rows]
     taught = Outcome({"pseudo_label": target.mean(losses)})
     return supervised(network.classify(batch.source), batch.source, _SMOOTHING) | taught

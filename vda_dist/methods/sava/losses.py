@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from vda_dist.data.batch import Batch, LabelledVideos, Videos
 from vda_dist.methods.losses import cross_entropy, domain_loss
 from vda_dist.models.clip_order import shuffle_clips
+from vda_dist.team import to_device
 
 
 def clip_order_loss(order_network: nn.Module, clips: Tensor, videos: Videos, count: int) -> tuple[Tensor, Tensor]:
@@ -21,7 +22,7 @@ def clip_order_loss(order_network: nn.Module, clips: Tensor, videos: Videos, cou
     keys, draw = videos.uniform("order clips", clips.shape[1]), videos.uniform("order", 1)[:, 0]
     shown, labels = shuffle_clips(keys, draw, count)
     logits = order_network(clips.take_along_dim(shown[..., None], 1))
-    ordered = torch.from_numpy((np.diff(videos.views.frames[..., 0]) > 0).all(1)).to(clips.device)
+    ordered = to_device(np.asarray((np.diff(videos.views.frames[..., 0]) > 0).all(1)), clips.device)
     return videos.mean(cross_entropy(logits, labels) * ordered), videos.mean((logits.argmax(-1) == labels) & ordered)
 
 

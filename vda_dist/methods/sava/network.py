@@ -72,3 +72,6 @@ class SavaNetwork(Network):
 
     def classify(self, videos: Videos) -> Tensor:
         return self.video_logits(self.encode(videos))
+
+    def explain(self, videos: Videos) -> dict[str, Tensor]:
+        return {"attention": self.clip_weights(self.encode(videos))} if self.attention else {}

@@ -1,0 +1,213 @@
+"""Whole searches, in this process."""
+
+import csv
+import json
+import random
+import shutil
+
+import pytest
+
+from tests.support import assert_same_weights, final_weights, metrics, train_inline, tune_inline
+from vda_dist.demo.videos import DAY, NIGHT, World, generate
+from vda_dist.errors import UserError
+from vda_dist.evaluation.predictor import Predictor
+from vda_dist.events import OfTrial, StepReport
+from vda_dist.search.definition import parse_search
+from vda_dist.search.space import Range
+from vda_dist.storage import Location
+
+
+@pytest.fixture(scope="module")
+def worlds(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("worlds")
+    for seed, (name, world) in enumerate([("day", DAY), ("more day", World(telling=0.0)), ("night", NIGHT)]):
+        generate(Location.parse(folder / name), world, 12, seed)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def planted(worlds):
+    return [f"source={worlds / 'day'}", "experiment=demo", "backbone.frozen=true", "train.steps=60", "report=false"]
+
+
+def board(result):
+    return [
+        {key: value for key, value in row.items() if "labels" not in key and key != "seconds"}
+        for row in result["search"]["leaderboard"]
+    ]
+
+
+def scrambled(folder, copy):
+    shutil.copytree(folder, copy)
+    chance, files = random.Random(0), sorted(copy.glob("*/*.mp4"))
+    for file, other in zip(files, chance.sample(files, len(files)), strict=True):
+        file.rename(other.parent / file.name)
+    return copy
+
+
+def test_adaptation_that_helps_is_found_and_no_label_has_a_part_in_it(planted, worlds, tmp_path):
+    settings = [*planted, "search.trials=5"]
+    result = tune_inline([*settings, f"target={worlds / 'night'}", f"test={worlds / 'night'}"], tmp_path / "run")
+    top1 = {
+        row["trial"]: row["test_top1_uses_labels"]
+        for row in result["search"]["leaderboard"]
+        if row["state"] != "pruned"
+    }
+    assert (result["verdict"], result["method"]) == ("helped", "vda")
+    assert result["test"]["top1"] == top1[result["search"]["chosen"]] > max(top1[0], top1[2]) + 0.1
+    assert result["search"]["test_gap_uses_labels"] == max(top1.values()) - result["test"]["top1"]
+    assert Predictor(tmp_path / "run").evaluate(worlds / "night").top1 == result["test"]["top1"]
+    with open(tmp_path / "run/leaderboard.csv", newline="") as file:
+        assert [int(row["trial"]) for row in csv.DictReader(file)] == [row["trial"] for row in board(result)]
+
+    wrong = scrambled(worlds / "night", tmp_path / "scrambled")
+    other = tune_inline([*settings, f"target={wrong}", f"test={wrong}"], tmp_path / "other")
+    assert other["test"]["top1"] < 0.5
+    assert board(other) == board(result)
+    assert_same_weights(final_weights(tmp_path / "other"), final_weights(tmp_path / "run"), tolerance=0)
+
+
+def test_adaptation_that_harms_is_found_and_source_only_is_kept(planted, worlds, tmp_path):
+    settings = [*planted, f"target={worlds / 'more day'}", f"test={worlds / 'more day'}", "search.trials=4"]
+    result = tune_inline([*settings, "method=dann", "parts.motion=1", "method.weight=300"], tmp_path)
+    adapted = [row["test_top1_uses_labels"] for row in result["search"]["leaderboard"] if row["method"] == "dann"]
+    assert (result["verdict"], result["method"]) == ("harmed", "source_only")
+    assert result["test"]["top1"] > max(adapted) + 0.1
+
+
+def test_labelled_target_videos_decide_when_given(planted, worlds, tmp_path):
+    settings = [*planted, f"target={worlds / 'night'}", f"validation={worlds / 'night'}", "search.trials=3"]
+    result = tune_inline(settings, tmp_path)
+    accuracies = [row["validation_accuracy"] for row in board(result)]
+    assert accuracies == sorted(accuracies, reverse=True) and board(result)[0]["chosen"]
+    assert accuracies[0] == Predictor(tmp_path).evaluate(worlds / "night").top1
+    assert "Of 48 labelled videos" in result["search"]["explanation"]
+
+
+def test_a_search_resumes_to_the_same_end_grows_and_refuses_other_settings(settings, videos, tmp_path):
+    settings = [*settings, "backbone.frozen=true", "search.trials=9"]
+    unbroken = tune_inline(settings, tmp_path / "unbroken")
+    assert "pruned" in [row["state"] for row in board(unbroken)]
+
+    def die_in_the_fourth(event):
+        if (
+            isinstance(event, OfTrial)
+            and event.number == 3
+            and isinstance(event.event, StepReport)
+            and event.event.step == 6
+        ):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tune_inline(settings, tmp_path / "run", die_in_the_fourth)
+    trained = set()
+
+    def note(event):
+        if isinstance(event, OfTrial) and isinstance(event.event, StepReport):
+            trained.add(event.number)
+
+    assert board(tune_inline(settings, tmp_path / "run", note)) == board(unbroken)
+    assert min(trained) == 3
+    trained.clear()
+    assert tune_inline([*settings, f"test={videos / 'test'}"], tmp_path / "run", note)["test"]["videos"] == 8
+    assert len(board(tune_inline([*settings, "search.trials=10"], tmp_path / "run", note))) == 10
+    assert trained == {9}
+    with pytest.raises(UserError, match="holds a different search: seed of source_only was 0, not 1"):
+        tune_inline([*settings, "seed=1"], tmp_path / "run")
+
+
+def test_a_failed_trial_is_listed_and_methods_take_turns(settings, tmp_path):
+    (tmp_path / "space.yaml").write_text("train.lr: [1e30]\n")
+    settings = [each for each in settings if not each.startswith("method")]
+    own = [
+        "search.methods=dann,jan",
+        f"search.space={tmp_path / 'space.yaml'}",
+        "train.optimizer=sgd",
+        "search.trials=8",
+    ]
+    rows = sorted(board(tune_inline([*settings, *own], tmp_path / "run")), key=lambda row: row["trial"])
+    assert [row["method"] for row in rows] == ["source_only", "dann", "jan", "dann", "jan"]  # The space is used up.
+    assert all(row["state"] == "failed" and "Lower train.lr" in row["error"] for row in rows[3:])
+    assert [row["state"] for row in rows[:3]].count("failed") == 0
+
+
+@pytest.mark.parametrize(
+    ("method", "own", "shared"),
+    [
+        (
+            "sava",
+            {"method.confidence": 0.3, "method.adversarial_weight": 3, "method.smoothing": 0.2},
+            {"order", "clip_source"},
+        ),
+        ("sava", {"method.order_weight": 1, "method.align_lr_scale": 1}, {"order"}),
+        ("hctransformer", {"method.prototypes": 2, "method.video_weight": 2, "method.context_keep": 1}, {"context"}),
+        ("vda", {"parts.keep": 1.0, "parts.confidence": 0.26}, {"source"}),
+    ],
+)
+def test_a_trial_takes_the_stages_that_it_shares_and_ends_as_it_would_alone(settings, tmp_path, method, own, shared):
+    settings = [
+        *settings,
+        f"method={method}",
+        "sampling.clips=3",
+        "model.hidden=16",
+        "train.steps=12",
+        "sampling.size=32",
+    ]
+    settings += ["method.mask_threshold=0.1"] * (method == "hctransformer")
+    (tmp_path / "space.yaml").write_text(json.dumps({key: [value] for key, value in own.items()}))
+    last, ran = 3 if method == "vda" else 2, set()
+
+    def note(event):
+        if isinstance(event, OfTrial) and event.number == last and isinstance(event.event, StepReport):
+            ran.add(event.event.stage)
+
+    tune_inline([*settings, f"search.space={tmp_path / 'space.yaml'}", "search.trials=4"], tmp_path / "search", note)
+    train_inline([*settings, *(f"{key}={value}" for key, value in own.items())], tmp_path / "alone")
+    trial = tmp_path / f"search/trials/{last:03d}"
+    assert {line["stage"] for line in metrics(trial)} - ran == shared
+    assert_same_weights(final_weights(trial), final_weights(tmp_path / "alone"), tolerance=0)
+
+
+def test_the_users_own_settings_are_not_searched_and_do_not_adapt_the_baseline():
+    search = parse_search(["search.methods=[dann,sava]", "train.lr=0.5", "method.weight=2", "parts.standardise=domain"])
+    assert [config.train.lr for config in search.defaults.values()] == [0.5] * 3
+    assert search.defaults["dann"].method.weight == 2 and search.defaults["source_only"].parts.standardise == "none"
+    assert not {"train.lr", "method.weight"} & {key for space in search.spaces.values() for key in space}
+    assert parse_search(["experiment=sava_paper"]).defaults["source_only"].method.pooling == "mean"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train.lr: {low: 1e-3, high: 0.1, log: true}\nparts.keep: [0.5, 1]",
+        "\ufefftrain:\r\n  lr:\r\n    low: 0.001\r\n    high: .1\r\n    log: yes\r\nparts.keep:\r\n- 0.5\r\n- 1  # all\r\n",
+    ],
+)
+def test_a_space_reads_the_same_however_it_was_written(tmp_path, text):
+    (tmp_path / "space.yaml").write_text(text)
+    expected = {"train.lr": Range(0.001, 0.1, True), "parts.keep": (0.5, 1)}
+    assert parse_search([f"search.space={tmp_path / 'space.yaml'}"]).spaces == {"vda": expected}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "space", "message"),
+    [
+        ("search.trails=3", "", "Did you mean 'search.trials'"),
+        ("search.trials=1", "", "search.trials=1 is not allowed"),
+        ("search.methods=[dann,jan] search.trials=2", "", "too few"),
+        ("search.methods=dann,jam", "", "Unknown method 'jam'"),
+        ("method=dann search.methods=jan", "", "both set"),
+        ("method.wieght=1 method=dann", "", "Did you mean 'method.weight'"),
+        ("", "seed: [1, 2]", "seed cannot be searched"),
+        ("", "train.lr: 0.1", "Give a list of choices"),
+        ("", "train.lr: [0.1, -1]", "train.lr=-1 is not allowed"),
+        ("", "train.lr: {low: 1, high: 0.1}", "low must be below high"),
+        ("", "train.lr: [0.1]\ntrain.lr: [1]", "duplicate key"),
+        ("", "method.weight: [1]", "no method of this search has"),
+        ("train.lr=1", "train.lr: [0.1]", "both set on the command line and searched"),
+    ],
+)
+def test_a_mistake_in_a_search_is_named(tmp_path, arguments, space, message):
+    (tmp_path / "space.yaml").write_text(space)
+    with pytest.raises(UserError, match=message):
+        parse_search([*arguments.split(), *[f"search.space={tmp_path / 'space.yaml'}"] * bool(space)])

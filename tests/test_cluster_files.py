@@ -1,0 +1,89 @@
+"""The Kubernetes, launcher and compose files against their published schemas."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+from importlib import metadata, resources
+from pathlib import Path
+
+import jsonschema
+import kubernetes_validate
+import pytest
+import yaml
+
+from tests.servers import BIN
+from tests.support import ROOT
+from vda_dist.overrides import parse_overrides
+
+
+def read(path):
+    return yaml.safe_load((ROOT / path).read_text())
+
+
+def strict(schema):
+    """As kubectl reads a CRD: a field that it does not name is an error."""
+    if not isinstance(schema, dict):
+        return schema
+    closed = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+    return closed | {key: strict(value) for key, value in schema.items()}
+
+
+@pytest.mark.parametrize(
+    ("file", "definition"),
+    [("rayjob.yaml", "ray.io_rayjobs.yaml"), ("podmonitor.yaml", "monitoring.coreos.com_podmonitors.yaml")],
+)
+def test_the_custom_resources_fit_their_definitions(file, definition):
+    if "VDA_TEST_SCHEMAS" not in os.environ:
+        pytest.skip("VDA_TEST_SCHEMAS does not name a folder with KubeRay's and the Prometheus Operator's CRDs")
+    resource = read(f"cluster/kuberay/{file}")
+    spec = yaml.safe_load((Path(os.environ["VDA_TEST_SCHEMAS"]) / definition).read_text())["spec"]
+    (version,) = (each for each in spec["versions"] if resource["apiVersion"] == f"{spec['group']}/{each['name']}")
+    jsonschema.validate(resource, strict(version["schema"]["openAPIV3Schema"]))
+
+
+def test_the_rayjobs_pods_are_valid_and_its_command_is_one_that_prometheus_finds():
+    job, monitor = read("cluster/kuberay/rayjob.yaml")["spec"], read("cluster/kuberay/podmonitor.yaml")["spec"]
+    cluster = job["rayClusterSpec"]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "vda"}} | group["template"]
+        kubernetes_validate.validate(pod, "1.33", strict=True)
+
+    config, head = parse_overrides(shlex.split(job["entrypoint"])[4:]), cluster["headGroupSpec"]["template"]
+    ports = {port["name"]: port["containerPort"] for port in head["spec"]["containers"][0]["ports"]}
+    assert ports[monitor["podMetricsEndpoints"][0]["port"]] == config.metrics.port
+    assert (
+        monitor["selector"]["matchLabels"].items()
+        <= (head["metadata"]["labels"] | {"ray.io/node-type": "head"}).items()
+    )
+    assert cluster["rayVersion"].split(".")[:2] == metadata.version("ray").split(".")[:2]
+
+
+def test_the_launcher_and_compose_files_fit_their_schemas():
+    ray_schema = Path(metadata.distribution("ray").locate_file("ray/autoscaler/ray-schema.json"))
+    jsonschema.validate(read("cluster/launcher.yaml"), json.loads(ray_schema.read_text()))
+    compose = resources.files("check_jsonschema") / "builtin_schemas/vendor/compose-spec.json"
+    jsonschema.validate(read("docker/compose.yaml"), json.loads(compose.read_text()))
+    for service in read("docker/compose.yaml")["services"].values():
+        for source in (volume.split(":")[0] for volume in service["volumes"] if volume.startswith(".")):
+            assert (ROOT / "docker" / source).is_file()
+    subprocess.run(["bash", "-n", ROOT / "cluster/slurm.sbatch"], check=True)
+
+
+def test_every_file_keeps_the_token_on_and_the_dashboard_in():
+    cluster, launcher = read("cluster/kuberay/rayjob.yaml")["spec"]["rayClusterSpec"], read("cluster/launcher.yaml")
+    assert (cluster["authOptions"]["mode"], cluster["headGroupSpec"]["serviceType"]) == ("token", "ClusterIP")
+    services = read("docker/compose.yaml")["services"]
+    assert all(services[name]["environment"]["RAY_AUTH_MODE"] == "token" for name in ("head", "worker"))
+    assert [port for each in services.values() for port in each.get("ports", [])] == [
+        "127.0.0.1:9090:9090",
+        "127.0.0.1:3000:3000",
+    ]
+    starts = [launcher[f"{node}_start_ray_commands"][-1] for node in ("head", "worker")]
+    assert all(start.startswith("RAY_AUTH_MODE=token ") for start in starts)
+    assert all("--dashboard-host=127.0.0.1" in start for start in (starts[0], services["head"]["command"]))
+
+    known = subprocess.run([BIN / "ray", "start", "--help"], capture_output=True, text=True, check=True).stdout
+    options = re.findall(r"--[a-z-]+", " ".join([*starts, services["head"]["command"], services["worker"]["command"]]))
+    assert [option for option in options if option not in known] == []

@@ -1,0 +1,7 @@
+# @package _global_
+# EPIC-Kitchens, from kitchen P08 to P22, on 8 verbs. Paths start from `root`.
+source: videos
+target: videos
+test: videos
+classes: epic_verbs
+lists: {source: D1_train.csv, target: D3_train.csv, test: D3_test.csv}

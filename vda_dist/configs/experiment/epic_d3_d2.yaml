@@ -1,0 +1,7 @@
+# @package _global_
+# EPIC-Kitchens, from kitchen P22 to P01, on 8 verbs. Paths start from `root`.
+source: videos
+target: videos
+test: videos
+classes: epic_verbs
+lists: {source: D3_train.csv, target: D2_train.csv, test: D2_test.csv}

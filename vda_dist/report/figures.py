@@ -1,0 +1,105 @@
+"""A report's charts and pictures, as data addresses. No file's or class's name is drawn into one."""
+
+import base64
+import io
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from PIL import Image
+
+Lines = Sequence[dict[str, Any]]
+_MAX_POINTS = 400
+_DOMAINS = {"source": ("o", "#1f77b4"), "target": ("^", "#e8710a")}
+
+
+def curves_by_stage(metrics: Lines) -> list[tuple[str, str]]:
+    charts = []
+    for stage, group in groupby(metrics, key=lambda line: line["stage"]):
+        lines, figure = list(group), Figure(figsize=(9, 2.4), layout="constrained")
+        names = list(dict.fromkeys(name for line in lines for name in line))
+        losses, accuracies = figure.subplots(1, 2)
+        _plot(losses, lines, [name for name in names if name.startswith("loss/")], "Loss")
+        _plot(accuracies, lines, [name for name in names if name.endswith("accuracy")], "Accuracy", shares=True)
+        charts.append((stage, _chart(figure)))
+    return charts
+
+
+def throughput(metrics: Lines) -> str:
+    figure = Figure(figsize=(9, 2.4), layout="constrained")
+    speed, wait = figure.subplots(1, 2)
+    _plot(speed, metrics, ["videos_per_second"], "Videos a second")
+    speed.set_ylim(bottom=0)
+    _plot(wait, metrics, ["data_wait"], "Time waiting for data", shares=True)
+    return _chart(figure)
+
+
+def features(arrays: dict[str, Any]) -> str:
+    figure = Figure(figsize=(9, 3), layout="constrained")
+    panels = [("before", "Before, by domain"), ("after", "After, by domain"), ("after", "After, by class")]
+    for number, (axes, (moment, title)) in enumerate(zip(figure.subplots(1, 3), panels, strict=True)):
+        for domain, (marker, colour) in _DOMAINS.items():
+            if (points := arrays.get(f"{domain}.{moment}")) is not None:
+                colours = colormaps["tab10"](arrays[f"{domain}.labels"] % 10) if number == 2 else colour
+                axes.scatter(*points.T, s=12, c=colours, marker=marker, alpha=0.6, linewidths=0, label=domain)
+        axes.set(title=title, xticks=[], yticks=[])
+    figure.axes[0].legend(frameon=False, fontsize=8)
+    return _chart(figure)
+
+
+def frames(pictures: np.ndarray) -> list[str]:
+    return [_jpeg(picture) for picture in pictures]
+
+
+def with_heat(pictures: np.ndarray, maps: np.ndarray) -> list[str]:
+    """One scale serves all of a video's clips."""
+    heat = (maps - maps.min()) / max(np.ptp(maps), 1e-12)
+    enlarged = (_enlarged(each, pictures.shape[1], Image.Resampling.BILINEAR) for each in heat)
+    return frames(0.5 * pictures + 0.5 * 255 * np.stack([colormaps["inferno"](each)[..., :3] for each in enlarged]))
+
+
+def with_masks(pictures: np.ndarray, masks: np.ndarray) -> list[str]:
+    """Human cells are tinted green."""
+    human = np.stack([_enlarged(each, pictures.shape[1], Image.Resampling.NEAREST) for each in masks])[..., None]
+    return frames(pictures + 0.35 * human * (np.array([40, 255, 90]) - pictures))
+
+
+def _enlarged(cells: np.ndarray, side: int, how: Image.Resampling) -> np.ndarray:
+    return np.asarray(Image.fromarray(cells.astype(np.float32)).resize((side, side), how))
+
+
+def _plot(axes: Axes, lines: Lines, names: list[str], title: str, shares: bool = False) -> None:
+    for name in names:
+        points = np.array([(line["step"], line[name]) for line in lines if name in line])
+        if len(points):
+            means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), _MAX_POINTS))])
+            label = name.removeprefix("loss/").replace("validation/", "held-out ").replace("_", " ")
+            axes.plot(*means.T, "o-" if len(means) < 10 else "-", markersize=4, linewidth=1.2, label=label)
+    axes.set(title=title, xlabel="Step")
+    axes.spines[["top", "right"]].set_visible(False)
+    if shares:
+        axes.set_ylim(-0.03, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if axes.lines and title in ("Loss", "Accuracy"):
+        axes.legend(frameon=False, fontsize=8)
+
+
+def _chart(figure: Figure) -> str:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=130, metadata={"Software": None})
+    return _address("png", content)
+
+
+def _jpeg(picture: np.ndarray) -> str:
+    content = io.BytesIO()
+    Image.fromarray(picture.astype(np.uint8)).save(content, "JPEG", quality=85)
+    return _address("jpeg", content)
+
+
+def _address(kind: str, content: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
