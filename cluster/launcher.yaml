@@ -8,8 +8,6 @@ provider:
   type: local
   head_ip: 192.0.2.10
   worker_ips: [192.0.2.11, 192.0.2.12]
-min_workers: 2
-max_workers: 2
 
 auth:
   ssh_user: ubuntu

@@ -5,12 +5,22 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support import snapshot
 from vda_dist.cli.main import main
+from vda_dist.data.loader import Split
+from vda_dist.overrides import parse_overrides
 from vda_dist.runtime import ray_start
+from vda_dist.runtime.bench import diagnose
+from vda_dist.storage import Location
+from vda_dist.training.bench import Timings
+from vda_dist.training.engine import Engine
+from vda_dist.training.job import Job
 
 
 @pytest.fixture
@@ -123,3 +133,49 @@ def test_commands_load_only_what_they_need(settings, finished_run, videos, tmp_p
     assert heavy_imports("--help") == set()
     assert heavy_imports("predict", finished_run, videos / "test") == {"torch", "pyarrow"}
     assert "ray" not in heavy_imports("train", *settings, "cluster.launcher=inline", f"output={tmp_path}")
+
+
+def test_inspect_draws_a_contact_sheet(vda, videos, tmp_path):
+    code, out, _ = vda("inspect", videos / "test", "--sheet", tmp_path / "sheet.jpg")
+    assert code == 0 and "Seconds a video: 1.0 to 1.0" in out
+    sheet = np.asarray(Image.open(tmp_path / "sheet.jpg")).astype(int)
+    red = sheet[..., 0] - sheet[..., 1] > 50  # The night's light, in four rows of two square videos.
+    assert red.sum() == pytest.approx(8 * 120 * 120, rel=0.05) and not red[:, 2 * 162 :].any()
+    assert "exists" in vda("inspect", videos / "test", "--sheet", tmp_path / "sheet.jpg")[2]
+
+
+@pytest.mark.parametrize("slow", ["loader", "model"])
+def test_bench_times_each_part_and_leaves_nothing(vda, settings, tmp_path, monkeypatch, slow):
+    owner, name = {"loader": (Split, "load"), "model": (Engine, "learn")}[slow]
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: (time.sleep(0.3), original(*arguments))[1])
+    own = [
+        "cluster.launcher=inline",
+        "backbone.frozen=block1",
+        "bench.seconds=0.1",
+        f"bench.trace={tmp_path / 'trace.json'}",
+    ]
+    code, out, error = vda(
+        "bench", *settings, *own, f"output={tmp_path / 'run'}", f"cache={tmp_path / 'cache'}", "--json"
+    )
+    assert code == 0, error
+    result = json.loads(out)
+    assert result[slow] > 0.15 and result["videos_a_step"] == 10 and result["advice"]
+    assert "aten::conv3d" in {
+        event.get("name") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    }
+    assert not (tmp_path / "run").exists() and not list(tmp_path.glob("cache/bench/*"))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "bottleneck", "advice"),
+    [
+        ((3, 1, 3), "loader", "more than 4 CPUs"),
+        ((1, 1.2, 2), "contention", "more than 4 CPUs"),
+        ((1, 3, 3.1), "model", "GPU"),
+    ],
+)
+def test_the_bottleneck_follows_from_the_three_times(settings, seconds, bottleneck, advice):
+    job = Job(parse_overrides(settings), {}, {}, Location.parse("cache"), "pyav", "")
+    found = diagnose(Timings("adapt", 10, *seconds, 0, 4, "CPU", 0), job)
+    assert found[0] == bottleneck and advice in found[1][0]

@@ -104,12 +104,12 @@ def test_detection_is_done_once_and_resumes(videos, hand_detector, tmp_path):
     asked = []
 
     def run(function, tasks, gpu):
-        asked.append([task.rows for task in tasks])
+        asked.append([len(task.videos) for task in tasks])
         return map(function, tasks)
 
     folder = detect(dataset, masks, Location.parse(tmp_path), run, False, ignore)
     (folder / folder.names()[1]).delete()
     for _ in range(2):
         assert detect(dataset, masks, Location.parse(tmp_path), run, False, ignore) == folder
-    assert asked == [[range(16), range(16, 20)], [range(16, 20)], []]
+    assert asked == [[16, 4], [4], []]
     np.testing.assert_allclose(np.load(f"{folder}/part-000001.npy")[3, 4, 0], [0.25, 0.25, 0.75, 0.75, 1], atol=0.01)

@@ -41,7 +41,7 @@ def test_frames_crop_flip_and_normalisation_are_the_planned_ones(coded, name, co
     frames = np.array([[[29, 0, 7], [8, 8, 21]]] * 2)
     views = Views(frames, np.array([[0.5, 0, 1, 0.25]] * 2), np.array([False, True]))
     mean, std = torch.tensor([0.1, 0.2, 0.3]), torch.tensor([0.5, 1.0, 2.0])
-    clips = decoder(name, 16, mean=mean.tolist(), std=std.tolist())([coded[codec]] * 2, views)
+    clips = decoder(name, 16, mean=tuple(mean.tolist()), std=tuple(std.tolist()))([coded[codec]] * 2, views)
     assert clips.shape == (2, 2, 3, 3, 16, 16)
     red, green, blue = (255 * (clips.movedim(3, -1) * std + mean)).unbind(-1)
 
@@ -93,14 +93,32 @@ def test_the_choice_of_decoder():
         choose_decoder("dali", gpu=False, codecs={"vp9", "h264"})
 
 
+class RowMeans(torch.nn.Module):
+    def forward(self, clips):
+        return clips.mean(-2)
+
+
+def test_a_cache_that_will_not_fit_is_refused_with_its_size(videos, tmp_path, monkeypatch):
+    clips = ClipReader(
+        pack_folder(videos / "source", tmp_path / "data").index(), Sampling(size=16), decoder("pyav", 16)
+    )
+    FeatureCache(Location.parse(tmp_path / "fits"), clips, "key", 3, Team()).build(RowMeans(), "Features", ignore)
+    taken = sum(file.stat().st_size for file in tmp_path.glob("fits/*/*/*.tar"))
+    monkeypatch.setattr(Location, "free_bytes", lambda _: taken / 2)
+    with pytest.raises(UserError, match="GB are needed for the features") as error:
+        FeatureCache(Location.parse(tmp_path / "full"), clips, "key", 3, Team()).build(RowMeans(), "Features", ignore)
+    assert 1e9 * float(str(error.value).split()[1]) == pytest.approx(taken, rel=0.2)
+    assert not (tmp_path / "full").exists()
+
+
 def test_cached_features_are_those_of_the_views_that_they_report(videos, tmp_path):
     index, pyav = pack_folder(videos / "source", tmp_path / "data").index(), decoder("pyav", 16)
     cache = FeatureCache(Location.parse(tmp_path), ClipReader(index, Sampling(size=16), pyav), "key", 3, Team())
-    cache.build(torch.nn.AdaptiveAvgPool3d((None, 1, None)), "Features", ignore)
+    cache.build(RowMeans(), "Features", ignore)
     rows = np.tile([19, 0, 7], 20)
     for seeds, views_a_video in [(derive(np.arange(60)), 3), (None, 1)]:
         loaded = cache.read(rows, seeds)
-        torch.testing.assert_close(loaded.inputs, pyav([index.read(row) for row in rows], loaded.views).mean(-2))
+        torch.testing.assert_close(loaded.inputs, pyav(index.read(rows), loaded.views).mean(-2))
         assert len(loaded.inputs.unique(dim=0)) == 3 * views_a_video
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import vda_dist
 from tests.support import pack_folder, snapshot, train_inline
+from vda_dist.demo.videos import MOTIONS, NIGHT, draw, encode
 from vda_dist.errors import UserError
 from vda_dist.evaluation.accuracy import score
 from vda_dist.evaluation.predictor import Prediction, Predictor
@@ -73,7 +75,43 @@ def test_names_stay_text_in_a_spreadsheet():
         [Prediction("=1+1.mp4", "@sum", 0.5, 0, 1, {}), Prediction('a,"b".mp4', "run", 1.0, 0, 1, {})]
     )
     assert list(csv.reader(io.StringIO(table))) == [
-        ["path", "label", "confidence"],
-        ["./=1+1.mp4", "'@sum", "0.5000"],
-        ['a,"b".mp4', "run", "1.0000"],
+        ["path", "label", "confidence", "start", "end"],
+        ["./=1+1.mp4", "'@sum", "0.5000", "0.00", "1.00"],
+        ['a,"b".mp4', "run", "1.0000", "0.00", "1.00"],
     ]
+
+
+def test_runs_are_fused_by_class_name(finished_run, settings, videos, tmp_path):
+    train_inline([*settings, "seed=1", "classes=[up,right,left,down]", "pack.codec=vp9"], tmp_path / "other")
+    first, second, fused = (
+        vda_dist.load(*runs).predict(videos / "test", window=0.5)
+        for runs in ([finished_run], [tmp_path / "other"], [finished_run, tmp_path / "other"])
+    )
+    assert len(fused) == 16
+    for one, two, both in zip(first, second, fused, strict=True):
+        assert both.probabilities == pytest.approx(
+            {name: (p + two.probabilities[name]) / 2 for name, p in one.probabilities.items()}, abs=1e-6
+        )
+
+    train_inline([*settings, "classes=[up,left,down]"], tmp_path / "fewer")
+    with pytest.raises(vda_dist.UserError, match="only one has the class 'right'"):
+        vda_dist.load(finished_run, tmp_path / "fewer")
+
+
+def test_a_long_video_is_told_in_windows_with_their_times(settings, tmp_path):
+    keys = dict(each.split("=") for each in settings) | {
+        "method": "vda",
+        "train.steps": 30,
+        "cluster.launcher": "inline",
+    }
+    vda_dist.train(keys.pop("source"), keys.pop("target"), tmp_path / "run", keys | {"backbone.frozen": True})
+    order, random = [3, 0, 1, 2] * 9, np.random.default_rng(0)
+    (tmp_path / "long.mp4").write_bytes(encode(np.concatenate([draw(label, NIGHT, random).frames for label in order])))
+    model = vda_dist.load(tmp_path / "run")
+
+    windows = model.predict(tmp_path / "long.mp4", window=1)
+    assert [(each.label, each.start, each.end) for each in windows] == [
+        (list(MOTIONS)[k], n, n + 1) for n, k in enumerate(order)
+    ]
+    assert [each.start for each in model.predict(tmp_path / "long.mp4")] == list(range(0, 36, 2))
+    assert [(each.start, each.end) for each in model.predict(tmp_path / "long.mp4", window=0)] == [(0, 36)]

@@ -19,7 +19,9 @@ def assemble(*settings):
 
 
 def maps_of(clips, *settings):
-    config = parse_overrides([f"sampling.size={clips.shape[-1]}", f"sampling.frames={clips.shape[2]}", *settings])
+    config = parse_overrides(
+        ["backbone=resnet18", f"sampling.size={clips.shape[-1]}", f"sampling.frames={clips.shape[2]}", *settings]
+    )
     with torch.no_grad():
         return Encoder(build_backbone(config.backbone, config.sampling, pretrained=True).layers)(clips)
 

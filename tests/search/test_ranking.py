@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from vda_dist.config import Rule
-from vda_dist.evaluation.label_free import Reference, information, nuclear_norm
+from vda_dist.evaluation.label_free import Reference, combined, information, nuclear_norm
 from vda_dist.overrides import choices, parse_overrides
 from vda_dist.search.advance import rungs
 from vda_dist.search.definition import parse_search
@@ -51,10 +51,11 @@ def test_information_and_bnm_by_hand():
 
 
 def test_the_combined_score_falls_with_accuracy_and_sees_wrong_names(reference):
-    scores = [reference.scores(noisy(share))["combined"] for share in (0, 0.2, 0.5, 1)]
+    scores = [combined(reference.scores(noisy(share))) for share in (0, 0.2, 0.5, 1)]
     assert scores == sorted(scores, reverse=True) and abs(scores[-1]) < 0.3
     right, renamed = reference.scores(TRUTH), reference.scores((TRUTH + 1) % 4)
-    assert renamed["class_ami"] == pytest.approx(right["class_ami"]) and renamed["combined"] < right["combined"] - 1
+    assert renamed["class_ami"] == pytest.approx(right["class_ami"]) and combined(renamed) < combined(right) - 1
+    assert reference.scores(TRUTH // 2)["neighbours"] < 0.6 * right["neighbours"]
 
 
 def test_verdicts(reference):

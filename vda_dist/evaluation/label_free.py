@@ -1,5 +1,6 @@
 """Scores of a model's predictions on target videos that need no label. Higher is better."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -13,6 +14,11 @@ Probabilities = NDArray[np.float32]  # [videos, classes]
 Labels = NDArray[np.int64]
 ONE_CLASS = 0.95  # A model that gives one class this share of the videos has collapsed.
 _NEIGHBOURS = 5
+_WEIGHTS = {"class_ami": 1.0, "neighbours": 1.0, "reverse": 0.75, "source_accuracy": 0.5}
+
+
+def combined(scores: Mapping[str, float]) -> float:
+    return sum(weight * scores.get(name, 0.0) for name, weight in _WEIGHTS.items())
 
 
 def information(probabilities: Probabilities) -> float:
@@ -68,9 +74,11 @@ class Reference:
             chance = np.square(np.bincount(own) / len(own)).sum()
             alike = np.mean(predictions[self.neighbours[chosen]] == own[:, None])
             parts["class_ami"] = float(adjusted_mutual_info_score(self.clusters[chosen], own))
-            parts["neighbours"] = float((alike - chance) / (1 - chance))
+            # Merging classes makes neighbours agree, so a model is credited only for the classes that it uses.
+            variety = np.log(classes_in_use(own)) / np.log(max(self.source_labels.max(), own.max()) + 1)
+            parts["neighbours"] = float(variety * (alike - chance) / (1 - chance))
             parts["reverse"] = self._reverse(own, self.target[chosen])
-        return parts | {"combined": parts["class_ami"] + parts["neighbours"] + parts["reverse"] / 2}
+        return parts
 
     def _reverse(self, predictions: Labels, target: NDArray[np.float32]) -> float:
         """Reverse validation: fit the predictions, and see how far each source video's own class stands out.

@@ -38,12 +38,13 @@ class Evidence:
 
     def scores(self, reference: Reference) -> dict[str, float]:
         accuracies = {"source_accuracy": self.source_right, "validation_accuracy": self.validation_right}
-        return reference.scores(self.predictions) | {
+        scores = reference.scores(self.predictions) | {
             **{name: float(right.mean()) for name, right in accuracies.items() if len(right)},
             "information": label_free.information(self.probabilities),
             "bnm": label_free.nuclear_norm(self.probabilities),
             "classes_in_use": label_free.classes_in_use(self.predictions),
         }
+        return scores | {"combined": label_free.combined(scores)}
 
     def save(self, file: Location) -> None:
         file.write(safetensors.numpy.save(asdict(self)))

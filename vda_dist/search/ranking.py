@@ -1,5 +1,6 @@
 """Ranking a search's finished trials, choosing one, and saying whether adaptation helped."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -9,7 +10,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from vda_dist.config import Rule
-from vda_dist.evaluation.label_free import ONE_CLASS, Reference
+from vda_dist.evaluation.label_free import ONE_CLASS, Reference, combined
 from vda_dist.search.evidence import Evidence
 from vda_dist.search.folder import Trial
 
@@ -104,10 +105,19 @@ def _compare(adapted: Evidence, baseline: Evidence, reference: Reference) -> tup
 def _lead(adapted: Evidence, baseline: Evidence, reference: Reference) -> tuple[float, float]:
     """The difference of the combined scores, and its standard error: its spread over random halves of the videos."""
 
-    def difference(rows: np.ndarray | None) -> float:
-        ahead, behind = (reference.scores(each.predictions, rows)["combined"] for each in (adapted, baseline))
-        return ahead - behind
+    def difference(part: float) -> float:
+        rows, held = (
+            random.permutation(len(each))[: math.ceil(part * len(each))]
+            for each in (adapted.predictions, adapted.source_right)
+        )
+        ahead, behind = (
+            combined(
+                reference.scores(each.predictions, rows)
+                | {"source_accuracy": each.source_right[held].sum() / max(len(held), 1)}
+            )
+            for each in (adapted, baseline)
+        )
+        return float(ahead - behind)
 
-    count, random = len(adapted.predictions), np.random.default_rng(0)
-    halves = [difference(random.permutation(count)[: max(count // 2, 1)]) for _ in range(_HALVES)]
-    return difference(None), float(np.std(halves))
+    random = np.random.default_rng(0)
+    return difference(1), float(np.std([difference(0.5) for _ in range(_HALVES)]))
