@@ -107,14 +107,11 @@ class Cluster:
     def start_node(self):
         options = {"node-ip-address": "127.0.0.1", "num-cpus": 1, "object-store-memory": 100 << 20}
         options |= {"dashboard-agent-listen-port": free_port(), "min-worker-port": 0, "max-worker-port": 0}
-        if self.nodes:
-            options |= {"address": f"127.0.0.1:{self.port}"}
-        else:
-            options |= {"port": self.port, "temp-dir": self.home, "ray-client-server-port": free_port()}
-            options |= {"dashboard-host": "127.0.0.1", "dashboard-port": self.dashboard}
-        command = [BIN / "ray", "start", "--block", *["--head"] * (not self.nodes)]
-        command += [f"--{name}={value}" for name, value in options.items()]
-        node = Running(command, self.home / f"node-{len(self.nodes)}.log", env=self.environment)
+        options |= {"port": self.port, "temp-dir": self.home, "ray-client-server-port": free_port()}
+        options |= {"dashboard-host": "127.0.0.1", "dashboard-port": self.dashboard}
+        head = [BIN / "ray", "start", "--head", "--block", *(f"--{name}={value}" for name, value in options.items())]
+        command = [sys.executable, "-m", "tests.ray_node", f"127.0.0.1:{self.port}"] if self.nodes else head
+        node = Running(command, self.home / f"node-{len(self.nodes)}.log", env=self.environment, cwd=ROOT)
         self.nodes.append(node)
         node.until(lambda: "Ray runtime started" in node.output)
 

@@ -89,7 +89,6 @@ def test_trials_with_two_workers_each_choose_as_inline_ones_do_and_free_the_clus
 
 
 def test_a_job_in_s3_survives_the_loss_of_a_worker_a_node_and_its_driver(cluster, s3, settings, videos, tmp_path):
-    """It comes last, as it leaves the cluster with one node."""
     settings = [*settings, "model.dropout=0", "train.optimizer=sgd", "train.steps=120", "train.checkpoint_every=2"]
     with cluster.submit(tmp_path / "log", "pack", videos / "source", s3 / "source") as job:
         job.ends_with(0)
@@ -98,6 +97,7 @@ def test_a_job_in_s3_survives_the_loss_of_a_worker_a_node_and_its_driver(cluster
 
     def goes_on(job, words=""):
         job.until(lambda: words in job.output)
+        job.until(lambda: not words or "Resuming" in job.output.partition(words)[2])
         before = saved_step(str(run))
         job.until(lambda: saved_step(str(run)) > before)
 
@@ -111,7 +111,8 @@ def test_a_job_in_s3_survives_the_loss_of_a_worker_a_node_and_its_driver(cluster
         driver.kill()
         logs = job.ends_with(1)
     assert saved_step(str(run)) < 120
-    with cluster.submit(tmp_path / "log", *command, "engine.zero=0") as job:
+    cluster.start_node()
+    with cluster.submit(tmp_path / "log", *command, "engine.zero=3", "cluster.workers=2") as job:
         logs += job.ends_with(0)
     assert "Waiting to see whether that job is alive" in logs
 

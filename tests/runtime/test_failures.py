@@ -57,7 +57,7 @@ def test_a_job_that_has_lost_its_lease_stops(quick_leases, tmp_path):
 def test_the_watchdog_names_the_rank_that_the_others_wait_for():
     now = [0.0]
     watchdog = Watchdog(60, lambda: now[0])
-    beats = [Beat(rank, 3, f"node{rank}", 100 + rank, Pulse(meetings=6 if rank == 1 else 7)) for rank in range(3)]
+    beats = [Beat(rank, f"node{rank}", 100 + rank, Pulse(meetings=6 if rank == 1 else 7)) for rank in range(3)]
     for now[0] in range(0, 200, 10):  # A slow rank that still finishes batches is no stall.
         for beat in (*beats[:2], replace(beats[2], pulse=Pulse(7, batches=now[0]))):
             watchdog.hear(beat)

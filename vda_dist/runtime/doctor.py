@@ -26,6 +26,7 @@ from vda_dist.storage import Location
 from vda_dist.team import CPU
 
 _NODE_SECONDS = 180
+_ALL_GPUS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ def _storage(location: Location) -> str:
 def _examine_nodes(locations: list[Location]) -> Iterator[Finding]:
     """A folder counts as shared if a node finds the file that this process has just put there."""
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    from vda_dist.runtime.ray_nodes import on_node
 
     nodes, resources = [node for node in ray.nodes() if node["Alive"]], ray.cluster_resources()
     yield Finding(
@@ -119,11 +121,8 @@ def _examine_nodes(locations: list[Location]) -> Iterator[Finding]:
                 marker.write(b"")
         tasks = {}
         for node in nodes:  # It takes no GPU from Ray, and so does not wait for a job that has them.
-            options: dict[str, Any] = {
-                "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
-                "runtime_env": {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}},
-            }
-            tasks[node["NodeID"][:8]] = ray.remote(num_cpus=0, max_calls=1, **options)(_on_node).remote(markers)
+            options: dict[str, Any] = on_node(node["NodeID"]) | {"max_calls": 1, "runtime_env": {"env_vars": _ALL_GPUS}}
+            tasks[node["NodeID"][:8]] = ray.remote(**options)(_on_node).remote(markers)
         for name, task in tasks.items():
             try:
                 host, findings = ray.get(task, timeout=_NODE_SECONDS)

@@ -105,7 +105,7 @@ class InlineLauncher(Launcher):
 
         def watch() -> None:
             while not done.wait(BEAT_SECONDS):
-                beat = Beat(self._rank, self._size, socket.gethostname(), os.getpid(), self._team.pulse)
+                beat = Beat(self._rank, socket.gethostname(), os.getpid(), self._team.pulse)
                 own.set(keys[self._rank], json.dumps([time.time(), asdict(beat)]))
                 for rank, text in enumerate(own.multi_get(keys) if own.check(keys) else []):
                     if text != last[rank]:

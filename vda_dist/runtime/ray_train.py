@@ -1,30 +1,31 @@
 """One task on Ray Train's workers. Ray places and watches them; the run folder holds all state."""
 
 import threading
-import uuid
+import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import ray
 import ray.train
 import torch.distributed as dist
 from ray.train.backend import Backend
-from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2.api.config import FailureConfig
 
 from vda_dist.config import Cluster
 from vda_dist.errors import Stopped, VdaError
 from vda_dist.events import Listener, Note, Restarted, Saved
 from vda_dist.runtime.launcher import Task
+from vda_dist.runtime.ray_nodes import count_heads, default_cpus, free_places
 from vda_dist.runtime.ray_worker import Returned, open_mailbox, serve
 from vda_dist.runtime.watchdog import Beat, Watchdog
 from vda_dist.team import Team, stay_on_loopback
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.2
-_MAX_DEFAULT_CPUS = 16
+_SECONDS_BETWEEN_GROWTHS = 60
 
 
 class _NoRendezvous(Backend):
@@ -40,55 +41,86 @@ class _MeetThroughFile(TorchConfig):
         return _NoRendezvous
 
 
+class _MoreRoom(Exception):
+    """The workers have saved and stopped, so that a larger team can go on."""
+
+
 class Fit(Generic[T]):
-    """Restarts lost workers itself: Ray Train would also retry an error that can only repeat."""
+    """It restarts and resizes the team itself.
+
+    Ray Train would also retry an error that can only repeat. Its elastic teams grow without saving first, and wait
+    three minutes for the room that a killed driver had reserved.
+    """
 
     def __init__(self, task: Task[T], cluster: Cluster, on_gpus: bool, listen: Listener, stop: threading.Event) -> None:
         self._task, self._cluster, self._on_gpus, self._listen, self._stop = task, cluster, on_gpus, listen, stop
         self._cpus = cluster.cpus_per_worker or default_cpus(cluster.most, on_gpus)
         self._losses = 0  # Since the last checkpoint
-        self._leader: tuple[str, int] | None = None
 
     def run(self) -> T:
+        cluster, size = self._cluster, None
         while True:
+            is_first, size = size is None, self._size()
+            if not is_first:
+                self._listen(Restarted())
+                self._listen(Note(f"Going on with {size} worker{'s' * (size > 1)}."))
             try:
-                return self._attempt()
-            except (ray.train.WorkerGroupError, ray.exceptions.RayActorError) as error:
+                return self._attempt(size)
+            except _MoreRoom:
+                self._listen(Note("There is room for more workers."))
+            except (ray.train.TrainingFailedError, ray.exceptions.RayActorError) as error:
                 if self._stop.is_set():
                     raise Stopped from error
                 self._losses += 1
-                if self._losses > self._cluster.restarts:
+                if self._losses > cluster.restarts:
                     raise VdaError(
                         f"Workers were lost {self._losses} times with no checkpoint between, and cluster.restarts="
-                        f"{self._cluster.restarts}. Repeat the command to resume. The last cause: {error}"
+                        f"{cluster.restarts}. Repeat the command to resume. The last cause: {error}"
                     ) from error
                 self._listen(Note("A worker was lost. Starting new ones."))
 
-    def _attempt(self) -> T:
+    def _size(self) -> int:
+        cluster = self._cluster
+        if cluster.fewest < cluster.most:
+            count_heads()
+            time.sleep(2)  # For the room of the last team to be reported free.
+        return min(max(free_places(self._cpus, self._on_gpus), cluster.fewest), cluster.most)
+
+    def _attempt(self, size: int) -> T:
         # A folder of its own each time: Ray Train would silently resume a run of the same name and place.
         with TemporaryDirectory(prefix="vda-", ignore_cleanup_errors=True) as scratch, open_mailbox() as mailbox:
             task, cpus, cluster = self._task, self._cpus, self._cluster
-            meeting = scratch if ray.util.get_node_ip_address().startswith("127.") else None
+            meeting_file = f"{scratch}/ranks" if ray.util.get_node_ip_address().startswith("127.") else None
+            # The fewest workers are waited for. A larger team that cannot start is sized again.
+            failures = FailureConfig(
+                controller_failure_limit=-1 if size == cluster.fewest else 0, max_preemption_failures=0
+            )
             trainer = TorchTrainer(
-                lambda: _work(task, cpus, mailbox, meeting),
-                torch_config=_MeetThroughFile() if meeting else TorchConfig(timeout_s=2 * int(cluster.stall_seconds)),
+                lambda: _work(task, cpus, mailbox, meeting_file),
+                torch_config=_MeetThroughFile()
+                if meeting_file
+                else TorchConfig(timeout_s=2 * int(cluster.stall_seconds)),
                 scaling_config=ray.train.ScalingConfig(
-                    num_workers=cast(int, cluster.workers),  # Its annotation lacks the elastic form.
+                    num_workers=size,
                     use_gpu=self._on_gpus,
                     resources_per_worker={"CPU": cpus, "GPU": int(self._on_gpus)},
                 ),
-                run_config=ray.train.RunConfig(name=f"vda-{uuid.uuid4().hex[:8]}", storage_path=scratch),
+                run_config=ray.train.RunConfig(name="vda", storage_path=scratch, failure_config=failures),
             )
-            return self._relay(_in_background(trainer), mailbox)
+            if free_places(cpus, self._on_gpus) < size:
+                self._listen(Note(f"Waiting for room for {size} worker{'s' * (size > 1)} on the cluster."))
+            return self._relay(_in_background(trainer), mailbox, size)
 
-    def _relay(self, training: "Future[object]", mailbox: Any) -> T:
+    def _relay(self, training: "Future[object]", mailbox: Any, size: int) -> T:
         watchdog, failure, returned, finished = Watchdog(self._cluster.stall_seconds), None, None, False
+        grows, next_look = False, time.monotonic() + _SECONDS_BETWEEN_GROWTHS
         while not finished:
             finished = bool(wait([training], _POLL_SECONDS).done)
-            for message in ray.get(mailbox.take.remote(self._stop.is_set())):
+            if size < self._cluster.most and watchdog.stepping and time.monotonic() > next_look and not finished:
+                grows = grows or free_places(self._cpus, self._on_gpus) > 0
+                next_look = time.monotonic() + _SECONDS_BETWEEN_GROWTHS
+            for message in ray.get(mailbox.take.remote(self._stop.is_set() or grows)):
                 if isinstance(message, Beat):
-                    if message.rank == 0 and self._is_new_team(message):
-                        watchdog = Watchdog(self._cluster.stall_seconds)
                     watchdog.hear(message)
                 elif isinstance(message, Exception):
                     failure = failure or message
@@ -101,29 +133,11 @@ class Fit(Generic[T]):
                 raise failure or Stopped()
             watchdog.check()
         if failure:
-            raise failure
+            raise _MoreRoom if isinstance(failure, Stopped) and not self._stop.is_set() else failure
         training.result()
         assert returned
         result: T = returned.value
         return result
-
-    def _is_new_team(self, leader: Beat) -> bool:
-        """After a loss, or when Ray Train has resized an elastic team."""
-        before, self._leader = self._leader, (leader.host, leader.pid)
-        if before and before != self._leader:
-            self._listen(Restarted())
-            self._listen(Note(f"Going on with {leader.size} worker{'s' * (leader.size > 1)}."))
-        return before != self._leader
-
-
-def default_cpus(workers: int, on_gpus: bool) -> int:
-    """A worker's fair share of the smallest node that can hold one, for decoding and for torch's threads."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    nodes = [node for node in nodes if node.get("GPU" if on_gpus else "CPU")]
-    if not nodes:
-        return 1
-    shares = [node.get("CPU", 0) // (node["GPU"] if on_gpus else -(-workers // len(nodes))) for node in nodes]
-    return int(max(1, min(*shares, _MAX_DEFAULT_CPUS)))
 
 
 def _in_background(trainer: TorchTrainer) -> "Future[object]":
@@ -140,10 +154,10 @@ def _in_background(trainer: TorchTrainer) -> "Future[object]":
     return outcome
 
 
-def _work(task: Task[Any], threads: int, mailbox: Any, meeting_folder: str | None) -> None:
+def _work(task: Task[Any], threads: int, mailbox: Any, meeting_file: str | None) -> None:
     context = ray.train.get_context()
     team = Team(context.get_world_rank(), context.get_world_size(), get_device(), threads)
-    if meeting_folder:
+    if meeting_file:
         stay_on_loopback()
-        team.join(dist.FileStore(f"{meeting_folder}/{broadcast_from_rank_zero(uuid.uuid4().hex)}", team.size))
+        team.join(dist.FileStore(meeting_file, team.size))
     serve(task, team, mailbox)

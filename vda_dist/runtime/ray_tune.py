@@ -17,7 +17,8 @@ from vda_dist.config import Cluster
 from vda_dist.errors import Stopped, VdaError
 from vda_dist.events import Listener, OfTrial
 from vda_dist.runtime.launcher import outcome_of
-from vda_dist.runtime.ray_train import Fit, default_cpus
+from vda_dist.runtime.ray_nodes import default_cpus
+from vda_dist.runtime.ray_train import Fit
 from vda_dist.runtime.ray_worker import heartbeat, open_mailbox
 from vda_dist.runtime.watchdog import Beat, Watchdog
 from vda_dist.search.advance import Advance

@@ -17,6 +17,7 @@ from vda_dist.errors import VdaError
 from vda_dist.events import ignore
 from vda_dist.runtime.launcher import Task
 from vda_dist.runtime.mailbox import Mailbox
+from vda_dist.runtime.ray_nodes import on_node
 from vda_dist.runtime.watchdog import BEAT_SECONDS, Beat
 from vda_dist.team import Team
 
@@ -32,8 +33,7 @@ class Returned:
 @contextmanager
 def open_mailbox() -> Iterator[Any]:
     """It lives on this node, so no other node's loss takes it away. When it closes, workers that are left exit."""
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
+    mailbox: Any = ray.remote(**on_node(ray.get_runtime_context().get_node_id()))(Mailbox).remote()
     try:
         yield mailbox
     finally:
@@ -63,7 +63,7 @@ def heartbeat(team: Team, mailbox: Any, trial: int = 0) -> Iterator[None]:
 
     def beat() -> None:
         while True:
-            message = Beat(team.rank, team.size, socket.gethostname(), os.getpid(), replace(team.pulse), trial)
+            message = Beat(team.rank, socket.gethostname(), os.getpid(), replace(team.pulse), trial)
             try:
                 team.pulse.stop = ray.get(mailbox.put.remote(message))
             except ray.exceptions.ActorDiedError:

@@ -14,7 +14,6 @@ _SILENT_SECONDS = 30
 @dataclass(frozen=True)
 class Beat:
     rank: int
-    size: int
     host: str
     pid: int
     pulse: Pulse

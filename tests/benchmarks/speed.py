@@ -1,0 +1,172 @@
+"""Side-by-side speeds, as a Markdown table. Run it on an idle machine with two cores or more.
+
+VDA_TEST_DATA=DIR python -m tests.benchmarks.speed [loader] [pack] [step] [workers] [ta3n] [store]
+
+The two sides take turns, and a figure is the median of their rounds.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import av
+import numpy as np
+import torch
+import torch.nn.functional as F
+from joblib import cpu_count
+
+from tests.benchmarks import steps
+from tests.support import pack_folder
+from vda_dist.config import Sampling
+from vda_dist.data.decode import DecodeSettings, build_decoder
+from vda_dist.data.plan import derive
+from vda_dist.data.readers import ClipReader
+from vda_dist.team import CPU
+
+SAMPLINGS = {"8 single frames": (Sampling(clips=8), 6), "4 clips of 16": (Sampling(clips=4, frames=16), 3)}
+SCALE, SHIFT = torch.full((224 * 3,), 1 / 58), torch.full((224 * 3,), -2.0)
+
+
+def in_turns(sides, rounds):
+    """Each side's median seconds. A first round warms all up."""
+    seconds = {name: [] for name in sides}
+    for number in range(rounds + 1):
+        for name, work in sides.items():
+            began = time.perf_counter()
+            work(number)
+            seconds[name] += [time.perf_counter() - began] * bool(number)
+    return {name: statistics.median(values) for name, values in seconds.items()}
+
+
+def as_our_batch(decode, sources, views):
+    """Another decoder's frames, cropped, resized, flipped and normalised in the fastest way that we know."""
+    batch = torch.from_numpy(np.empty((len(sources), views.frames[0].size, 224, 224 * 3), np.float32))
+    for out, source, numbers, box, flip in zip(batch, sources, views.frames, views.boxes, views.flips, strict=True):
+        frames = decode(source, numbers.ravel().tolist())
+        left, top, right, bottom = np.rint(box * ([frames.shape[2], frames.shape[1]] * 2)).astype(int)
+        for place, frame in zip(out, frames.numpy(), strict=True):
+            crop = torch.from_numpy(np.ascontiguousarray(frame[top:bottom, left:right])[None]).movedim(-1, 1)
+            resized = F.interpolate(crop, 224, mode="bilinear", antialias=True)
+            place.copy_((resized.flip(-1) if flip else resized).movedim(1, -1).reshape(224, -1))
+            torch.addcmul(SHIFT, place, SCALE, out=place)
+    return batch
+
+
+def with_decord(file, numbers):
+    import decord
+
+    return torch.from_numpy(decord.VideoReader(file, num_threads=1).get_batch(numbers).asnumpy())
+
+
+def with_torchcodec(source, numbers):
+    from torchcodec.decoders import VideoDecoder
+
+    decoder = VideoDecoder(source, dimension_order="NHWC", num_ffmpeg_threads=1, seek_mode="approximate")
+    return decoder.get_frames_at(numbers).data
+
+
+def loader(data, scratch):
+    torch.set_num_threads(1)
+    dataset = pack_folder(data / "kinetics", scratch / "packed")
+    index, rows = dataset.index(), np.arange(dataset.videos)
+    originals = [str(data / "kinetics" / path) for path in dataset.column("path")]
+    for title, (sampling, target) in SAMPLINGS.items():
+        reader = ClipReader(
+            index, sampling, build_decoder("pyav", DecodeSettings(224, (0.45,) * 3, (0.23,) * 3, CPU, 1))
+        )
+
+        def other(decode, sources, reader=reader):
+            return lambda number: as_our_batch(decode, sources(), reader.views(rows, derive(number, rows)))
+
+        sides = {
+            "ours": lambda number, reader=reader: reader.read(rows, derive(number, rows)),
+            "decord": other(with_decord, lambda: originals),
+            "torchcodec": other(with_torchcodec, lambda: originals),
+            "packed": other(with_torchcodec, lambda: index.read(rows)),
+        }
+        speed = {name: len(rows) / seconds for name, seconds in in_turns(sides, rounds=15).items()}
+        faster = max(("decord", "torchcodec"), key=speed.get)
+        yield f"Loader, {title}", f"{faster} on the originals", speed["ours"], speed[faster], target
+        yield f"Loader, {title}", "torchcodec on the packed files", speed["ours"], speed["packed"], 1.1
+
+
+def pack(data, scratch):
+    """The whole command, its start included, against the same encoder settings in FFmpeg's own command."""
+    (scratch / "in").mkdir()
+    for number, file in enumerate(sorted((data / "kinetics").iterdir()) * 16):
+        (scratch / f"in/{number:02d}.mp4").symlink_to(file)
+    files = sorted((scratch / "in").iterdir())
+
+    def ffmpeg(file):
+        settings = "-an -vf scale=-16:256:flags=bicubic,format=yuv420p -filter_threads 1 -c:v libx264 -threads 1"
+        settings += " -crf 23 -preset veryfast -tune fastdecode -bf 0 -sc_threshold 0 -g 8"
+        subprocess.run(
+            ["ffmpeg", "-v", "error", "-y", "-threads", "1", "-i", file, *settings.split(), scratch / file.name],
+            check=True,
+        )
+
+    def ours(launcher):
+        command = [sys.executable, "-m", "vda_dist", "pack", scratch / "in", scratch / launcher, "--launcher", launcher]
+        subprocess.run(command, check=True, capture_output=True)
+
+    speed = {}
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        for name, work in {"ffmpeg": lambda _: list(pool.map(ffmpeg, files)), "inline": ours, "ray": ours}.items():
+            began = time.perf_counter()
+            work(name)
+            speed[name] = len(files) / (time.perf_counter() - began)
+    for launcher in ("inline", "ray"):
+        yield (
+            f"`vda pack --launcher {launcher}`, {len(files)} files",
+            "ffmpeg once a file",
+            speed[launcher],
+            speed["ffmpeg"],
+            1,
+        )
+
+    size = sum(shard.stat().st_size for shard in scratch.glob("inline/*.tar")) / sum(
+        file.stat().st_size for file in files
+    )
+    dataset = pack_folder(data / "kinetics", scratch / "once")
+    packed = zip(dataset.column("path"), dataset.index().read(range(dataset.videos)), strict=True)
+    ratios = [psnr(data / "kinetics" / path, content) for path, content in packed]
+    print(
+        f"Shards are {size:.2f} times the originals. PSNR is {min(ratios):.1f} to {max(ratios):.1f} dB.",
+        file=sys.stderr,
+    )
+
+
+def psnr(original, packed):
+    with av.open(original) as before, av.open(BytesIO(packed)) as after:
+        errors = [
+            np.square(
+                old.reformat(new.width, new.height, interpolation="BICUBIC").to_ndarray().astype(float)
+                - new.to_ndarray()
+            ).mean()
+            for old, new in zip(before.decode(video=0), after.decode(video=0), strict=True)
+        ]
+    return 10 * np.log10(255**2 / np.mean(errors))
+
+
+def main():
+    parts = {"loader": loader, "pack": pack} | steps.PARTS
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    print("| Work | Against | Ours, videos/s | Theirs | Ratio | Target |\n" + "|---" * 6 + "|")
+    for name in parser.parse_args().parts:
+        with TemporaryDirectory(prefix="vda-") as scratch:
+            for work, against, ours, theirs, target in parts[name](Path(os.environ["VDA_TEST_DATA"]), Path(scratch)):
+                print(
+                    f"| {work} | {against} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} | {target} |", flush=True
+                )
+
+
+if __name__ == "__main__":
+    main()
