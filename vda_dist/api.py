@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from vda_dist.events import Listener, ignore
+from vda_dist.events import Listener, ignore, log
 
 if TYPE_CHECKING:
     from vda_dist.evaluation.predictor import Predictor
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def load(*runs: PathLike, listen: Listener = ignore) -> "Predictor":
+def load(*runs: PathLike, listen: Listener = log) -> "Predictor":
     """The model of a finished run, or the fusion of several."""
     from vda_dist.evaluation.predictor import Predictor
 
@@ -24,7 +24,7 @@ def train(
     target: PathLike | None,
     output: PathLike,
     settings: Mapping[str, object] | None = None,
-    listen: Listener = ignore,
+    listen: Listener = log,
 ) -> dict[str, Any]:
     """As `vda train`, with any of its keys in `settings`. Returns the run's `result.json`."""
     from vda_dist.overrides import parse_overrides
@@ -41,7 +41,7 @@ def tune(
     target: PathLike,
     output: PathLike,
     settings: Mapping[str, object] | None = None,
-    listen: Listener = ignore,
+    listen: Listener = log,
 ) -> dict[str, Any]:
     """As `vda tune`. The result also has the "verdict" and the "search"."""
     from vda_dist.runtime.launcher import make_launcher

@@ -135,7 +135,7 @@ class Cluster(Section):
     cpus_per_worker: Count | None = None
     autoscale: bool = False
     restarts: Annotated[int, Field(ge=0, strict=True)] = 3
-    stall_seconds: Annotated[float, Field(ge=5)] = 900
+    stall_seconds: Annotated[float, Field(ge=5)] = 540  # Before NCCL gives up, which names no rank.
 
     @property
     def fewest(self) -> int:

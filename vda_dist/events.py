@@ -1,5 +1,6 @@
 """What a running job tells its terminal and its metrics endpoint."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ class Progress:
     task: str
     done: int
     total: int
+    kept: bool = False  # A restart will not repeat what is done.
 
 
 @dataclass(frozen=True)
@@ -79,3 +81,10 @@ Listener = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The listener of every rank but the first."""
+
+
+def log(event: Event) -> None:
+    """The Python API's listener. With no logging set up, Python prints the warnings and nothing else."""
+    if isinstance(event, Note):
+        level = logging.WARNING if event.text.startswith(("Warning", "Skipped")) else logging.INFO
+        logging.getLogger("vda_dist").log(level, "%s", event.text)

@@ -24,7 +24,7 @@ class Lease:
     def __init__(self, folder: Location) -> None:
         self._folder, self._holders = folder, folder / ".lease"
         self._own = self._holders / uuid.uuid4().hex
-        self._released, self._lost = threading.Event(), False
+        self._released, self._lost, self._alone = threading.Event(), False, False
 
     @contextmanager
     def held(self, listen: Listener) -> Iterator[Listener]:
@@ -42,6 +42,7 @@ class Lease:
         try:
             for name in set(self._holders.names()) - {self._own.name}:
                 self._outlast(self._holders / name, listen)
+            self._alone = True
             yield guarded
         finally:
             self._released.set()
@@ -56,11 +57,15 @@ class Lease:
         self._own.write_json({"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()})
 
     def _keep(self) -> None:
+        renewed = time.monotonic()
         while not self._lost and not self._released.wait(RENEW_SECONDS):
             with suppress(OSError):  # The next try may succeed, and the job's own writes report a lasting fault.
                 self._lost = not self._own.is_file()
                 if not self._lost:
                     self._renew()
+                    # After a long pause, that write may have brought back a file that a successor had removed.
+                    late, renewed = time.monotonic() - renewed > 2 * RENEW_SECONDS, time.monotonic()
+                    self._lost = late and self._alone and self._holders.names() != [self._own.name]
 
     def _outlast(self, other: Location, listen: Listener) -> None:
         """Its clock only shortens the wait, and never below two renewals: clocks of two nodes may differ."""

@@ -2,11 +2,11 @@ groups:
   - name: vda
     rules:
       - alert: VdaStalled
-        expr: vda_idle_seconds > 600
+        expr: vda_idle_seconds > 300
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The job at {{ $labels.instance }} has made no progress for over 10 minutes."
+          summary: "The job at {{ $labels.instance }} has made no progress for over 5 minutes."
       - alert: VdaStarvedForData
         expr: rate(vda_data_wait_seconds_total[5m]) / rate(vda_step_seconds_total[5m]) > 0.3
         for: 10m

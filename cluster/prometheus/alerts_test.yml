@@ -8,12 +8,12 @@ tests:
       - {series: 'vda_idle_seconds{instance="stuck"}', values: 0+60x30}
       - {series: 'vda_idle_seconds{instance="well"}', values: 2+0x30}
     alert_rule_test:
-      - {eval_time: 9m, alertname: VdaStalled}
+      - {eval_time: 6m, alertname: VdaStalled}
       - eval_time: 15m
         alertname: VdaStalled
         exp_alerts:
           - exp_labels: {severity: critical, instance: stuck}
-            exp_annotations: {summary: The job at stuck has made no progress for over 10 minutes.}
+            exp_annotations: {summary: The job at stuck has made no progress for over 5 minutes.}
   - interval: 1m
     input_series:
       - {series: 'vda_data_wait_seconds_total{instance="a", rank="0"}', values: 0+3x30}

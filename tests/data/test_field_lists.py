@@ -162,6 +162,9 @@ def test_segments_and_splits(tmp_path):
         ("list.csv", "path;start;end\na.mp4;1,5;3\n", "'1,5' is not a time"),
         ("list.csv", "path,start,end\na.mp4,3,2\n", "not after its start"),
         ("list.csv", "path,start\na.mp4,3\n", "needs both start and end"),
+        ("list.txt", "path start end label\na.mp4 0 5 run\n", "line 2: cannot read"),
+        ("list.txt", "c.ogg run\na.mp4 run\nb.mp4 run\n", "line 1: cannot read"),
+        ("list.csv", "path,Start (s),End (s)\na.mp4,1,2\n", "For segments, give the columns start and end"),
         ("D1_train.pkl", "cos\nsystem\n", "is a pickle"),
     ],
 )
@@ -176,6 +179,9 @@ def test_a_missing_video_is_never_taken_from_another_class(tmp_path):
         text = "".join(f"{name}{ending} 0\n" for name in ("run/1", "run/2", "walk/1", "walk/2"))
         listing = list_videos(root, write(tmp_path, text, "list.txt"))
         assert [entry.path for entry in listing.entries] == ["run/1.mp4", "run/2.mp4", "walk/1.mkv"]
+    assert len(list_videos(root, write(tmp_path, "run/1 30 0\nsit/2 30 1\n", "list.txt")).skipped) == 1
+    with pytest.raises(UserError, match=r"has only run/2\.mp4 for both"):
+        list_videos(root, write(tmp_path, "train/2 30 0\ntest/2 30 1\n", "list.txt"))
     with pytest.raises(UserError, match=r"could be run/1\.mp4 or walk/1\.mkv"):
         list_videos(root, write(tmp_path, "1 30 0\n", "list.txt"))
 
@@ -192,3 +198,18 @@ def test_class_maps(tmp_path):
     assert ClassMap.parse("[walk, run]").renaming(["0", "1", "2"]) == {}
     with pytest.raises(UserError, match="both to 'run' and to 'walk'"):
         ClassMap.parse(str(write(tmp_path, "from,to\njog,run\njog,walk")))
+    assert joined.renaming(["0", "1"]) == {}
+    with pytest.raises(UserError, match="'Run' looks like 'run'"):
+        joined.renaming(["jog", "Run"])
+
+
+def test_labels_with_commas_or_a_columns_name_and_frames_beside_videos(tmp_path):
+    touch(tmp_path, "a.mp4", "b.mp4", "c.mp4/1.jpg")
+    listing = list_videos(write(tmp_path, 'a.mp4,"run, fast"\nb.mp4,file\nc.mp4,saw\n'))
+    assert labelled(listing) == {("a.mp4", "run, fast"), ("b.mp4", "file"), ("c.mp4", "saw")}
+
+
+def test_splits_are_not_taken_for_classes(tmp_path):
+    touch(tmp_path, "train/run/a.mp4", "test/run/b.mp4")
+    with pytest.raises(UserError, match="are splits, not classes"):
+        preset("demo", tmp_path, "source=.", "method=source_only")

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import signal
+import struct
+import tarfile
 import time
 
 import av
@@ -17,8 +19,10 @@ from tests.support import pack_folder
 from vda_dist.config import Packing
 from vda_dist.data import isolation, packing
 from vda_dist.data.entries import Span
+from vda_dist.data.listing import list_videos
 from vda_dist.data.originals import pack_original
 from vda_dist.data.transcode import UnreadableVideo, transcode
+from vda_dist.storage import Location
 
 
 def counting(count):
@@ -42,11 +46,12 @@ def levels(content):
 
 
 @pytest.mark.parametrize(
-    ("container", "codec"), [("mp4", "libx264"), ("matroska", "libx264"), ("avi", "mpeg4"), ("mpegts", "libx264")]
+    ("container", "codec"),
+    [("mp4", "libx264"), ("matroska", "libx264"), ("avi", "mpeg4"), ("mpegts", "libx264"), ("mpeg", "mpeg2video")],
 )
 def test_a_segment_has_the_frames_of_its_times(container, codec):
     content = encoded(counting(240), container, codec)
-    for start, end in [(0, 1), (4.1, 5.35), (11, 12.5)]:
+    for start, end in [(0, 1), (0.5, 2), (4.1, 5.35), (11, 12.5)]:
         found = levels(transcode(io.BytesIO(content), Packing(), Span(start, end)).content)
         np.testing.assert_allclose(found, np.arange(round(20 * start), min(round(20 * end), 240)), atol=3)
     with pytest.raises(UnreadableVideo, match=r"ends at 1[12]\.\d seconds"):
@@ -85,6 +90,26 @@ def test_other_peoples_shards_are_read_without_their_pickles(videos, tmp_path):
     dataset, plain = pack_folder(tmp_path / "in", tmp_path / "out"), pack_folder(videos / "test", tmp_path / "plain")
     assert (dataset.fingerprint, dataset.classes) == (plain.fingerprint, ["007", "up"])
     assert [skip.path for skip in dataset.skipped] == ["cut.tar"]
+
+
+def test_a_shard_that_ends_early_is_reported(videos, tmp_path):
+    whole = (pack_folder(videos / "test", tmp_path / "packed").location / "shard-000000.tar").read()
+    with tarfile.open(fileobj=io.BytesIO(whole)) as tar:
+        (tmp_path / "cut.tar").write_bytes(whole[: tar.getmembers()[9].offset + 100])
+    listing = list_videos(Location.parse(tmp_path / "cut.tar"))
+    assert [skip.reason for skip in listing.skipped] == ["it is damaged or cut short after 3 videos"]
+
+
+@pytest.mark.parametrize(
+    ("matrix", "shown"),
+    [((-1, 0, 0, 1), np.fliplr), ((1, 0, 0, -1), np.flipud), ((0, 1, 1, 0), np.transpose), ((0, -1, 1, 0), np.rot90)],
+)
+def test_a_mirrored_video_is_packed_as_it_is_shown(matrix, shown):
+    corners = np.array([[0, 80], [160, 240]], np.uint8)
+    content = bytearray(encoded(np.stack([corners.repeat(32, 0).repeat(32, 1)] * 3, -1)[None], "mp4", "libx264"))
+    struct.pack_into(">5i", content, content.find(b"tkhd") + 44, *(65536 * n for n in (*matrix[:2], 0, *matrix[2:])))
+    picture = decoded(transcode(io.BytesIO(content), Packing()).content)[0].to_ndarray(format="rgb24")
+    np.testing.assert_allclose(picture[16::32, 16::32, 0], shown(corners), atol=5)
 
 
 def treacherous(root, entry, settings, tick):

@@ -85,3 +85,21 @@ def test_staged_methods_are_judged_only_where_they_can_classify_the_target():
 @pytest.mark.parametrize("method", choices("method"))
 def test_every_method_has_a_space_of_its_own_keys(method):
     assert parse_search([f"method={method}"]).spaces[method] == shipped_space(method)
+
+
+def test_a_target_with_few_of_the_classes_is_no_collapse():
+    random = np.random.default_rng(0)
+    centres, labels, truth = random.normal(size=(12, 30)), np.arange(240) % 12, np.arange(200) % 3
+    reference = Reference.of(
+        np.float32(centres[labels] + random.normal(size=(240, 30))),
+        labels,
+        np.float32(centres[truth] + random.normal(size=(200, 30))),
+        12,
+    )
+    trials, evidence = [], {}
+    for number, predictions in enumerate(
+        [np.where(random.random(200) < 0.3, truth, random.integers(12, size=200)), truth]
+    ):
+        evidence[number] = Evidence(np.eye(12, dtype=np.float32)[predictions], np.zeros(0, bool), np.zeros(0, bool))
+        trials.append(Trial(number, "any", {}, number > 0, "finished", scores=evidence[number].scores(reference)))
+    assert choose(trials, evidence, reference, "combined").chosen.number == 1

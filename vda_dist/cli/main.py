@@ -27,6 +27,7 @@ Run = Annotated[str, typer.Argument(help="The output folder of `vda train` or `v
 Settings = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Any key of docs/configuration.md.")]
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="A run's folder. Several runs are fused.")]
 VideoList = Annotated[str | None, typer.Option("--list", help="A list of the folder's videos; see docs/data.md.")]
+Classes = Annotated[str | None, typer.Option(help="The classes to keep, or a class map.")]
 Split = Annotated[str | None, typer.Option(help="The part of the list to take, such as train or test.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -51,7 +52,7 @@ def pack(
     output: Annotated[str, typer.Argument(help="A new folder for the dataset.")],
     video_list: VideoList = None,
     split: Split = None,
-    classes: Annotated[str | None, typer.Option(help="The classes to keep, or a class map.")] = None,
+    classes: Classes = None,
     frame_rate: Annotated[float, typer.Option(min=0.1, max=1000, help="Of folders of frames.")] = 30.0,
     codec: Annotated[Literal["h264", "vp9"], typer.Option(help="DALI reads only vp9 without a GPU.")] = "h264",
     launcher: Annotated[Literal["ray", "inline"], typer.Option(help="inline uses threads, not Ray.")] = "ray",
@@ -74,15 +75,19 @@ def inspect(
     dataset: Annotated[str, typer.Argument(help="A packed dataset, or videos to pack into the cache.")],
     video_list: VideoList = None,
     split: Split = None,
+    classes: Classes = None,
     sheet: Annotated[str | None, typer.Option(help="A new JPEG file for the contact sheet.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show what a dataset holds, and which files were skipped."""
+    from vda_dist.data.class_map import ClassMap
     from vda_dist.data.inputs import Selection
     from vda_dist.data.summary import inspect_videos
 
     with display() as listen:
-        summary = inspect_videos(dataset, Selection(video_list, split), sheet, not as_json, listen)
+        summary = inspect_videos(
+            dataset, Selection(video_list, split, ClassMap.of(classes)), sheet, not as_json, listen
+        )
     _show(summary, as_json, summaries.print_dataset)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from vda_dist.data.lists import Table, clean_name, read_lines
+from vda_dist.data.lists import Table, clean_name, loosely, read_lines
 from vda_dist.errors import UserError
 from vda_dist.storage import Location
 
@@ -43,11 +43,18 @@ class ClassMap:
         return list(dict.fromkeys(name for _, name in self.pairs))
 
     def renaming(self, labels: Collection[str]) -> dict[str, str]:
-        """The class of each of `labels` that is kept. A plain list names the labels 0 to n - 1 if those are all."""
-        classes = self.classes
-        known = {name: name for name in classes} | dict(self.pairs)
-        if not known.keys() & set(labels) and set(labels) == set(map(str, range(len(self.pairs)))):
-            known = {str(number): name for number, (_, name) in enumerate(self.pairs)}
+        """The class of each of `labels` that is kept. A plain list also names the labels 0, 1, 2 and so on."""
+        known = {name: name for name in self.classes} | dict(self.pairs)
+        numbered = {str(number): name for number, name in enumerate(self.classes)}
+        if len(known) == len(numbered) and not known.keys() & set(labels) and set(labels) <= numbered.keys():
+            known = numbered
+        spellings = {loosely(label): label for label in known}
+        for label in labels:
+            if label not in known and loosely(label) in spellings:
+                raise UserError(
+                    f"The label '{label}' looks like '{spellings[loosely(label)]}' of the classes, and would be left "
+                    "out. Spell them alike, or add it to a class map."
+                )
         return {label: known[label] for label in labels if label in known}
 
     def present(self, renaming: dict[str, str], where: Location) -> list[str]:

@@ -54,14 +54,15 @@ class FeatureCache:
         missing = self._team.gather(self._missing() if self._team.leads else [])[0]
         if missing:
             self._check_room(len(missing), extract.to(self._team.device), task, listen)
-        mine = missing[self._team.rank :: self._team.size]
-        for done, (view, number) in enumerate(mine):
-            listen(Progress(task, done, len(mine)))
-            self._write(view, number, extract)
-        extract.cpu()
-        self._team.barrier()
-        if mine:
-            listen(Progress(task, len(mine), len(mine)))
+        team = self._team
+        for done in range(0, len(missing), team.size):  # In rounds, so that no wait outlasts a collective's limit.
+            listen(Progress(task, done, len(missing), kept=done > 0))
+            if done + team.rank < len(missing):
+                self._write(*missing[done + team.rank], extract)
+            team.barrier()
+        if missing:
+            extract.cpu()
+            listen(Progress(task, len(missing), len(missing)))
         self._measure_record()
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:

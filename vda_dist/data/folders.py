@@ -16,9 +16,11 @@ from vda_dist.storage import Location
 _PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 _FLOW = re.compile(r"(flow_)?[xy]_\d")  # MMAction2 and TSN keep optical flow beside the frames.
 _MAX_LABEL_BYTES = 1 << 20
+_END_OF_TAR, _MAX_PADDING = 2 * tarfile.BLOCKSIZE, 2 * tarfile.RECORDSIZE
 
 
-def scan(root: Location) -> tuple[list[Entry], list[Skipped]]:
+def scan(root: Location, frames_too: bool = False) -> tuple[list[Entry], list[Skipped]]:
+    """Beside videos, a folder of pictures is more likely to hold thumbnails. It counts only with `frames_too`."""
     files, skipped = {}, []
     for path, stamp in root.walk().items():
         if (printable := os.fsencode(path).decode(errors="replace")) != path:
@@ -28,17 +30,17 @@ def scan(root: Location) -> tuple[list[Entry], list[Skipped]]:
         elif suffix(path) != ".csv":  # Lists and boxes lie beside their videos.
             files[path] = stamp
 
-    if used := [path for path in files if suffix(path) in VIDEO_SUFFIXES]:
-        entries = [Entry(path, files[path], _folder_label(path)) for path in used]
-    elif used := [path for path in files if suffix(path) == ".tar"]:
+    used = [path for path in files if suffix(path) in VIDEO_SUFFIXES]
+    entries = [Entry(path, files[path], _folder_label(path)) for path in used]
+    if not used:
+        used = [path for path in files if suffix(path) == ".tar"]
         entries = [entry for path in used for entry in scan_shard(root, path, skipped)]
-    else:
-        used = [path for path in files if _is_frame(path)]
+    if not entries or frames_too:
         stamps = defaultdict(list)
-        for path in used:
+        for path in filter(_is_frame, files):
             stamps[os.path.dirname(path) or "."].append((path, files[path]))
-        entries = [Entry(folder, digest(own), _folder_label(folder), is_frames=True) for folder, own in stamps.items()]
-        used = [path for path in files if suffix(path) in _PICTURE_SUFFIXES]
+        entries += [Entry(folder, digest(own), _folder_label(folder), is_frames=True) for folder, own in stamps.items()]
+        used += [path for path in files if suffix(path) in _PICTURE_SUFFIXES]
     skipped += [Skipped(path, "its name does not end like a video's") for path in files.keys() - used]
     return entries, sorted(skipped, key=lambda skip: skip.path)
 
@@ -68,7 +70,12 @@ def scan_shard(root: Location, archive: str, skipped: list[Skipped]) -> list[Ent
                         raise UserError(f"{root / archive} has two videos with the key '{key}'. Keep one a sample.")
                 elif ending in (".cls", ".json") and member.size < _MAX_LABEL_BYTES:
                     labels[key, ending] = _label(file.read_at(member.size, member.offset_data), ending)
-    except (tarfile.TarError, ValueError) as error:
+            if (
+                file.read_at(_END_OF_TAR, min(tar.offset, file.size())) != bytes(_END_OF_TAR)
+                or file.size() > tar.offset + _MAX_PADDING
+            ):
+                skipped.append(Skipped(archive, f"it is damaged or cut short after {len(videos)} videos"))
+    except tarfile.TarError as error:
         skipped.append(Skipped(archive, f"it is damaged, or not an uncompressed tar file ({error})"))
         return []
     if not videos:
@@ -86,7 +93,10 @@ def scan_shard(root: Location, archive: str, skipped: list[Skipped]) -> list[Ent
 
 
 def _label(content: bytes, ending: str) -> str | None:
-    value = content.decode() if ending == ".cls" else json.loads(content)
+    try:
+        value = content.decode() if ending == ".cls" else json.loads(content)
+    except ValueError:  # Where a label is needed, the video is then named for having none.
+        return None
     if isinstance(value, dict):
         value = value.get("label")
     return clean_name(str(value)) or None if isinstance(value, str | int) else None

@@ -1,19 +1,21 @@
 """What a user names as data: a packed dataset, or raw videos that are packed into a cache on first use."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vda_dist.config import Packing
 from vda_dist.data.class_map import ClassMap
 from vda_dist.data.dataset import Dataset
-from vda_dist.data.listing import MISSING, Listing, list_videos
+from vda_dist.data.finder import MISSING
+from vda_dist.data.listing import Listing, list_videos
+from vda_dist.data.lists import loosely
 from vda_dist.data.packing import UNFINISHED, ParallelMap, pack, signature_of
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Note
 from vda_dist.storage import Location
 
 _SKIPS_SHOWN = 10
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class DataInput:
     content: Dataset | Listing
     packing: Packing
     labels: frozenset[str]
+    class_map: ClassMap | None
 
     @staticmethod
     def find(key: str, text: str, packing: Packing, selection: Selection = EVERYTHING) -> "DataInput":
@@ -47,14 +50,18 @@ class DataInput:
                 if selection.video_list or selection.split:
                     raise UserError(f"{location} is packed, and a list or a split applies only to original videos.")
                 view = dataset.select(classes) if classes and dataset.classes else dataset
-                return DataInput(key, location, view, dataset.packing, frozenset(dataset.classes))
+                return DataInput(key, location, view, dataset.packing, frozenset(dataset.classes), classes)
             if location.is_folder() and _half_packed(location):
                 raise UserError(f"{location} is a half-written dataset. Repeat its `vda pack` command.")
             video_list = Location.parse(selection.video_list) if selection.video_list else None
             listing = list_videos(location, video_list, classes, selection.split)
-            return DataInput(key, location, listing, packing, listing.labels)
+            return DataInput(key, location, listing, packing, listing.labels, classes)
         except (UserError, OSError) as error:
             raise UserError(f"{key}: {error}") from error
+
+    @property
+    def left_out(self) -> list[str]:
+        return sorted(self.labels - self.class_map.renaming(self.labels).keys()) if self.class_map else []
 
     def require_labels(self, known: Sequence[str] | None = None) -> None:
         """Every video must have a label, and one of the `known` classes if they are given."""
@@ -63,10 +70,14 @@ class DataInput:
                 f"{self.key}: {path} in {self.location} has no label. Put each video in a folder named "
                 "after its class, or give a CSV list with the columns path and label."
             )
+        if len(self.content.classes) > 1 and {name.lower() for name in self.content.classes} <= _SPLITS:
+            raise UserError(
+                f"{self.key}: the folders of {self.location} are splits, not classes. "
+                f"Name one of them, such as {self.location / self.content.classes[-1]}."
+            )
         spellings: dict[str, str] = {}
         for name in self.content.classes:
-            loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-            if (other := spellings.setdefault(loosely, name)) != name:
+            if (other := spellings.setdefault(loosely(name), name)) != name:
                 raise UserError(
                     f"{self.key}: the classes '{other}' and '{name}' look like one. Spell them alike, or rename one."
                 )
@@ -93,19 +104,22 @@ class DataInput:
             assert isinstance(self.content, Listing)
             cache.check_writable("cache")
             dataset = pack(self.content, self._place(self.content, cache), self.packing, run, listen)
-        report_skipped(dataset, listen)
+        if self.left_out:
+            shown = ", ".join(self.left_out[:5]) + ", ..." * (len(self.left_out) > 5)
+            listen(Note(f"{self.key}: the class map leaves out {len(self.left_out)} of its labels: {shown}"))
+        report_skipped(dataset, listen, None if self.key == "VIDEOS" else _SKIPS_SHOWN)
         return dataset
 
     def _place(self, listing: Listing, cache: Location) -> Location:
         return cache / "datasets" / signature_of(listing, self.packing)
 
 
-def report_skipped(dataset: Dataset, listen: Listener) -> None:
+def report_skipped(dataset: Dataset, listen: Listener, most: int | None) -> None:
     if missing := sum(skipped.reason == MISSING for skipped in dataset.skipped):
         listen(Note(f"{missing} listed videos are not on disk; {dataset.videos} are used."))
-    for skipped in dataset.skipped[:_SKIPS_SHOWN]:
+    for skipped in dataset.skipped[:most]:
         listen(Note(f"Skipped {skipped.path}: {skipped.reason}."))
-    if (more := len(dataset.skipped) - _SKIPS_SHOWN) > 0:
+    if most and (more := len(dataset.skipped) - most) > 0:
         listen(Note(f"Skipped {more} more files; `vda inspect` lists them all."))
 
 

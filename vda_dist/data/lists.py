@@ -19,6 +19,11 @@ def clean_name(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+def loosely(name: str) -> str:
+    """The same for names that a reader would take for one."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 def clean_path(text: str) -> str:
     return text.replace("\\", "/").removeprefix("./")
 

@@ -82,5 +82,5 @@ def _picture(file: Location) -> av.VideoFrame:
         with av.open(io.BytesIO(file.read()), "r", container_options=options) as container:
             stream = transcode.picture_stream(container)
             return next(container.decode(stream))
-    except (av.FFmpegError, StopIteration) as error:
+    except (av.FFmpegError, StopIteration, FileNotFoundError, PermissionError) as error:
         raise UnreadableVideo(f"its frame {file.name} is damaged") from error

@@ -29,7 +29,7 @@ def inspect_videos(
         return summarise(dataset)
     from vda_dist.data.contact_sheet import contact_sheet  # It loads torch.
 
-    file = file or cache / "sheets" / f"{dataset.signature}.jpg"
+    file = file or cache / "sheets" / f"{dataset.fingerprint}.jpg"
     file.write(contact_sheet(dataset))
     return summarise(dataset) | {"contact_sheet": str(file)}
 

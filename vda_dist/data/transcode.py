@@ -3,10 +3,12 @@
 import io
 import math
 import re
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain, dropwhile, islice
 from typing import BinaryIO
 
 import av
@@ -23,7 +25,7 @@ GOP = 8
 _SMALL = 256  # A smaller picture keeps more detail: it is cheap, and a crop of it is enlarged for the network.
 _MAX_RATE = Fraction(61, 2)
 _SPAN_SLACK = 2.0  # Seconds by which a listed segment may pass the end of its video
-_SEEK_BACK = 1.0
+_SEEK_BACK = 0.25
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them.
 # Only containers that hold their own pictures: FFmpeg would follow a playlist to other files and hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,mpegvideo,asf,ogg,gif,mxf,dv,h264,hevc,m4v,ivf,yuv4mpegpipe,rm"
@@ -77,12 +79,16 @@ def transcode(
     file: BinaryIO, packing: Packing, span: Span | None = None, tick: Callable[[], object] = _no_tick
 ) -> PackedVideo:
     """`tick` is called at every frame."""
+    if not span or span.perhaps_cut:
+        seconds = seconds_of(file, tick)
+        file.seek(0)
+        if not span or seconds <= span.end - span.start + _SPAN_SLACK:
+            check_length(seconds)
+            span = None
     with _container(file) as container:
         stream = picture_stream(container)
         claimed = _claimed_seconds(container, stream)
-        if span and span.perhaps_cut and claimed <= span.end - span.start + _SPAN_SLACK:
-            span = None
-        if span and claimed and span.end > claimed + _SPAN_SLACK:
+        if span and claimed and (span.start >= claimed or span.end > claimed + _SPAN_SLACK):
             raise UnreadableVideo(f"the video ends at {claimed:.1f} seconds")
         expected = min(span.end, claimed or span.end) - span.start if span else claimed
         check_length(expected)
@@ -183,19 +189,37 @@ def _claimed_seconds(container: InputContainer, stream: VideoStream) -> float:
     return 0.0
 
 
+def _decoded_from(
+    container: InputContainer, stream: VideoStream, start: float
+) -> Iterator[tuple[float, av.VideoFrame]]:
+    """From a key frame no later than `start`. In a file with no index a seek can land late, and is then repeated."""
+    avi = container.format.name == "avi"  # It stores no display times, and FFmpeg's guesses come out of order.
+    unit, first = stream.time_base or Fraction(1), stream.start_time or 0
+
+    def decoded() -> Iterator[tuple[float, av.VideoFrame]]:
+        return ((float(((f.dts if avi else f.pts) or 0) * unit), f) for f in container.decode(stream))
+
+    margin = _SEEK_BACK
+    if start <= margin or stream.start_time is None:
+        return decoded()
+    while True:
+        container.seek(first + int((start - margin) / unit) if margin < start else min(first, 0), stream=stream)
+        frames = dropwhile(lambda timed: not timed[1].key_frame, decoded())
+        head = list(islice(frames, 1))
+        if margin >= start or (head and head[0][0] <= first * unit + start):
+            return chain(head, frames)
+        margin *= 4
+
+
 def _timed_frames(
     container: InputContainer, stream: VideoStream, span: Span | None, interval: float, tick: Callable[[], object]
 ) -> Iterator[tuple[float, av.VideoFrame]]:
     """Each frame with its time. Those of a span begin with the frame that is on show at its start."""
-    avi = container.format.name == "avi"  # It stores no display times, and FFmpeg's guesses come out of order.
-    unit, first = stream.time_base or Fraction(1), stream.start_time or 0
-    origin = float(first * unit)
-    if span and span.start > _SEEK_BACK and stream.index_entries:  # With no index, a seek can land past its goal.
-        container.seek(first + int((span.start - interval) / unit), stream=stream)
+    unit = stream.time_base or Fraction(1)
+    origin = float((stream.start_time or 0) * unit)
     held, before, shown_at = None, None, origin + (span.start if span else 0)
-    for frame in container.decode(stream):
+    for time, frame in _decoded_from(container, stream, span.start if span else 0):
         tick()
-        time = float(((frame.dts if avi else frame.pts) or 0) * unit)
         if span and time - origin < span.start + interval / 2:
             held = (origin + span.start, frame)
             continue
@@ -245,6 +269,13 @@ def _quarter_turns(frame: av.VideoFrame) -> int:
     return round(frame.rotation / 90) % 4
 
 
+def _is_mirrored(frame: av.VideoFrame) -> bool:
+    """FFmpeg reports such a display matrix as a turn. What is left of it is a flip of the stored rows."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
+    return bool(a * d < b * c)
+
+
 def _stored_size(short_side: int, aspect: float, packing: Packing) -> tuple[int, int]:
     smallest = _ENCODERS[packing.codec].min_side
     short = max(min(short_side, packing.short_side), smallest)
@@ -267,6 +298,7 @@ def _conversion(frame: av.VideoFrame, width: int, height: int) -> Graph:
         graph.add("scale", f"{size}:flags=bicubic:{colour}"),
         graph.add("format", "yuv420p"),
         *(graph.add("transpose", "cclock") for _ in range(turns)),
+        *([graph.add("hflip" if turns % 2 else "vflip")] if _is_mirrored(frame) else []),
         graph.add("buffersink"),
     ).configure()
     return graph

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from vda_dist.data.class_map import numbered_names
-from vda_dist.data.entries import VIDEO_SUFFIXES, Span
+from vda_dist.data.entries import VIDEO_SUFFIXES, Span, suffix
 from vda_dist.data.lists import Table, clean_name, clean_path, read_lines
 from vda_dist.errors import UserError
 from vda_dist.storage import Location
 
 # What each column may be called. The first name that a header has counts.
 _COLUMNS = {
-    "path": ("path", "youtube_id", "video_id", "video_path", "file_path", "filename", "file_name", "file", "video"),
+    "path": ("path", "video_path", "file_path", "filename", "file_name", "file", "youtube_id", "video_id", "video"),
     "label": ("label", "verb_class", "class", "action", "category"),
     "group": ("group",),
     "split": ("split",),
@@ -22,11 +22,13 @@ _COLUMNS = {
 _ENDING = "|".join(map(re.escape, sorted(VIDEO_SUFFIXES)))
 _TABBED = re.compile(rf"\d+\t(?P<label>\d+)\t(?P<path>.+(?:{_ENDING}))", re.IGNORECASE)
 _FILE = re.compile(
-    rf"""(?P<quote>"?)(?P<path>.+(?:{_ENDING}))(?P=quote)(?:[\s,;|]+(?P<mark>"?)(?P<label>[^,;|\t"]+)(?P=mark))?""",
+    rf"""(?P<quote>"?)(?P<path>.+(?:{_ENDING}))(?P=quote)(?:[\s,;|]+(?P<mark>"?)(?P<label>(?<=")[^"]+|[^,;|\t"]+)(?P=mark))?""",
     re.IGNORECASE,
 )
 _FRAMES = re.compile(r"(?P<path>\S.*?)\s+\d+\s+(?P<label>\d+)")  # With its number of frames
 _BARE = re.compile(r"(?P<path>\S.*?)(?:\s+(?P<label>\d+))?")
+_LIKE_A_TIME = re.compile(r"(?<![a-z])(start|begin|end|stop|onset)(?![a-z])")
+_LIKE_A_FILE = re.compile(r"\w\.[a-z]\w{1,3}([\s,;|\"]|$)", re.IGNORECASE)
 _UCF = re.compile(r"(?:^|/)(v_(\w+)_g\d\d)_c\d\d(?:\.\w+)?$")
 _HMDB = re.compile(r"(.+)_test_split([123])\.txt")
 _HMDB_PARTS = {"train": "1", "test": "2"}
@@ -48,15 +50,24 @@ def read_video_list(place: Location, split: str | None = None) -> list[Row]:
     if place.is_folder() or _HMDB.fullmatch(place.name):
         return list(_hmdb_rows(place, split))
     lines = read_lines(place)
-    table = Table.find(place, lines, lambda names: names & set(_COLUMNS["path"]))
+    table = Table.find(place, lines, _is_header)
     if split and not (table and "split" in table.header):
         raise UserError(f"{place} has no 'split' column to find '{split}' in. Give no split.")
     rows: dict[tuple[str, Span | None], tuple[int, Row]] = {}
+    names = _class_index(place)
     for line, row in _table_rows(table, split) if table else _plain_rows(place, lines):
+        if names and row.label and row.label.isdecimal():
+            if row.label not in names:
+                raise UserError(f"{place}, line {line}: the classInd file beside it has no class {row.label}.")
+            row = replace(row, label=names[row.label])
         earlier, same = rows.setdefault((row.path, row.span), (line, row))
         if same != row:
             raise UserError(f"{place} lists {row.path} on lines {earlier} and {line}, differently. Keep one.")
     return [row for _, row in rows.values()]
+
+
+def _is_header(names: set[str]) -> bool:
+    return bool(names & set(_COLUMNS["path"])) and not any(suffix(name) in VIDEO_SUFFIXES for name in names)
 
 
 def _table_rows(table: Table, split: str | None) -> Iterator[tuple[int, Row]]:
@@ -64,6 +75,11 @@ def _table_rows(table: Table, split: str | None) -> Iterator[tuple[int, Row]]:
     timed = [names[key] for key in ("start", "end") if names[key] in table.header]
     if len(timed) == 1:
         raise UserError(f"{table.file} has the column '{timed[0]}' alone. A segment needs both start and end.")
+    if not timed and (unknown := [name for name in table.header if _LIKE_A_TIME.search(name)]):
+        raise UserError(
+            f"{table.file} has the column '{unknown[0]}'. For segments, give the columns start and end, in seconds. "
+            "For whole videos, remove it."
+        )
     splits = set()
     for line, by_name in table.rows(list(names.values()), required=[names["path"]]):
         cells, where = {key: by_name[name] for key, name in names.items()}, f"{table.file}, line {line}"
@@ -106,22 +122,21 @@ def _plain_rows(file: Location, lines: list[str]) -> Iterator[tuple[int, Row]]:
     first = next(number for number, match in matches.items() if match)
     for number, match in matches.items():
         unclear = (
-            not match or re.fullmatch(r"\d+( +\d+)+", match["label"] or "") or (form is _BARE and "," in texts[number])
+            not match
+            or re.fullmatch(r"[\d.:]+ +[\d.:]+( .*)?", match["label"] or "")
+            or (form is _BARE and "," in texts[number])
         )
-        if unclear and number >= first:
+        if unclear and (number >= first or _LIKE_A_FILE.search(texts[number])):
             raise UserError(
                 f"{file}, line {number}: cannot read '{texts[number][:100]}'. Write a path and one label a line, or "
                 "start the file with a header such as: path,label"
             )
-    names = _class_index(file)
     for number, match in matches.items():
         if match:
             path, label = clean_path(match["path"].strip()), clean_name(match["label"] or "") or None
             ucf = _UCF.search(path)
             if ucf and re.fullmatch(r"(train|test)list\d\d\.txt", file.name):  # Its test lists have no labels.
                 label = path.rpartition("/")[0].rpartition("/")[2] or ucf[2]
-            elif names and label and label.isdecimal() and not (label := names.get(label)):
-                raise UserError(f"{file}, line {number}: the classInd file beside it has no class {match['label']}.")
             yield number, Row(path, label, ucf[1] if ucf else None)
 
 

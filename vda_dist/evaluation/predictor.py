@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from vda_dist.config import default_cache
 from vda_dist.data.dataset import Dataset
+from vda_dist.data.entries import Skipped
 from vda_dist.data.inputs import DataInput, Selection
 from vda_dist.data.listing import Listing
 from vda_dist.data.windows import in_windows
 from vda_dist.errors import UserError
 from vda_dist.evaluation.accuracy import Score, score
 from vda_dist.evaluation.loaded_run import LoadedRun
-from vda_dist.events import Listener, ignore
+from vda_dist.events import Listener, ignore, log
 from vda_dist.storage import Location
 
 PathLike = str | os.PathLike[str]
@@ -37,12 +38,13 @@ class Prediction:
 
 
 class Predictor:
-    def __init__(self, *runs: PathLike, listen: Listener = ignore) -> None:
+    def __init__(self, *runs: PathLike, listen: Listener = log) -> None:
         if not runs:
             raise UserError("No run is named. Give the output of `vda train` or `vda tune`.")
         self._runs, self._listen = [LoadedRun(Location.parse(run)) for run in runs], listen
         self._first = first = self._runs[0]
         self.classes = first.classes
+        self.skipped: list[Skipped] = []  # What the latest call could not read
         for run in self._runs:
             if odd := set(run.classes) ^ set(first.classes):
                 raise UserError(
@@ -102,6 +104,7 @@ class Predictor:
             rows = _rows_of(first, dataset) if dataset.fingerprint != first.fingerprint else slice(None)
             aligned.append(probabilities[rows][:, [run.classes.index(name) for name in self.classes]])
         assert first
+        self.skipped = first.skipped
         return first, np.mean(aligned, 0)
 
 
@@ -109,4 +112,8 @@ def _rows_of(wanted: Dataset, other: Dataset) -> list[int]:
     """Segments that are packed in another form come in another order."""
     ours, theirs = (list(zip(*map(each.column, ("path", "start", "end")), strict=True)) for each in (wanted, other))
     places = {key: row for row, key in enumerate(theirs)}
+    if unread := [key for key in ours if key not in places]:
+        raise UserError(
+            f"{unread[0][0]} can be read for one run and not for another. Is their pack.frame_rate the same?"
+        )
     return [places[key] for key in ours]

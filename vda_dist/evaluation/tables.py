@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 from vda_dist.errors import UserError
@@ -41,4 +42,6 @@ def _cell(value: object) -> object:
 
 
 def _inert(cell: str, prefix: str) -> str:
+    """Where the semicolon is the separator, a spreadsheet starts a new cell after one."""
+    cell = re.sub(r"([;\t])(?= *[=+@-])", r"\1'", cell)
     return prefix + cell if cell.lstrip(" ").startswith(_STARTS_A_FORMULA) else cell

@@ -4,10 +4,9 @@ import json
 import os
 import socket
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from functools import cached_property, partial
 from itertools import chain
@@ -23,7 +22,7 @@ from vda_dist.errors import Stopped, UserError, VdaError
 from vda_dist.events import Listener
 from vda_dist.runtime.launcher import Launcher, Task, check_room, outcome_of
 from vda_dist.runtime.signals import on_sigterm
-from vda_dist.runtime.watchdog import BEAT_SECONDS, Beat, Watchdog
+from vda_dist.runtime.watchdog import Beat, Watchdog, at_every_beat
 from vda_dist.team import CPU, Pulse, Team
 
 if TYPE_CHECKING:
@@ -97,30 +96,22 @@ class InlineLauncher(Launcher):
             self.callback(dist.destroy_process_group)
         return team
 
-    @contextmanager
-    def _watched(self, store: dist.Store, limit: float) -> Iterator[None]:
+    def _watched(self, store: dist.Store, limit: float) -> AbstractContextManager[None]:
         """There is no driver here, so every rank watches all. A rank that waits in a collective cannot be woken."""
-        done, watchdog, own = threading.Event(), Watchdog(limit), store.clone()
+        watchdog, own = Watchdog(limit), store.clone()
         keys, last = [f"beat/{rank}" for rank in range(self._size)], [b""] * self._size
 
         def watch() -> None:
-            while not done.wait(BEAT_SECONDS):
-                beat = Beat(self._rank, socket.gethostname(), os.getpid(), self._team.pulse)
-                own.set(keys[self._rank], json.dumps([time.time(), asdict(beat)]))
-                for rank, text in enumerate(own.multi_get(keys) if own.check(keys) else []):
-                    if text != last[rank]:
-                        last[rank], fields = text, json.loads(text)[1]
-                        watchdog.hear(Beat(**fields | {"pulse": Pulse(**fields["pulse"])}))
-                try:
-                    watchdog.check()
-                except VdaError as error:
-                    print(f"Error: {error}", file=sys.stderr, flush=True)
-                    os._exit(error.exit_code)
+            beat = Beat(self._rank, socket.gethostname(), os.getpid(), self._team.pulse)
+            own.set(keys[self._rank], json.dumps([time.time(), asdict(beat)]))
+            for rank, text in enumerate(own.multi_get(keys) if own.check(keys) else []):
+                if text != last[rank]:
+                    last[rank], fields = text, json.loads(text)[1]
+                    watchdog.hear(Beat(**fields | {"pulse": Pulse(**fields["pulse"])}))
+            try:
+                watchdog.check()
+            except VdaError as error:
+                print(f"Error: {error}", file=sys.stderr, flush=True)
+                os._exit(error.exit_code)
 
-        thread = threading.Thread(target=watch, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+        return at_every_beat(watch)

@@ -1,6 +1,6 @@
 """The data that a job's settings name, and what is worth saying about it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from vda_dist.config import Config
 from vda_dist.data.class_map import ClassMap
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.inputs import DataInput, Selection
+from vda_dist.data.listing import Listing
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Note
 
@@ -47,6 +48,25 @@ def review_class_map(config: Config, data: dict[str, DataInput], listen: Listene
     renamed = [label for label, name in class_map.pairs if label != name] if class_map else []
     if seen & set(renamed) and (unseen := [label for label in renamed if label not in seen]):
         listen(Note(f"Warning: classes has labels that no video has: {_some(unseen)}."))
+
+
+def review_segments(data: dict[str, DataInput], listen: Listener) -> None:
+    """Segments that overlap share frames, although their contents differ."""
+    source, test = (given.content if (given := data.get(role)) else None for role in ("source", "test"))
+    if not (isinstance(source, Listing) and isinstance(test, Listing)):
+        return
+    spans = defaultdict(list)
+    for entry in source.entries:
+        if entry.span:
+            spans[source.root / entry.path].append(entry.span)
+    overlapping = [
+        entry.name
+        for entry in test.entries
+        if (own := entry.span)
+        and any(min(own.end, span.end) > max(own.start, span.start) for span in spans.get(test.root / entry.path, []))
+    ]
+    if overlapping:
+        listen(Note(f"Warning: {len(overlapping)} test segments overlap the source's: {_some(overlapping)}."))
 
 
 def review_datasets(datasets: dict[str, Dataset], listen: Listener) -> None:

@@ -40,6 +40,10 @@ class Launcher(ExitStack, ABC):
     def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
         """Run the trials that `planner` proposes, each until it says to stop."""
 
+    def widest(self, cluster: Cluster) -> Cluster:
+        """For work that any number of workers can share."""
+        return cluster
+
     def agree(self, value: T) -> T:
         """The first one's `value`, once all the processes that run this same driver have come here."""
         return value

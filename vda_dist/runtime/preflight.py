@@ -17,7 +17,7 @@ from vda_dist.events import Listener, Note
 from vda_dist.methods.base import MaskedMethod
 from vda_dist.methods.recipe import adapts, stages_of
 from vda_dist.models.weights import is_file_name
-from vda_dist.runtime.job_data import find_data, review_class_map, review_datasets
+from vda_dist.runtime.job_data import find_data, review_class_map, review_datasets, review_segments
 from vda_dist.runtime.launcher import Launcher
 from vda_dist.storage import Location
 from vda_dist.training import schedule
@@ -54,6 +54,7 @@ class Preflight:
         """For the first of the configs."""
         cache, run = self._cache, self._launcher.map
         review_class_map(self._config, self._data, listen)
+        review_segments(self._data, listen)
         datasets = {role: given.open(cache, run, listen) for role, given in self._data.items()}
         review_datasets(datasets, listen)
         boxes = {}

@@ -5,6 +5,7 @@ Ray is imported late, as `ray_start` has to prepare its environment first.
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 _MAX_TASKS_IN_FLIGHT = 1024
+_CPUS_OF_A_WIDE_WORKER = 8
 
 
 class RayLauncher(Launcher):
@@ -86,6 +88,14 @@ class RayLauncher(Launcher):
 
         with on_sigterm(stop.set):
             run_trials(planner, cluster, on_gpus, listen, stop)
+
+    def widest(self, cluster: Cluster) -> Cluster:
+        self._connect()
+        import ray
+
+        resources = ray.cluster_resources()
+        room = resources.get("GPU", 0) if self.uses_gpus(cluster) else resources.get("CPU", 0) // _CPUS_OF_A_WIDE_WORKER
+        return replace(cluster, workers=(cluster.fewest, int(room))) if room > cluster.most else cluster
 
     def _connect(self) -> None:
         if not self._connected:

@@ -16,7 +16,7 @@ from ray.train.v2.api.config import FailureConfig
 
 from vda_dist.config import Cluster
 from vda_dist.errors import Stopped, VdaError
-from vda_dist.events import Listener, Note, Restarted, Saved
+from vda_dist.events import Listener, Note, OfTrial, Progress, Restarted, Saved
 from vda_dist.runtime.launcher import Task
 from vda_dist.runtime.ray_nodes import count_heads, default_cpus, free_places
 from vda_dist.runtime.ray_worker import Returned, open_mailbox, serve
@@ -97,9 +97,7 @@ class Fit(Generic[T]):
             )
             trainer = TorchTrainer(
                 lambda: _work(task, cpus, mailbox, meeting_file),
-                torch_config=_MeetThroughFile()
-                if meeting_file
-                else TorchConfig(timeout_s=2 * int(cluster.stall_seconds)),
+                torch_config=_MeetThroughFile() if meeting_file else TorchConfig(),
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=size,
                     use_gpu=self._on_gpus,
@@ -127,7 +125,7 @@ class Fit(Generic[T]):
                 elif isinstance(message, Returned):
                     returned = message
                 else:
-                    self._losses = 0 if isinstance(message, Saved) else self._losses
+                    self._losses = 0 if _is_kept_work(message) else self._losses
                     self._listen(message)
             if self._stop.is_set() and not watchdog.stepping:
                 raise failure or Stopped()
@@ -138,6 +136,13 @@ class Fit(Generic[T]):
         assert returned
         result: T = returned.value
         return result
+
+
+def _is_kept_work(event: object) -> bool:
+    """A checkpoint, or a shard of the cache."""
+    if isinstance(event, OfTrial):
+        return _is_kept_work(event.event)
+    return isinstance(event, Saved) or (isinstance(event, Progress) and event.kept)
 
 
 def _in_background(trainer: TorchTrainer) -> "Future[object]":

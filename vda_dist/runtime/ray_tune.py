@@ -15,12 +15,12 @@ from ray.tune.search import Searcher
 
 from vda_dist.config import Cluster
 from vda_dist.errors import Stopped, VdaError
-from vda_dist.events import Listener, OfTrial
+from vda_dist.events import Event, Listener, Note, OfTrial, Restarted
 from vda_dist.runtime.launcher import outcome_of
 from vda_dist.runtime.ray_nodes import default_cpus
 from vda_dist.runtime.ray_train import Fit
-from vda_dist.runtime.ray_worker import heartbeat, open_mailbox
-from vda_dist.runtime.watchdog import Beat, Watchdog
+from vda_dist.runtime.ray_worker import heartbeat, open_mailbox, post
+from vda_dist.runtime.watchdog import Beat, Watchdog, at_every_beat
 from vda_dist.search.advance import Advance
 from vda_dist.search.planner import Planner
 from vda_dist.team import CPU, Team
@@ -42,17 +42,19 @@ class _Trial(tune.Trainable):
         if cluster.most > 1:
             stop = threading.Event()
 
-            def listen(event: Any) -> None:
-                if ray.get(mailbox.put.remote(event if isinstance(event, OfTrial) else OfTrial(advance.number, event))):
-                    stop.set()
+            def listen(event: Event) -> None:
+                post(mailbox, event if isinstance(event, OfTrial) else OfTrial(advance.number, event))
 
-            outcome = outcome_of(Fit(advance, cluster, on_gpus, listen, stop).run)
+            with at_every_beat(lambda: stop.set() if post(mailbox, None) else None):
+                outcome = outcome_of(Fit(advance, cluster, on_gpus, listen, stop).run)
         else:
             team = Team(device=torch.device("cuda", 0) if on_gpus else CPU, threads=cluster.cpus_per_worker)
             team.join_alone()
             with heartbeat(team, mailbox, trial=advance.number):
                 outcome = outcome_of(partial(advance, team, mailbox.put.remote))
-        ray.get(mailbox.put.remote(None))  # Its events have arrived before its result does.
+            if isinstance(outcome, torch.AcceleratorError):
+                os._exit(1)  # CUDA does not recover within a process, and this one would get the next trials.
+        post(mailbox, None)  # Its events have arrived before its result does.
         return {"outcome": _Sealed(_plain(outcome))}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -85,6 +87,7 @@ class _Steering:
         self._mailbox, self._listen, self._stop = mailbox, listen, stop
         self._running: dict[str, Advance] = {}
         self._watchdogs: dict[int, Watchdog] = {}
+        self._error: Exception | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Tune pickles its searcher and callbacks."""
@@ -99,6 +102,13 @@ class _Steering:
         return {"work": _Sealed(advance, self._cluster, self._on_gpus, self._mailbox)}
 
     def goes_on(self, trial_id: str, outcome: Any) -> bool:
+        """An error is kept for `watch`, as here Tune would wrap it in one of its own."""
+        going = outcome_of(partial(self._hear, trial_id, outcome))
+        if isinstance(going, Exception):
+            self._error = self._error or going
+        return going is True
+
+    def _hear(self, trial_id: str, outcome: Any) -> bool:
         self.relay()
         number = self._running[trial_id].number
         self._watchdogs.pop(number, None)
@@ -109,7 +119,7 @@ class _Steering:
 
     def lost(self, trial_id: str) -> None:
         if trial_id in self._running:
-            self.goes_on(trial_id, VdaError("Its process kept dying. Is its node short of memory?"))
+            self.goes_on(trial_id, VdaError("Its process kept dying or stalling. Is its node short of memory?"))
 
     def relay(self) -> None:
         for message in ray.get(self._mailbox.take.remote(self._stop.is_set())):
@@ -118,12 +128,24 @@ class _Steering:
             elif message:
                 self._listen(message)
 
-    def watch(self) -> None:
+    def restarted(self, trial_id: str) -> None:
         self.relay()
-        running = {advance.number for advance in self._running.values()}
-        watchdogs = [watchdog for number, watchdog in self._watchdogs.items() if number in running]
-        for watchdog in watchdogs:
-            watchdog.check()
+        self._watchdogs.pop(number := self._running[trial_id].number, None)
+        self._listen(OfTrial(number, Restarted()))
+
+    def watch(self, trials: list[Any]) -> None:
+        """A stalled trial's process is killed. Tune starts another, up to `cluster.restarts` times."""
+        if self._error:
+            raise self._error
+        self.relay()
+        watchdogs = []
+        for trial in trials:
+            if (advance := self._running.get(trial.trial_id)) and (watchdog := self._watchdogs.get(advance.number)):
+                watchdogs.append(watchdog)
+                if isinstance(stall := outcome_of(watchdog.check), Exception):
+                    self._listen(Note(f"Trial {advance.number}: {str(stall).partition('. ')[0]}."))
+                    del self._watchdogs[advance.number]
+                    ray.kill(trial.temporary_state.ray_actor)
         if self._stop.is_set() and self._cluster.most == 1 and not any(watchdog.stepping for watchdog in watchdogs):
             raise Stopped
 
@@ -155,7 +177,10 @@ class _Watch(tune.Callback):
         self._steering = steering
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        self._steering.watch()
+        self._steering.watch(trials)
+
+    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._steering.restarted(trial.trial_id)
 
 
 def run_trials(planner: Planner, cluster: Cluster, on_gpus: bool, listen: Listener, stop: threading.Event) -> None:

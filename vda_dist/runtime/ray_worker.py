@@ -3,10 +3,9 @@
 import os
 import re
 import socket
-import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from vda_dist.events import ignore
 from vda_dist.runtime.launcher import Task
 from vda_dist.runtime.mailbox import Mailbox
 from vda_dist.runtime.ray_nodes import on_node
-from vda_dist.runtime.watchdog import BEAT_SECONDS, Beat
+from vda_dist.runtime.watchdog import Beat, at_every_beat
 from vda_dist.team import Team
 
 # What a rank sees when another has died, or when its own GPU has. New workers can get past these.
@@ -57,26 +56,19 @@ def serve(task: Task[Any], team: Team, mailbox: Any) -> None:
             ray.get(mailbox.put.remote(Returned(result)))
 
 
-@contextmanager
-def heartbeat(team: Team, mailbox: Any, trial: int = 0) -> Iterator[None]:
-    done = threading.Event()
-
+def heartbeat(team: Team, mailbox: Any, trial: int = 0) -> AbstractContextManager[None]:
     def beat() -> None:
-        while True:
-            message = Beat(team.rank, socket.gethostname(), os.getpid(), replace(team.pulse), trial)
-            try:
-                team.pulse.stop = ray.get(mailbox.put.remote(message))
-            except ray.exceptions.ActorDiedError:
-                os._exit(1)  # The driver is gone or has given up, and another job may soon hold the run.
-            except ray.exceptions.ActorUnavailableError:
-                pass  # A passing fault of the network. If it lasts, the watchdog names this rank.
-            if done.wait(BEAT_SECONDS):
-                return
+        message = Beat(team.rank, socket.gethostname(), os.getpid(), replace(team.pulse), trial)
+        team.pulse.stop = post(mailbox, message) or team.pulse.stop
 
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
+    return at_every_beat(beat)
+
+
+def post(mailbox: Any, message: object) -> bool:
+    """Whether to save and stop."""
     try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+        return bool(ray.get(mailbox.put.remote(message)))
+    except ray.exceptions.ActorDiedError:
+        os._exit(1)  # The driver is gone or has given up, and another job may soon hold the run.
+    except ray.exceptions.ActorUnavailableError:
+        return False  # A passing fault of the network. If it lasts, the watchdog names this rank.

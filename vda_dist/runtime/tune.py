@@ -7,7 +7,7 @@ from typing import Any
 from vda_dist.errors import UserError, VdaError
 from vda_dist.evaluation.label_free import Reference
 from vda_dist.events import Listener, Note, ignore
-from vda_dist.run_folder import RunFolder
+from vda_dist.run_folder import RunFolder, identity
 from vda_dist.runtime.driver import holding_the_output, is_done, report_on
 from vda_dist.runtime.launcher import Launcher
 from vda_dist.runtime.preflight import Preflight, with_absolute_paths
@@ -46,14 +46,19 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> dict[str, Any]
         folder.check("inputs", inputs := inputs | {"backbone": [job.backbone_fingerprint]})
         earlier = folder.chosen.result().get("search") if folder.chosen.finished else None
         searched = bool(earlier and earlier["trials"] >= search.settings.trials)
+        searched = searched and not any(trial.state == "failed" for trial in folder.trials())
         planner = Planner(search, job, folder, listen)
-        if earlier and searched and is_done(folder.chosen, planner.job_of(planner.trials[earlier["chosen"]])):
+        if searched and is_done(folder.chosen, replace(job, config=folder.chosen.config())):
             listen(Note(f"{folder.location} is already finished."))
             return folder.chosen.result()
 
+        if earlier and len(planner.trials) < len(earlier["leaderboard"]):
+            raise UserError(
+                f"output: trials of {folder.location} have been deleted. `vda evaluate` still scores its model."
+            )
         if not searched:
             folder.begin(search.identity(), inputs)
-            launcher.run(partial(prepare_search, jobs, folder.reference_file), config.cluster, listen)
+            launcher.run(partial(prepare_search, jobs, folder.reference_file), launcher.widest(config.cluster), listen)
             launcher.search(planner, config.cluster, listen)
         _conclude(search, planner, folder, launcher, listen)
         report_on(folder.chosen, config, listen)
@@ -81,6 +86,9 @@ def _adopt(choice: Choice, planner: Planner, folder: SearchFolder) -> Job:
     """Make the search's folder the chosen trial's run, at its last checkpoint."""
     run, trial, job = folder.chosen, folder.run_of(choice.chosen.number), planner.job_of(choice.chosen)
     job = replace(job, config=replace(job.config, output=str(folder.location)))
+    if run.finished and identity(run.config()) == identity(job.config):
+        run.begin(job.config, job.inputs)
+        return job
     if not trial.checkpoints.names():
         raise UserError(f"{trial.checkpoints} has been deleted, and this search needs it. Choose another output.")
     for earlier in (run.result_file, run.model_file, run.portrait_file, run.report_file, run.checkpoints, run.curves):

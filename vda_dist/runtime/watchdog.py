@@ -1,7 +1,9 @@
 """Telling from the ranks' heartbeats that a job has stalled, and which rank the others are waiting for."""
 
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from vda_dist.errors import VdaError
@@ -50,3 +52,22 @@ class Watchdog:
             f"Stalled: {names} made no progress for cluster.stall_seconds={self._limit:g}. "
             "Check that machine, its network and its storage, and repeat the command to resume."
         )
+
+
+@contextmanager
+def at_every_beat(act: Callable[[], None]) -> Iterator[None]:
+    """In a thread, which goes on while the main one waits in a collective."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        act()
+        while not done.wait(BEAT_SECONDS):
+            act()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

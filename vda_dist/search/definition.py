@@ -90,7 +90,8 @@ def parse_search(arguments: Sequence[str]) -> Search:
         }
         for method in methods
     }
-    search = Search(settings, None if validation == "null" else str(Location.parse(validation)), defaults, spaces)
+    root = Location.parse(given["root"]) if defaults[BASELINE].root else None
+    search = Search(settings, None if validation == "null" else str(Location.parse(validation, root)), defaults, spaces)
     _check_values(search, space_file)
     return search
 

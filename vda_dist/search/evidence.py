@@ -70,10 +70,12 @@ def prepare_search(jobs: list[Job], reference_file: Location, team: Team, listen
             readers.whole(role, 1 if role == "validation" else job.config.backbone.views)
     if team.gather(reference_file.is_file())[0]:
         return
-    worker = Worker(replace(jobs[0], config=replace(jobs[0].config, parts=_REFERENCE_PARTS)), team, listen)
-    encoder, classes = worker.assembly.encoder(), jobs[0].source.classes
+    job = replace(jobs[0], config=replace(jobs[0].config, parts=_REFERENCE_PARTS))
+    sample = replace(job, datasets={role: dataset.first(MAX_VIDEOS) for role, dataset in job.datasets.items()})
+    worker, moving = Worker(job, team, listen), Worker(sample, team, listen).readers.motion
+    encoder, classes = worker.assembly.encoder(), job.source.classes
     source, target = (
-        starting_features(encoder, worker.readers.whole(role, views=1).first(MAX_VIDEOS), team)
+        starting_features(encoder, replace(worker.readers.still(role, 1).first(MAX_VIDEOS), motion=moving(role)), team)
         for role in ("source", "target")
     )
     if team.leads:

@@ -41,7 +41,11 @@ class SearchFolder:
 
     def trials(self) -> list[Trial]:
         files = (self.location / "trials" / name / "trial.json" for name in (self.location / "trials").names())
-        return [Trial(**file.read_json()) for file in files if file.is_file()]
+        trials = [Trial(**file.read_json()) for file in files if file.is_file()]
+        for number, trial in enumerate(trials):
+            if trial.number != number:
+                raise UserError(f"output: {self.run_of(number).location} has been deleted. Choose another output.")
+        return trials
 
     def record(self, trial: Trial) -> None:
         (self.run_of(trial.number).location / "trial.json").write_json(asdict(trial))

@@ -102,7 +102,7 @@ class Planner:
             direction="maximize", sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
         )
         for trial in earlier:
-            if trial.state in ("finished", "pruned") and trial.settings.keys() == space.keys():
+            if trial.state in ("finished", "pruned") and trial.number >= len(self._fixed):
                 finished = trial.state == "finished"
                 state, value = (
                     (TrialState.COMPLETE, objective(trial.scores, search.settings.rule))

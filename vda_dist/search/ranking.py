@@ -67,12 +67,15 @@ def choose(trials: list[Trial], evidence: Mapping[int, Evidence], reference: Ref
 
 
 def _standings(trials: list[Trial], evidence: Mapping[int, Evidence], rule: Rule) -> list[Standing]:
-    most = max(trial.scores["classes_in_use"] for trial in trials)
+    varied = max((trial.scores for trial in trials), key=lambda scores: scores["classes_in_use"])
     collapsed = {}
     for trial in trials:
-        predictions = evidence[trial.number].predictions
+        predictions, scores = evidence[trial.number].predictions, trial.scores
         one_class = np.bincount(predictions).max() >= ONE_CLASS * len(predictions)
-        collapsed[trial.number] = bool(one_class or trial.scores["classes_in_use"] < _FEWEST_CLASSES * most)
+        # The target may really have few of the classes, and the most varied candidate may only be confused.
+        few = scores["classes_in_use"] < _FEWEST_CLASSES * varied["classes_in_use"]
+        better = objective(scores, "combined") > objective(varied, "combined") and scores["classes_in_use"] >= 2
+        collapsed[trial.number] = bool(one_class or (few and not better))
     voters = [number for number in collapsed if not collapsed[number]] or list(collapsed)
     majority = reduce(np.add, (evidence[number].probabilities for number in voters)).argmax(1)
     standings = []

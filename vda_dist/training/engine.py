@@ -181,6 +181,7 @@ def _deepspeed_config(config: Config, team: Team, parameters: int) -> dict[str, 
         "gradient_clipping": train.max_grad_norm,  # It is 1.0 when omitted.
         "torch_autocast": {"enabled": bf16, "dtype": "bfloat16", "lower_precision_safe_modules": []},
         "zero_force_ds_cpu_optimizer": False,  # Its own would have to be compiled.
+        "timers": {"throughput": {"enabled": False}},  # It waits for the GPU twice a step.
         "zero_allow_untested_optimizer": True,
         "zero_optimization": {
             "stage": engine.zero,

@@ -110,7 +110,9 @@ class Loop:
                     self._journal.report(stage.name, train.lr * factor)
                 if saves:
                     optimizer = engine.optimizer_state() if step < steps.stop else {}
-                    self._save(stage, Checkpoint(step, engine.weights(), optimizer))
+                    self._save(
+                        stage, Checkpoint(step, engine.weights(), optimizer), hurried=stops and step < steps.stop
+                    )
                 if stops:
                     raise Stopped(f"Stopped by SIGTERM, and saved at step {step}. Repeat the command to resume.")
 
@@ -121,11 +123,11 @@ class Loop:
         else:
             torch.default_generator.manual_seed(seed)
 
-    def _save(self, stage: Stage[Any], checkpoint: Checkpoint) -> None:
+    def _save(self, stage: Stage[Any], checkpoint: Checkpoint, hurried: bool) -> None:
         for name, tensor in checkpoint.weights.items():
             if not tensor.isfinite().all():
                 raise VdaError(f"The weight {name} is not finite at step {checkpoint.step}. Lower train.lr.")
-        if validation := self._validate(stage, checkpoint.weights):
+        if not hurried and (validation := self._validate(stage, checkpoint.weights)):
             self._journal.note(checkpoint.step, stage.name, {f"validation/{k}": v for k, v in validation.items()})
         self._commit(checkpoint)
 

@@ -37,18 +37,28 @@ class Readers:
 
     def whole(self, role: str, views: int) -> Split:
         """Every video of one of the job's datasets, without labels."""
-        job, assembly, team = self._job, self._assembly, self._team
-        index, root, moving = job.datasets[role].index(), job.cache / "features", None
+        return replace(self.still(role, views), motion=self.motion(role))
+
+    def still(self, role: str, views: int) -> Split:
+        """The same, without the motion."""
+        job, assembly, index = self._job, self._assembly, self._job.datasets[role].index()
         reader: Reader
-        reader = clips = assembly.clips(index, job.decoder, team)
+        reader = clips = assembly.clips(index, job.decoder, self._team)
         if frozen := assembly.frozen:
-            reader = FeatureCache(root, clips, assembly.backbone.frozen_key(frozen.pooled), views, team)
+            key = assembly.backbone.frozen_key(frozen.pooled)
+            reader = FeatureCache(job.cache / "features", clips, key, views, self._team)
             reader.build(frozen, f"Features of the {role}", self._listen)
-        if assembly.motion:
-            key = digest("motion", motion.VERSION, assembly.motion.symmetric)
-            moving = FeatureCache(root, assembly.motion_clips(index, job.decoder, team), key, 1, team)
-            moving.build(assembly.motion, f"Motion of the {role}", self._listen)
-        return Split.unlabelled(reader, BoxIndex.open(job.boxes_of(role), index), moving)
+        return Split.unlabelled(reader, BoxIndex.open(job.boxes_of(role), index))
+
+    def motion(self, role: str) -> Reader | None:
+        job, assembly = self._job, self._assembly
+        if not assembly.motion:
+            return None
+        clips = assembly.motion_clips(job.datasets[role].index(), job.decoder, self._team)
+        key = digest("motion", motion.VERSION, assembly.motion.symmetric)
+        reader = FeatureCache(job.cache / "features", clips, key, 1, self._team)
+        reader.build(assembly.motion, f"Motion of the {role}", self._listen)
+        return reader
 
     @cached_property
     def splits(self) -> Splits:

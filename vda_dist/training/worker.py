@@ -1,6 +1,7 @@
 """What each rank does with a job: train, save the model, and only then look at the test videos."""
 
 import socket
+import uuid
 from dataclasses import asdict
 from typing import Any
 
@@ -54,6 +55,9 @@ class Worker:
             SavedModel(deployed.state_dict(), job.source.classes, seen.packing, _usual_seconds(job.source)).save(
                 self.run.model_file
             )
+        if config.report:
+            self._portray(self.assembly.network(weights).to(self.team.device))
+        if self.team.leads:
             videos = {domain: len(split.rows) for domain, split in splits.training.items()}
             self.run.result_file.write_json(
                 {
@@ -67,8 +71,6 @@ class Worker:
                     "test": None,
                 }
             )
-        if config.report:
-            self._portray(self.assembly.network(weights).to(self.team.device))
         self.team.barrier()
 
     def _portray(self, network: Network) -> None:
@@ -106,7 +108,26 @@ class Worker:
         if not self.run.location.names():
             raise UserError(f"output: {who} cannot see {self.run.location}. Use a shared disk or a URI.")
         self.run.location.check_writable(f"output, for {who}")
+        if self.job.config.backbone.frozen or self.job.config.parts.motion or self.job.boxes:
+            self._prove_the_cache_is_shared(who)
         self.team.barrier()
+
+    def _prove_the_cache_is_shared(self, who: str) -> None:
+        cache, team = self.job.cache, self.team
+        cache.check_writable(f"cache, for {who}")
+        if team.size == 1:
+            return
+        marker = cache / team.gather(f".{uuid.uuid4().hex}.probe")[0]
+        if team.leads:
+            marker.write(b"")
+        team.barrier()
+        blind = [each for each in team.gather(None if marker.is_file() else who) if each]
+        if team.leads:
+            marker.delete()
+        if blind:
+            raise UserError(
+                f"cache: {blind[0]} has another {cache} than worker 0. Set cache= to a shared disk or a URI."
+            )
 
 
 def work(job: Job, team: Team, listen: Listener) -> None:
