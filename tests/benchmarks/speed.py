@@ -52,7 +52,7 @@ def as_our_batch(decode, sources, views):
         frames = decode(source, numbers.ravel().tolist())
         left, top, right, bottom = np.rint(box * ([frames.shape[2], frames.shape[1]] * 2)).astype(int)
         for place, frame in zip(out, frames.numpy(), strict=True):
-            crop = torch.from_numpy(np.ascontiguousarray(frame[top:bottom, left:right])[None]).movedim(-1, 1)
+            crop = torch.from_numpy(np.ascontiguousarray(frame[top:bottom, left:right])).unsqueeze(0).movedim(-1, 1)
             resized = F.interpolate(crop, 224, mode="bilinear", antialias=True)
             place.copy_((resized.flip(-1) if flip else resized).movedim(1, -1).reshape(224, -1))
             torch.addcmul(SHIFT, place, SCALE, out=place)
@@ -112,24 +112,27 @@ def pack(data, scratch):
             check=True,
         )
 
-    def ours(launcher):
-        command = [sys.executable, "-m", "vda_dist", "pack", scratch / "in", scratch / launcher, "--launcher", launcher]
-        subprocess.run(command, check=True, capture_output=True)
-
-    speed = {}
-    with ThreadPoolExecutor(cpu_count()) as pool:
-        for name, work in {"ffmpeg": lambda _: list(pool.map(ffmpeg, files)), "inline": ours, "ray": ours}.items():
-            began = time.perf_counter()
-            work(name)
-            speed[name] = len(files) / (time.perf_counter() - began)
-    for launcher in ("inline", "ray"):
-        yield (
-            f"`vda pack --launcher {launcher}`, {len(files)} files",
-            "ffmpeg once a file",
-            speed[launcher],
-            speed["ffmpeg"],
-            1,
+    def ours(videos, output):
+        subprocess.run(
+            [sys.executable, "-m", "vda_dist", "pack", videos, scratch / output], check=True, capture_output=True
         )
+
+    def seconds(work, *arguments):
+        began = time.perf_counter()
+        work(*arguments)
+        return time.perf_counter() - began
+
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        theirs = len(files) / seconds(lambda: list(pool.map(ffmpeg, files)))
+    whole, start = seconds(ours, scratch / "in", "inline"), seconds(ours, data / "awkward/testsrc2_mpeg4.mp4", "tiny")
+    yield f"`vda pack`, {len(files)} files", "ffmpeg once a file", len(files) / whole, theirs, 1
+    yield (
+        f"The same, less the {start:.1f} s of packing one tiny file",
+        "the same",
+        len(files) / (whole - start),
+        theirs,
+        "",
+    )
 
     size = sum(shard.stat().st_size for shard in scratch.glob("inline/*.tar")) / sum(
         file.stat().st_size for file in files

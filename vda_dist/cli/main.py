@@ -55,7 +55,9 @@ def pack(
     classes: Classes = None,
     frame_rate: Annotated[float, typer.Option(min=0.1, max=1000, help="Of folders of frames.")] = 30.0,
     codec: Annotated[Literal["h264", "vp9"], typer.Option(help="DALI reads only vp9 without a GPU.")] = "h264",
-    launcher: Annotated[Literal["ray", "inline"], typer.Option(help="inline uses threads, not Ray.")] = "ray",
+    launcher: Annotated[
+        Literal["auto", "ray", "inline"], typer.Option(help="auto is Ray on a cluster, else threads.")
+    ] = "auto",
 ) -> None:
     """Pack videos into WebDataset shards that decode fast."""
     from vda_dist.config import Packing

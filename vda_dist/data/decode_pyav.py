@@ -60,8 +60,9 @@ class PyavDecoder:
         for number, picture in zip(wanted, self._pictures(video, wanted), strict=True):
             if window is None:
                 left, top, right, bottom = np.rint(views.boxes[at] * (picture.shape[1::-1] * 2)).astype(int)
-                window = np.s_[None, top : max(bottom, top + 1), left : max(right, left + 1)]
-            crop = torch.from_numpy(np.ascontiguousarray(picture[window][0])[None]).movedim(-1, 1)
+                window = np.s_[top : max(bottom, top + 1), left : max(right, left + 1)]
+            # With NumPy's `[None]`, the strides would hide the layout that torch resizes twice as fast.
+            crop = torch.from_numpy(np.ascontiguousarray(picture[window])).unsqueeze(0).movedim(-1, 1)
             resized = F.interpolate(crop, self.settings.size, mode="bilinear", antialias=True)
             rows = (resized.flip(-1) if views.flips[at] else resized).movedim(1, -1).reshape(out.shape[1:])
             for place in places[number]:

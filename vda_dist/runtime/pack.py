@@ -1,14 +1,17 @@
 """The `vda pack` job."""
 
+from contextlib import ExitStack
+
 from vda_dist.config import Packing
 from vda_dist.data.dataset import Dataset
 from vda_dist.data.inputs import Selection
 from vda_dist.data.listing import list_videos
-from vda_dist.data.packing import UNFINISHED, already_packed, pack
+from vda_dist.data.packing import UNFINISHED, already_packed, pack, thread_map
 from vda_dist.errors import UserError
 from vda_dist.events import Listener
 from vda_dist.lease import Lease
 from vda_dist.runtime.launcher import make_launcher
+from vda_dist.runtime.ray_start import names_a_cluster
 from vda_dist.storage import Location
 
 
@@ -24,11 +27,11 @@ def pack_videos(
         selection.classes.require_all(listing.classes, source)
     if dataset := already_packed(listing, destination, packing):
         return dataset
-    with make_launcher(launcher_kind) as launcher, Lease(destination).held(listen) as listen:
-        if launcher.processes > 1:
-            raise UserError("vda pack does not run under torchrun. Start it once.")
-        dataset = already_packed(listing, destination, packing) or pack(
-            listing, destination, packing, launcher.map, listen
-        )
+    with ExitStack() as stack:
+        listen = stack.enter_context(Lease(destination).held(listen))
+        # On one machine, threads do as well as Ray and start at once.
+        on_ray = launcher_kind == "ray" or (launcher_kind == "auto" and names_a_cluster())
+        run = stack.enter_context(make_launcher("ray")).map if on_ray else thread_map
+        dataset = already_packed(listing, destination, packing) or pack(listing, destination, packing, run, listen)
         (destination / UNFINISHED).delete()
     return dataset
