@@ -5,13 +5,16 @@ import json
 import zlib
 
 import pytest
+import timm
 import torch
 import torchvision
 from torch import nn
 
 from vda_dist.assembly import Assembly
+from vda_dist.config import Sampling
 from vda_dist.errors import UserError
 from vda_dist.models.backbone import Encoder
+from vda_dist.models.backbones import xclip
 from vda_dist.models.families import build_backbone
 from vda_dist.overrides import parse_overrides
 
@@ -112,3 +115,26 @@ def test_a_3d_backbone_is_cut_like_a_2d_one():
 def test_clips_that_a_backbone_cannot_take_are_refused():
     with pytest.raises(UserError, match=r"sampling\.frames=16"):
         backbone("backbone=mvit_v2_s", "backbone.weights=random", "sampling.frames=8")
+
+
+def test_xclip_gives_the_class_tokens_of_transformers(tmp_path):
+    from transformers import XCLIPVisionConfig, XCLIPVisionModel
+
+    sizes = {"hidden_size": 192, "intermediate_size": 768, "num_attention_heads": 3, "image_size": 32, "patch_size": 16}
+    reference = XCLIPVisionModel(
+        XCLIPVisionConfig(**sizes, num_frames=3, hidden_act="gelu", layer_norm_eps=1e-6)
+    ).eval()
+    weights = {
+        f"vision_model.{name.removeprefix('vision_model.')}": value for name, value in reference.state_dict().items()
+    }
+    torch.save(weights, tmp_path / "xclip.pt")
+
+    def small(architecture, sampling):
+        return timm.create_model("vit_tiny_patch16_224", img_size=32, num_classes=0, pre_norm=True)
+
+    videos = torch.randn(2, 3, 1, 3, 32, 32)
+    with pytest.MonkeyPatch.context() as patch, torch.no_grad():
+        patch.setattr(xclip.timm, "create", small)
+        layers = xclip.build("", Sampling(clips=3, size=32), str(tmp_path / "xclip.pt")).layers
+        expected = reference(pixel_values=videos.flatten(0, 2)).pooler_output
+        torch.testing.assert_close(Encoder(layers)(videos).mean((-2, -1)).flatten(0, 1), expected, atol=1e-4, rtol=1e-4)

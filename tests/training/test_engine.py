@@ -150,3 +150,27 @@ def test_deepspeed_compiles_nothing_on_a_cpu(finished_run):
     import deepspeed
 
     assert deepspeed.comm.comm.cdb.shm_comm_op is None
+
+
+@pytest.mark.parametrize(
+    "switches",
+    ["engine.recompute=true engine.zero=3", "engine.offload=true engine.zero=2", "engine.offload=true engine.zero=3"],
+)
+def test_saving_memory_changes_no_weight_even_over_a_break(settings, tmp_path, switches):
+    settings = [*settings, *DROPOUT]
+    train_inline(settings, tmp_path / "plain")
+    train_until(3, [*settings, *switches.split()], tmp_path / "run")
+    train_inline([*settings, *switches.split()], tmp_path / "run")
+    assert_same_weights(final_weights(tmp_path / "run"), final_weights(tmp_path / "plain"))
+
+
+def test_compiled_layers_learn_the_same(settings, tmp_path, monkeypatch):
+    """Through Dynamo and AOTAutograd. Generating C++ would take minutes."""
+    compiled, compile_module = [], torch.nn.Module.compile
+    monkeypatch.setattr(
+        torch.nn.Module, "compile", lambda layer: compiled.append(compile_module(layer, backend="aot_eager"))
+    )
+    for switch in ("false", "true"):
+        train_inline([*settings, *OPTIMIZERS["sgd"], f"engine.compile={switch}"], tmp_path / switch)
+    assert len(compiled) == 5
+    assert_same_weights(final_weights(tmp_path / "true"), final_weights(tmp_path / "false"))
