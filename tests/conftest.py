@@ -16,6 +16,7 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VDA_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("RAY_worker_niceness", "0")  # Or the other process's tests would starve Ray's workers.
         for name, value in s3_environment(free_port()).items():
             patch.setenv(name, value)
         yield

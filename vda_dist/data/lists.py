@@ -16,7 +16,7 @@ _MAX_BYTES = 1 << 30
 
 def clean_name(text: str) -> str:
     """One spelling of a class or group name, however a file system or an editor composed its accents."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
 
 
 def loosely(name: str) -> str:
