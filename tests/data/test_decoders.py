@@ -111,6 +111,19 @@ def test_a_cache_that_will_not_fit_is_refused_with_its_size(videos, tmp_path, mo
     assert not (tmp_path / "full").exists()
 
 
+def test_an_interrupted_cache_computes_only_its_missing_shards(videos, tmp_path):
+    clips = ClipReader(
+        pack_folder(videos / "source", tmp_path / "data").index(), Sampling(size=16), decoder("pyav", 16)
+    )
+    cache = FeatureCache(Location.parse(tmp_path / "cache"), clips, "key", 3, Team())
+    cache.build(RowMeans(), "Features", ignore)
+    lost, *kept = sorted(tmp_path.glob("cache/*/*/*.tar"))
+    content, files = lost.read_bytes(), [shard.stat().st_ino for shard in kept]
+    lost.unlink()
+    cache.build(RowMeans(), "Features", ignore)
+    assert (lost.read_bytes(), [shard.stat().st_ino for shard in kept]) == (content, files)
+
+
 def test_cached_features_are_those_of_the_views_that_they_report(videos, tmp_path):
     index, pyav = pack_folder(videos / "source", tmp_path / "data").index(), decoder("pyav", 16)
     cache = FeatureCache(Location.parse(tmp_path), ClipReader(index, Sampling(size=16), pyav), "key", 3, Team())

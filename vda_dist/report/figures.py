@@ -48,7 +48,7 @@ def features(arrays: dict[str, Any]) -> str:
                 colours = colormaps["tab10"](arrays[f"{domain}.labels"] % 10) if number == 2 else colour
                 axes.scatter(*points.T, s=12, c=colours, marker=marker, alpha=0.6, linewidths=0, label=domain)
         axes.set(title=title, xticks=[], yticks=[])
-    figure.axes[0].legend(frameon=False, fontsize=8)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=2)
     return _chart(figure)
 
 
@@ -58,7 +58,7 @@ def frames(pictures: np.ndarray) -> list[str]:
 
 def with_heat(pictures: np.ndarray, maps: np.ndarray) -> list[str]:
     """One scale serves all of a video's clips."""
-    heat = (maps - maps.min()) / max(np.ptp(maps), 1e-12)
+    heat = maps.clip(0) / max(maps.max(), 1e-12)
     enlarged = (_enlarged(each, pictures.shape[1], Image.Resampling.BILINEAR) for each in heat)
     return frames(0.5 * pictures + 0.5 * 255 * np.stack([colormaps["inferno"](each)[..., :3] for each in enlarged]))
 
@@ -86,7 +86,7 @@ def _plot(axes: Axes, lines: Lines, names: list[str], title: str, shares: bool =
         axes.set_ylim(-0.03, 1.03)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if axes.lines and title in ("Loss", "Accuracy"):
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(frameon=False, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
 
 
 def _chart(figure: Figure) -> str:
