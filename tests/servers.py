@@ -102,6 +102,7 @@ class Cluster:
             "PYTHONUNBUFFERED": "1",
         }
         self.environment = os.environ | private_environment(self.home) | quick
+        self.outside = self.environment | {"RAY_ADDRESS": f"127.0.0.1:{self.port}"}
         self.nodes = []
 
     def start_node(self):
@@ -121,8 +122,7 @@ class Cluster:
 
     def drive(self, log, *arguments):
         """A driver outside the cluster's own processes."""
-        environment = self.environment | {"RAY_ADDRESS": f"127.0.0.1:{self.port}"}
-        return Running([sys.executable, "-m", "vda_dist", *arguments], log, cwd=ROOT, env=environment)
+        return Running([sys.executable, "-m", "vda_dist", *arguments], log, cwd=ROOT, env=self.outside)
 
     def processes(self, title):
         found = []

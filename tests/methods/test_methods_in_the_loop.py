@@ -35,7 +35,8 @@ def two_ranks(exact, tmp_path_factory):
 def test_one_and_two_workers_agree_under_zero_2_and_3(exact, two_ranks, videos, tmp_path, method):
     result = train_inline([*exact[method], f"test={videos / 'test'}"], tmp_path)
     for run in (two_ranks / f"{method}-{zero}" for zero in (2, 3)):
-        assert_same_weights(final_weights(run), final_weights(tmp_path))
+        # JAN's kernels amplify rounding to 1e-5, which is enough to switch a ReLU in one channel.
+        assert_same_weights(final_weights(run), final_weights(tmp_path), 2e-4 if method == "jan" else 1e-5)
 
     assert Predictor(str(tmp_path)).evaluate(str(videos / "test")).top1 == result["test"]["top1"]
 

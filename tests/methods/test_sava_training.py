@@ -18,7 +18,6 @@ from tests.support import (
 )
 from vda_dist.assembly import Assembly
 from vda_dist.data.loader import Split
-from vda_dist.data.readers import ClipReader
 from vda_dist.demo import videos as generated
 from vda_dist.errors import UserError
 from vda_dist.evaluation.predictor import Predictor
@@ -187,7 +186,7 @@ def test_attention_gives_clips_with_no_actor_less_weight(tmp_path):
     )
     assembly = Assembly(config, classes=4)
     network = assembly.network(final_weights(tmp_path / "run"))
-    reader = ClipReader(unseen.index(), config.sampling, assembly.decoder("pyav", Team()))
+    reader = assembly.clips(unseen.index(), "pyav", Team())
     weights = torch.cat(
         [network.clip_weights(network.encode(part)) for part in Split.unlabelled(reader).one_pass(Team())]
     )

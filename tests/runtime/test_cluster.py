@@ -8,7 +8,7 @@ import sys
 import pytest
 from safetensors.torch import load
 
-from tests.servers import kill_tree, ray_cluster
+from tests.servers import Running, kill_tree, ray_cluster
 from tests.support import assert_same_weights, final_weights, train_inline, tune_inline
 from vda_dist.evaluation.predictor import Predictor
 from vda_dist.storage import Location
@@ -32,11 +32,10 @@ def saved_step(run):
 
 def resources_in_use(cluster):
     script = "import ray; ray.init(); print(ray.cluster_resources()['CPU'] - ray.available_resources().get('CPU', 0))"
-    environment = cluster.environment | {"RAY_ADDRESS": f"127.0.0.1:{cluster.port}"}
     return float(
-        subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True).stdout.split()[
-            -1
-        ]
+        subprocess.run(
+            [sys.executable, "-c", script], env=cluster.outside, capture_output=True, check=True
+        ).stdout.split()[-1]
     )
 
 
@@ -69,6 +68,26 @@ def test_a_frozen_rank_is_named_and_sigterm_saves(cluster, settings, tmp_path):
         kill_tree(frozen)
     assert f"Resuming from step {step} " in output
     assert re.search(rf"Stalled: rank \d \(process {frozen.pid} on [^)]+\) made no progress", output)
+
+
+def test_an_elastic_team_saves_and_grows_when_room_is_freed(cluster, settings, tmp_path):
+    """Another driver holds one of the two CPUs at first."""
+    hold = "import ray, signal; ray.init(); ray.get(ray.util.placement_group([{'CPU': 1}]).ready()); print('held'); signal.pause()"
+    impatient = (
+        "from vda_dist.runtime import ray_train; ray_train._SECONDS_BETWEEN_GROWTHS = 1; import vda_dist.__main__"
+    )
+    command = ["train", *settings, "train.steps=100000", "train.checkpoint_every=100000", "cluster.workers=[1,2]"]
+    with Running([sys.executable, "-c", hold], tmp_path / "other", env=cluster.outside) as other:
+        other.until(lambda: "held" in other.output)
+        with Running(
+            [sys.executable, "-c", impatient, *command, f"output={tmp_path / 'run'}"],
+            tmp_path / "log",
+            env=cluster.outside,
+        ) as job:
+            job.until(lambda: "videos/s" in job.output)
+            other.process.kill()
+            job.until(lambda: "Resuming from step" in job.output.partition("Going on with 2 workers")[2])
+    assert "A worker was lost" not in job.output and saved_step(tmp_path / "run") > 0
 
 
 def test_trials_with_two_workers_each_choose_as_inline_ones_do_and_free_the_cluster(cluster, settings, tmp_path):

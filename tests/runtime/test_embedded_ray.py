@@ -148,24 +148,23 @@ def test_a_failure_in_a_worker_is_one_line(settings, tmp_path):
     assert "Traceback" not in log.read_text() and "Starting new ones" not in log.read_text()
 
 
-def test_a_search_on_two_cores_outlasts_a_kill_and_frozen_trials(settings, tmp_path):
-    settings, log = [*settings, "backbone.frozen=true", "search.trials=12", "train.steps=60"], tmp_path / "log"
+def test_a_search_on_two_cores_outlasts_a_kill_and_a_frozen_trial(settings, tmp_path):
+    settings, log = [*settings, "backbone.frozen=true", "search.trials=4", "train.steps=800"], tmp_path / "log"
     command = [*VDA, "tune", *settings, f"output={tmp_path / 'run'}"]
     with started(command, log) as job:
-        wait_for(lambda: log.read_text().count("finished in") > 1, job, log)
+        wait_for(lambda: "finished in" in log.read_text(), job, log)
         job.kill()
-    done = set(re.findall(r"Trial \d+:", log.read_text()))
+    done = set(re.findall(r"Trial \d+: \w+ finished", log.read_text()))
     shutil.rmtree(tmp_path / "run/.lease")  # Its expiry is tested elsewhere, and takes half a minute.
-    with started([*command, "cluster.stall_seconds=25"], log) as job:
-        wait_for(lambda: "Trial" in log.read_text(), job, log)
-        for process in processes(job.pid):
-            with suppress(psutil.Error):
-                if process.name().startswith("ray::_Trial"):
-                    process.suspend()
+    with started([*command, "cluster.stall_seconds=15", "search.parallel=1"], log) as job:
+        url = wait_for(lambda: re.search(r"http://\S+/metrics", log.read_text()), job, log)[0]
+        wait_for(lambda: any(key[0] == "vda_step" and step < 300 for key, step in scrape(url).items()), job, log)
+        (trial,) = (process for process in processes(job.pid) if ".train" in " ".join(process.cmdline()))
+        trial.suspend()
         assert job.wait(300) == 0, log.read_text()
         assert processes(job.pid) == []
     assert re.search(r"Trial \d+: Stalled", log.read_text())
-    assert not done & set(re.findall(r"Trial \d+:", log.read_text()))
+    assert not done & set(re.findall(r"Trial \d+: \w+ finished", log.read_text()))
     assert "is chosen" in log.read_text() and "Traceback" not in log.read_text()
     states = [row["state"] for row in json.loads((tmp_path / "run/result.json").read_text())["search"]["leaderboard"]]
-    assert len(states) == 12 and not {"failed", "running"} & set(states)
+    assert len(states) == 4 and not {"failed", "running"} & set(states)

@@ -18,7 +18,7 @@ from tests.support import (
 )
 from vda_dist.assembly import Assembly
 from vda_dist.data.loader import Split, training_batches
-from vda_dist.data.readers import ClipReader
+from vda_dist.events import StepReport
 from vda_dist.overrides import parse_overrides
 from vda_dist.team import Team
 
@@ -36,7 +36,7 @@ def plain_torch(settings, videos, folder):
     config, team = parse_overrides(settings), Team()
     train, assembly = config.train, Assembly(config, classes=4)
     source, target = (pack_folder(videos / name, folder / name) for name in ("source", "target"))
-    readers = [ClipReader(data.index(), config.sampling, assembly.decoder("pyav", team)) for data in (source, target)]
+    readers = [assembly.clips(data.index(), "pyav", team) for data in (source, target)]
     splits = [Split("source", readers[0], np.arange(source.videos), source.labels(source.classes))]
     splits.append(Split.unlabelled(readers[1]))
 
@@ -115,7 +115,7 @@ def test_a_resumed_run_equals_an_unbroken_one_with_dropout(settings, two_ranks, 
     events = []
     train_inline(settings, tmp_path / "resumed", events.append)
 
-    assert [event.step for event in events if hasattr(event, "step")] == [5, 6]
+    assert [event.step for event in events if isinstance(event, StepReport)] == [5, 6]
     for unbroken, resumed in [
         (tmp_path / "unbroken", tmp_path / "resumed"),
         (two_ranks / f"unbroken-{zero}", two_ranks / f"resumed-{zero}"),

@@ -17,7 +17,7 @@ FROZEN = ["backbone.frozen=true"]
 
 def test_a_run_folder_holds_what_the_docs_promise(finished_run):
     names = {"config.yaml", "inputs.json", "metrics.jsonl", "checkpoints", "model.safetensors", "result.json"}
-    assert {path.name for path in finished_run.iterdir()} == names
+    assert {path.name for path in finished_run.iterdir()} == names | {"tensorboard"}
     result = json.loads((finished_run / "result.json").read_text())
     assert result["videos"] == {"source": 16, "target": 12, "validation": 4}
     assert result["test"]["videos"] == 8

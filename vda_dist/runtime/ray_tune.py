@@ -111,10 +111,10 @@ class _Steering:
     def _hear(self, trial_id: str, outcome: Any) -> bool:
         self.relay()
         number = self._running[trial_id].number
-        self._watchdogs.pop(number, None)
         going = not isinstance(outcome, Stopped) and self._planner.hear(number, outcome) and not self._stop.is_set()
         if not going:
             del self._running[trial_id]
+            self._watchdogs.pop(number, None)
         return going
 
     def lost(self, trial_id: str) -> None:
