@@ -72,7 +72,8 @@ def test_a_frozen_rank_is_named_and_sigterm_saves(cluster, settings, tmp_path):
 
 def test_an_elastic_team_saves_and_grows_when_room_is_freed(cluster, settings, tmp_path):
     """Another driver holds one of the two CPUs at first."""
-    hold = "import ray, signal; ray.init(); ray.get(ray.util.placement_group([{'CPU': 1}]).ready()); print('held'); signal.pause()"
+    hold = "import ray, signal; ray.init(); ray.get(ray.util.placement_group([{'CPU': 1}]).ready())"
+    hold += "; print('held'); signal.pause()"
     impatient = (
         "from vda_dist.runtime import ray_train; ray_train._SECONDS_BETWEEN_GROWTHS = 1; import vda_dist.__main__"
     )

@@ -149,7 +149,7 @@ def test_a_failure_in_a_worker_is_one_line(settings, tmp_path):
 
 
 def test_a_search_on_two_cores_outlasts_a_kill_and_a_frozen_trial(settings, tmp_path):
-    settings, log = [*settings, "backbone.frozen=true", "search.trials=4", "train.steps=800"], tmp_path / "log"
+    settings, log = [*settings, "backbone.frozen=true", "search.trials=4", "train.steps=600"], tmp_path / "log"
     command = [*VDA, "tune", *settings, f"output={tmp_path / 'run'}"]
     with started(command, log) as job:
         wait_for(lambda: "finished in" in log.read_text(), job, log)
@@ -158,7 +158,7 @@ def test_a_search_on_two_cores_outlasts_a_kill_and_a_frozen_trial(settings, tmp_
     shutil.rmtree(tmp_path / "run/.lease")  # Its expiry is tested elsewhere, and takes half a minute.
     with started([*command, "cluster.stall_seconds=15", "search.parallel=1"], log) as job:
         url = wait_for(lambda: re.search(r"http://\S+/metrics", log.read_text()), job, log)[0]
-        wait_for(lambda: any(key[0] == "vda_step" and step < 300 for key, step in scrape(url).items()), job, log)
+        wait_for(lambda: any(key[0] == "vda_step" and step < 200 for key, step in scrape(url).items()), job, log)
         (trial,) = (process for process in processes(job.pid) if ".train" in " ".join(process.cmdline()))
         trial.suspend()
         assert job.wait(300) == 0, log.read_text()

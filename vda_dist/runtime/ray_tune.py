@@ -1,5 +1,6 @@
 """A search's trials on Ray Tune. Tune places them and keeps their processes warm; the planner decides."""
 
+import logging
 import os
 import threading
 from dataclasses import replace
@@ -132,6 +133,7 @@ class _Steering:
         self.relay()
         self._watchdogs.pop(number := self._running[trial_id].number, None)
         self._listen(OfTrial(number, Restarted()))
+        self._listen(Note(f"The process of trial {number} was lost. Starting another."))
 
     def watch(self, trials: list[Any]) -> None:
         """A stalled trial's process is killed. Tune starts another, up to `cluster.restarts` times."""
@@ -190,6 +192,7 @@ def run_trials(planner: Planner, cluster: Cluster, on_gpus: bool, listen: Listen
     slots = planner.parallel or max(int(room // cluster.most), 1)
     # A trial with several workers only drives them. If it held a CPU too, they might never all get one.
     needs = {"memory": 1.0} if cluster.most > 1 else {"CPU": cpus, "GPU": float(on_gpus)}
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # It prints a traceback for each loss that it repairs.
     os.environ.update(_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)})
     with TemporaryDirectory(prefix="vda-", ignore_cleanup_errors=True) as scratch, open_mailbox() as mailbox:
         steering = _Steering(planner, replace(cluster, cpus_per_worker=cpus), on_gpus, mailbox, listen, stop)
