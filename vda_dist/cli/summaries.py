@@ -70,7 +70,7 @@ def print_export(description: dict[str, Any], file: str) -> None:
     for name, about in description["inputs"].items():
         out.print(printable(f"Input {name}, [{', '.join(map(str, about['shape']))}]: {about['how']}"))
     out.print(f"Output {description['output']}. The file's metadata `vda_dist` has all this, and the classes.")
-    out.print(printable(f"Wrote {file}. ONNX Runtime is within {description['largest_difference']:.1g} of the run."))
+    out.print(printable(f"Wrote {file}. Its log-probabilities are within {description['largest_difference']:.1g}."))
 
 
 def print_bench(result: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ from vda_dist.models import motion
 from vda_dist.models.masks import PersonMasking
 from vda_dist.storage import Location
 
-TOLERANCE = 2e-3  # Of a probability
+TOLERANCE = 0.05  # Of a probability's logarithm. Those of a model that is sure would be close however wrong it was.
 _MAX_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph
 
 
@@ -77,10 +77,10 @@ def export(run_location: Location, file: Location) -> dict[str, Any]:
         inputs = _example(run, whole.names, count, seed=count)
         (exported,) = session.run(None, {name: value.numpy() for name, value in zip(whole.names, inputs, strict=True)})
         with torch.no_grad():
-            differences.append(np.abs(exported - whole(*inputs).numpy()).max())
+            differences.append(np.abs(np.log((exported + 1e-20) / (whole(*inputs).numpy() + 1e-20))).max())
     if not (difference := float(np.max(differences))) <= TOLERANCE:
         raise VdaError(
-            f"ONNX Runtime's probabilities differ from the run's by {difference:.2g}, so nothing was written."
+            f"ONNX Runtime's log-probabilities differ from the run's by {difference:.2g}, so nothing was written."
         )
     file.write(content)
     return description | {"largest_difference": difference}
