@@ -22,11 +22,13 @@ import pyarrow as pa
 from tests.support import pack_folder, train_inline
 from vda_dist.data import packing
 from vda_dist.data.dataset import SCHEMA, Dataset
+from vda_dist.data.entries import Entry
+from vda_dist.data.listing import Listing
 from vda_dist.data.plan import derive
 from vda_dist.data.shards import write_shard
 from vda_dist.data.video_index import shard_name
 from vda_dist.demo.videos import DAY, generate
-from vda_dist.events import StepReport
+from vda_dist.events import StepReport, ignore
 from vda_dist.storage import Location
 from vda_dist.training import checkpoints
 from vda_dist.training.checkpoints import Checkpoint
@@ -93,7 +95,7 @@ def measure(folder, count, steps):
     with TemporaryDirectory(prefix="vda-") as scratch:
         loaded = until(str(SIZES[0]), f"{scratch}/warm", 100)[-1][2]
         seen = until(str(count), f"{scratch}/run", steps)
-        peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        peak = peak_bytes()
 
         # A checkpoint of a short run, as if it were from step 500 million of the long one.
         train_inline(
@@ -124,22 +126,54 @@ def measure(folder, count, steps):
     }
 
 
+def packing_megabytes(folder, count):
+    """What the driver of a pack holds: the listing, each shard's rows and the index. No video is encoded."""
+    whole = Dataset.find(Location.parse(folder / str(count)))
+    batches, before = whole.batches(*SCHEMA.names), psutil.Process().memory_info().rss
+    entries = [
+        Entry(f"class {n % CLASSES}/video{n:020d}.mp4", f"{n}:{n:019d}:{n:019d}", whole.classes[n % CLASSES])
+        for n in range(count)
+    ]
+
+    def as_if_packed(_, tasks):
+        for task in tasks:
+            os.link(str(whole.location / shard_name(0)), str(task.output / shard_name(task.number)))
+        return (packing._Shard(pa.Table.from_batches([batch]), []) for batch in batches)
+
+    with TemporaryDirectory(dir=folder) as scratch:
+        packing.pack(
+            Listing(whole.location, entries, whole.classes, []),
+            Location.parse(scratch),
+            whole.packing,
+            as_if_packed,
+            ignore,
+        )
+    return (peak_bytes() - before) / 1e6
+
+
+def peak_bytes():
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--folder", type=Path, default="runs/scale", help="where the datasets are kept")
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--only", type=int, help="measure this size in this process")
+    parser.add_argument("--packing", action="store_true", help="with --only: measure the driver of a pack")
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()
     if arguments.only:
-        print(json.dumps(measure(folder, arguments.only, arguments.steps)))
+        packs = {"MB for the driver of a pack": packing_megabytes(folder, arguments.only)} if arguments.packing else {}
+        print(json.dumps(packs or measure(folder, arguments.only, arguments.steps)))
         return
     columns = []
     for count in SIZES:
         make(folder, count)
         steps = arguments.steps if count == SIZES[-1] else min(arguments.steps, 2000)
         command = [sys.executable, "-m", __spec__.name, f"--folder={folder}", f"--steps={steps}", f"--only={count}"]
-        columns.append(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
+        training, packs = (json.loads(subprocess.check_output([*command, *more])) for more in ([], ["--packing"]))
+        columns.append(training | packs)
     print(
         f"| Videos in each domain | {' | '.join(f'{count:,}' for count in SIZES)} |\n" + "|---" * (len(SIZES) + 1) + "|"
     )

@@ -53,3 +53,7 @@ class Entry:
 class Skipped:
     path: str
     reason: str
+
+
+class UnreadableVideo(Exception):
+    """The message is the reason that the video is skipped."""

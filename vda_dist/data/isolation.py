@@ -10,7 +10,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from vda_dist.data.transcode import UnreadableVideo
+from vda_dist.data.entries import UnreadableVideo
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 90  # Without one new frame

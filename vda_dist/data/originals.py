@@ -13,9 +13,9 @@ import av
 
 from vda_dist.config import Packing
 from vda_dist.data import transcode
-from vda_dist.data.entries import Entry
+from vda_dist.data.encoding import PackedVideo, encode
+from vda_dist.data.entries import Entry, UnreadableVideo
 from vda_dist.data.folders import frames_in_order
-from vda_dist.data.transcode import PackedVideo, UnreadableVideo
 from vda_dist.storage import Location
 
 Tick = Callable[[], object]  # Called whenever there is progress.
@@ -73,7 +73,7 @@ def _pack_frames(folder: Location, entry: Entry, packing: Packing, tick: Tick) -
         names = names[round(span.start * rate) : math.ceil(span.end * rate)]
     transcode.check_length(float(len(names) / rate))
     every = transcode.thinning(rate)
-    return transcode.encode((_picture(folder / name) for name in names[::every]), rate / every, None, packing, tick)
+    return encode((_picture(folder / name) for name in names[::every]), rate / every, None, packing, tick)
 
 
 def _picture(file: Location) -> av.VideoFrame:

@@ -15,12 +15,11 @@ from joblib import cpu_count
 from vda_dist.config import Packing
 from vda_dist.data import dataset
 from vda_dist.data.dataset import Dataset
-from vda_dist.data.entries import Entry, Skipped
+from vda_dist.data.entries import Entry, Skipped, UnreadableVideo
 from vda_dist.data.isolation import isolated
 from vda_dist.data.listing import Listing
 from vda_dist.data.originals import pack_original
 from vda_dist.data.shards import ShardWriter, write_shard
-from vda_dist.data.transcode import UnreadableVideo
 from vda_dist.data.video_index import checksum, shard_name
 from vda_dist.errors import UserError
 from vda_dist.events import Listener, Progress

@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from vda_dist.config import Packing
-from vda_dist.data.entries import Entry, Span
+from vda_dist.data.entries import Entry, Span, UnreadableVideo
 from vda_dist.data.isolation import isolated
 from vda_dist.data.listing import Listing
 from vda_dist.data.originals import seconds_of
 from vda_dist.data.packing import thread_map
-from vda_dist.data.transcode import UnreadableVideo
 
 MAX_SECONDS = 24 * 3600
 
