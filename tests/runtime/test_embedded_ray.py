@@ -10,6 +10,7 @@ import subprocess
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -42,7 +43,9 @@ def processes(session):
 @contextmanager
 def started(command, log):
     with open(log, "w") as file:
-        job = subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True)
+        # A shell's background job ignores Ctrl-C, and would pass that on.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        job = subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True, preexec_fn=heed)
     try:
         yield job
     finally:
