@@ -1,24 +1,19 @@
 """How `version-1.tar.xz` was made. It runs only in a checkout of commit 370790b, which released those formats.
 
-    python make_version_1.py /stored version-1.tar.xz
+Copy this folder into that checkout, and run:
 
-`expected.json` holds each run's command, and what that commit predicted once the run was finished.
+    python -m tests.stored.make_version_1 /stored version-1.tar.xz
 """
 
-import json
 import shutil
-import sys
-import tarfile
 from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from vda_dist.demo.videos import DAY, NIGHT, generate
 from vda_dist.events import OfTrial, StepReport
 from vda_dist.storage import Location
 
+from tests.stored.making import Expected, make_archive
 from tests.support import pack_folder, train_inline, train_until, tune_inline
-from vda_dist import load
 
 METHODS = {
     "vda": ["report=true"],
@@ -51,38 +46,25 @@ def make(root, scratch):
     shared = [f"source={root / 'source'}", f"target={root / 'target'}", "experiment=demo", "sampling.clips=3"]
     shared += ["model.hidden=8", "train.steps=24", "train.batch_size=5", "train.optimizer=sgd", "train.lr=0.02"]
     shared += ["train.checkpoint_every=2", "backbone.frozen=true", "report=false"]
-    expected = {}
-
-    def record(name, settings, finished):
-        settings = dict(setting.split("=") for setting in settings)
-        predictions = {each.path: each.probabilities for each in load(finished).predict(root / "target")}
-        expected[name] = {"settings": settings, "predictions": predictions}
+    expected = Expected(root / "target")
 
     for method, own in METHODS.items():
         settings = [*shared, *[f"method={method}"] * (method != "vda"), *own]
         train_inline(settings, root / "models" / method)
         shutil.rmtree(root / "models" / method / "checkpoints")
-        record(f"models/{method}", settings, root / "models" / method)
+        expected.record(f"models/{method}", settings, root / "models" / method)
         if method in UNFINISHED:
             train_until(UNFINISHED[method], settings, root / "unfinished" / method)
-            record(f"unfinished/{method}", settings, root / "models" / method)
+            expected.record(f"unfinished/{method}", settings, root / "models" / method)
 
     settings = [*shared, "search.trials=5"]
     tune_inline(settings, root / "searches/finished")
     with suppress(KeyboardInterrupt):
         tune_inline(settings, root / "searches/unfinished", die_in_the_fourth_trial)
     for name in ("finished", "unfinished"):
-        record(f"searches/{name}", settings, root / "searches/finished")
-    (root / "expected.json").write_text(json.dumps(expected, indent=1))
-
-
-def anonymous(member):
-    member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", 0
-    return member
+        expected.record(f"searches/{name}", settings, root / "searches/finished")
+    expected.write(root)
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        make(Path(sys.argv[1]), Path(scratch))
-    with tarfile.open(sys.argv[2], "w:xz", preset=9) as archive:
-        archive.add(sys.argv[1], ".", filter=anonymous)
+    make_archive(make)

@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import vda_dist
+from tests.stored.archives import assert_predicts_as_then, record, relocated, unpack
 from tests.support import assert_same_weights, shipped_weights, snapshot
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import OfTrial, StepReport
@@ -22,31 +21,9 @@ METHODS = ["vda", "source_only", "dann", "jan", "ta3n", "adda", "sava", "hctrans
 INLINE = {"cluster.launcher": "inline"}
 
 
-def unpack(root):
-    with tarfile.open(Path(__file__).with_name("version-1.tar.xz")) as archive:
-        archive.extractall(root, filter="data")
-
-
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    """The archive was made in /stored, and runs name their data by its absolute path."""
-    root = tmp_path_factory.mktemp("stored")
-    unpack(root)
-    for file in (*root.rglob("config.yaml"), *root.rglob("search.json"), root / "expected.json"):
-        file.write_text(file.read_text().replace("/stored/", f"{root}/"))
-    return root
-
-
-def record(stored, name):
-    return json.loads((stored / "expected.json").read_text())[name]
-
-
-def assert_predicts_as_then(stored, name, run=None):
-    predictions = vda_dist.load(run or stored / name).predict(stored / "target")
-    expected = record(stored, name)["predictions"]
-    assert {each.path: each.probabilities for each in predictions} == {
-        path: pytest.approx(probabilities, abs=2e-4) for path, probabilities in expected.items()
-    }
+    return relocated(unpack(1, tmp_path_factory.mktemp("stored")))
 
 
 def test_a_dataset_opens_whole(stored):
@@ -142,7 +119,7 @@ def test_a_flipped_bit_in_a_stored_frozen_backbone_is_refused(stored, tmp_path):
 
 @pytest.mark.parametrize(("name", "command"), [("unfinished/dann", "train"), ("searches/unfinished", "tune")])
 def test_a_run_and_a_search_resume_in_another_folder_than_they_name(stored, tmp_path, name, command):
-    unpack(tmp_path)
+    unpack(1, tmp_path)
     events, settings = [], record(stored, name)["settings"] | INLINE
     settings |= {role: tmp_path / role for role in ("source", "target")}
     getattr(vda_dist, command)(output=tmp_path / name, settings=settings, listen=events.append)

@@ -1,0 +1,71 @@
+"""What the release of format version 2 stored still opens, predicts and resumes. make_version_2.py made it.
+
+Its runs learn from raw folders, and one of the target's videos is a long recording. So a run resumes only if those are
+cut, ordered and packed as they were then, also where the cache has been deleted since.
+"""
+
+import csv
+import json
+import shutil
+
+import pytest
+
+import vda_dist
+from tests.stored.archives import assert_predicts_as_then, record, unpack
+from tests.support import snapshot
+from vda_dist.core.events import OfTrial, StepReport
+from vda_dist.core.storage import Location
+from vda_dist.data.dataset.dataset import Dataset
+
+
+@pytest.fixture(params=["with its cache", "without its cache"])
+def stored(request, tmp_path, monkeypatch):
+    """The stored settings have checksums, so they go on naming the folder in which the archive was made."""
+    unpack(2, tmp_path)
+    if request.param == "without its cache":
+        shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setenv("VDA_CACHE", str(tmp_path / "cache"))
+    return tmp_path
+
+
+def repeat(command, stored, name):
+    """Repeat the command that began the output `name`, and return its result and its events."""
+    settings = record(stored, name)["settings"]
+    for role in ("source", "target"):
+        settings[role] = settings[role].replace("/stored/", f"{stored}/")
+    events = []
+    return command(output=stored / name, settings=settings, listen=events.append), events
+
+
+def ranked_trials(leaderboard):
+    with leaderboard.open() as lines:
+        return [(row["trial"], row["method"], row["settings"]) for row in csv.DictReader(lines)]
+
+
+def test_a_dataset_opens_whole(tmp_path):
+    dataset = Dataset.find(Location.parse(unpack(2, tmp_path) / "packed"))
+    assert (dataset.classes, dataset.videos) == (["down", "left", "right", "up"], 16)
+    assert len(set(dataset.index().read(range(16)))) == 16
+
+
+@pytest.mark.parametrize("name", ["models/from_folders", "models/from_packed"])
+def test_a_model_predicts_as_it_did_and_its_command_finds_it_finished(stored, name):
+    before = snapshot(stored / name)
+    assert_predicts_as_then(stored, name)
+    result, _ = repeat(vda_dist.train, stored, name)
+    assert result == json.loads((stored / name / "result.json").read_text())
+    assert snapshot(stored / name) == before
+
+
+@pytest.mark.parametrize(("run", "first_step"), [("default", 2), ("frozen", 3), ("learning", 3)])
+def test_an_unfinished_run_resumes_to_the_model_of_an_unbroken_one(stored, run, first_step):
+    _, events = repeat(vda_dist.train, stored, f"unfinished/{run}")
+    assert next(event.step for event in events if isinstance(event, StepReport)) == first_step
+    assert_predicts_as_then(stored, f"unfinished/{run}")
+
+
+def test_an_unfinished_search_resumes_to_the_trials_of_an_unbroken_one(stored):
+    _, events = repeat(vda_dist.tune, stored, "search")
+    assert {event.number for event in events if isinstance(event, OfTrial)} == {2, 3}
+    assert_predicts_as_then(stored, "search")
+    assert ranked_trials(stored / "search/leaderboard.csv") == ranked_trials(stored / "expected-leaderboard.csv")
