@@ -28,17 +28,26 @@ class DaliFault(VdaError):
 
 
 def compare_with_pyav(settings: DecodeSettings, videos: list[bytes], views: Views) -> float:
-    """The mean difference of DALI's pixels from PyAV's, out of 255, in the video where it is largest."""
+    """The mean difference of DALI's pixels from PyAV's, out of 255, in the video where it is largest.
+
+    It tries both of DALI's pipelines: that of one stream, and the one that several streams share.
+    """
     reference = build_decoder("pyav", replace(settings, threads=1))(videos, views)
+    last_clips = Views(views.frames[:, -1:], views.boxes, views.flips)
     try:
-        clips = build_decoder("dali", settings)(videos, views)
+        decoder = build_decoder("dali", settings)
+        outputs = [decoder(videos, views), *decoder.together(videos, [(decoder, views), (decoder, last_clips)])]
     except (RuntimeError, ImportError, OSError) as error:
         raise DaliFault(
             f"DALI cannot decode on {settings.device} ({_cause(error)}). In a container, it needs `video` among the "
             "NVIDIA_DRIVER_CAPABILITIES."
         ) from error
-    pixels = 255 * (clips - reference).abs() * clips.new_tensor(settings.std)[:, None, None]
-    difference = float(pixels.flatten(1).mean(1).max())
+    scale = 255 * reference.new_tensor(settings.std)[:, None, None]
+    differences = [
+        (scale * (clips - expected).abs()).flatten(1).mean(1)
+        for clips, expected in zip(outputs, [reference, reference, reference[:, -1:]], strict=True)
+    ]
+    difference = float(torch.cat(differences).max())
     if not difference <= TOLERANCE:
         raise DaliFault(
             f"DALI's frames on {settings.device} differ from PyAV's by {difference:.1f} of 255, where "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -30,3 +30,6 @@ class Decoder(Protocol):
 
     def __call__(self, videos: Sequence[bytes], views: Views) -> Tensor:
         """Normalised float clips [B, clips, frames, 3, size, size] on the device."""
+
+    def together(self, videos: Sequence[bytes], wanted: Sequence[tuple[Self, Views]]) -> list[Tensor]:
+        """What each of several decoders of this kind would give for its views, from one decoding of each video."""
