@@ -3,7 +3,6 @@ name: vda
 
 x-ray: &ray
   image: vda-dist:0.1.0
-  build: {context: .., dockerfile: docker/Dockerfile}
   init: true
   shm_size: 8gb
   environment:
@@ -18,6 +17,7 @@ x-ray: &ray
 services:
   head:
     <<: *ray
+    build: {context: .., dockerfile: docker/Dockerfile}
     hostname: head
     command: ray start --head --block --port=6379 --num-cpus=0 --num-gpus=0 --dashboard-host=127.0.0.1
     healthcheck:
@@ -27,6 +27,7 @@ services:
 
   worker:
     <<: *ray
+    pull_policy: never # It runs the image that `head` builds.
     command: ray start --block --address=head:6379
     restart: unless-stopped
     depends_on:

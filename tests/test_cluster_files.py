@@ -70,6 +70,12 @@ def test_the_launcher_and_compose_files_fit_their_schemas():
     subprocess.run(["bash", "-n", ROOT / "cluster/slurm.sbatch"], check=True)
 
 
+def test_compose_builds_its_image_once_and_never_pulls_it():
+    services = [service for service in read("docker/compose.yaml")["services"].values() if "vda" in service["image"]]
+    assert ["build" in service for service in services] == [True, False]
+    assert services[1]["pull_policy"] == "never"
+
+
 def test_every_file_keeps_the_token_on_and_the_dashboard_in():
     cluster, launcher = read("cluster/kuberay/rayjob.yaml")["spec"]["rayClusterSpec"], read("cluster/launcher.yaml")
     assert (cluster["authOptions"]["mode"], cluster["headGroupSpec"]["serviceType"]) == ("token", "ClusterIP")

@@ -98,6 +98,16 @@ def test_a_store_that_fails_later_loses_no_run_and_catches_up(tracked, store, cl
     ]
 
 
+def test_a_run_whose_files_cannot_be_uploaded_still_ends(tracked, client, logged, request, tmp_path):
+    (tmp_path / "not a folder").touch()
+    client.create_experiment(request.node.name, str(tmp_path / "not a folder"))
+    events = []
+    train_inline(tracked, tmp_path / "run", events.append)
+    (run,) = logged()
+    assert (run.info.status, losses(client, run)) == ("FINISHED", losses_in(tmp_path / "run"))
+    assert any(isinstance(event, Note) and "lacks part of this run" in event.text for event in events)
+
+
 def test_a_search_is_a_run_with_one_below_it_for_each_trial(tracked, client, logged, tmp_path):
     result = tune_inline([*tracked, "backbone.frozen=true", "search.trials=2"], tmp_path / "search")
     parent, *trials = logged()

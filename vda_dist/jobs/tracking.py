@@ -88,11 +88,19 @@ class _Mirror:
             self._ended.wait(ROUND_SECONDS)
 
     def _send(self, status: str) -> None:
-        config, search, folder = self._config, self._search, self._folder
         client, experiment = self._store
-        run = MlflowRun(client, experiment, self._key, folder.location.name, None)
+        run = MlflowRun(client, experiment, self._key, self._folder.location.name, None)
         self.run_id = run.id
-        run.log_settings(search or settings_of(config))
+        try:
+            self._send_content(run, status)
+        finally:  # A run whose files the store refuses has still ended.
+            run.set_status(status)
+
+    def _send_content(self, run: MlflowRun, status: str) -> None:
+        client, experiment = self._store
+        search = self._search
+        folder = self._folder
+        run.log_settings(search or settings_of(self._config))
         run.log_tags({"output": folder.location})
         if search:
             for trial in SearchFolder(folder.location).trials():
@@ -105,7 +113,6 @@ class _Mirror:
             _send_lines(run, folder, is_over=folder.finished)
         if status == "FINISHED":
             _send_result(run, folder)
-        run.set_status(status)
 
 
 def _key_of(folder: RunFolder) -> str:

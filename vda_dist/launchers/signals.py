@@ -2,18 +2,29 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+# One request to stop can arrive twice: Slurm signals each rank, and so does torchrun when Slurm signals it.
+ECHO_SECONDS = 1.0
 
 
 @contextmanager
 def on_sigterm(act: Callable[[], None]) -> Iterator[None]:
-    """The first SIGTERM within the block calls `act`. A second does what it did before the block."""
+    """Call `act` at the first SIGTERM within the block. A later one does what it did before the block.
+
+    Signals that follow the first within `ECHO_SECONDS` count as the same one.
+    """
     if threading.current_thread() is not threading.main_thread():  # Python gives signals to the main thread alone.
         yield
         return
 
     def handle(*_: object) -> None:
+        # Python runs a handler only between calls, so the time at which it sees an echo says nothing of when that
+        # came. Waiting here takes each echo as it arrives.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        time.sleep(ECHO_SECONDS)
         signal.signal(signal.SIGTERM, before)
         act()
 

@@ -15,6 +15,7 @@ from vda_dist.core.temporary import scratch_folder
 from vda_dist.models import downloads
 from vda_dist.models.cpu_kernels import CpuKernels, replace_forward
 from vda_dist.models.precision import Precision, computing_in, is_large, is_native
+from vda_dist.models.weights import revision_of
 
 
 @contextmanager
@@ -29,7 +30,10 @@ def _origin(name: str) -> Iterator[str]:
             yield folder
         return
     yield name
-    if not Path(name).is_dir() and isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+    if Path(name).is_dir():
+        return
+    config = try_to_load_from_cache(name, "config.json", revision=revision_of(name))
+    if isinstance(config, str):
         downloads.fetched[name] = [file for file in Path(config).parent.iterdir() if file.is_file()]
 
 
@@ -44,11 +48,13 @@ class Detector:
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        try:  # A stranger's run can name the detector, and transformers would otherwise offer to run its code.
+        # A stranger's run can name the detector, and transformers would otherwise offer to run its code.
+        options = {"revision": revision_of(name), "trust_remote_code": False}
+        try:
             with _origin(name) as origin:
-                self._processor: Any = transformers.AutoImageProcessor.from_pretrained(origin, trust_remote_code=False)
+                self._processor: Any = transformers.AutoImageProcessor.from_pretrained(origin, **options)
                 model, report = transformers.AutoModelForObjectDetection.from_pretrained(
-                    origin, output_loading_info=True, trust_remote_code=False
+                    origin, output_loading_info=True, **options
                 )
         except (OSError, ValueError, ImportError) as error:
             raise UserError(

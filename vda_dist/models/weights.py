@@ -24,6 +24,13 @@ from vda_dist.models.downloads import content_of, download_once
 Weights = dict[str, Tensor]
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _HUB_FILE = "model.safetensors"
+# The commit of each Hugging Face model that a preset names, so that a later upload changes nobody's weights.
+PINNED_REVISIONS = {
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "microsoft/xclip-base-patch32": "a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 _DRAWS = (nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_, Tensor.uniform_, Tensor.normal_, Tensor.erfinv_)
 
 
@@ -128,12 +135,18 @@ def misfit(origin: str, fault: str) -> UserError:
     return UserError(f"backbone.weights: {origin} does not fit this backbone: it {fault}.")
 
 
+def revision_of(name: str) -> str:
+    """Return the revision at which to download the Hugging Face model `name`: its pinned commit, or the latest."""
+    return PINNED_REVISIONS.get(name, "main")
+
+
 def download(name: str, file: str) -> Path | bytes:
     """One file of the Hugging Face model `name`, as `download_once` gives it."""
     from huggingface_hub import hf_hub_download
 
+    revision = revision_of(name)
     try:
-        return download_once(f"{name}/{file}", lambda: Path(hf_hub_download(name, file)))
+        return download_once(f"{name}/{file}", lambda: Path(hf_hub_download(name, file, revision=revision)))
     except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
         raise UserError(
             f"backbone.weights: cannot download {name} from Hugging Face ({str(error).strip().splitlines()[0]}). "
