@@ -1,12 +1,13 @@
 """Reading the windows of one original video, without packing it. Files are decoded in a helper process."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, repeat
+from typing import Protocol, TypeVar
 
 import av
 import numpy as np
@@ -25,6 +26,23 @@ MAX_RECORDING_SECONDS = 24 * 3600
 _USUAL_WINDOW = 2.0  # The least that is chosen unasked.
 _UNREMARKED = 0.5  # Seconds at either end of a video that may lie outside its windows
 _LONG = 30.0  # Seconds above which a video is cut unasked, if it is also three times as long as the training videos.
+_ENDS_EARLY = "the video ends before it"
+
+
+class _Timed(Protocol):
+    @property
+    def end(self) -> float: ...
+
+
+Timed = TypeVar("Timed", bound=_Timed)  # A window, or what is known of one
+
+
+@dataclass(frozen=True)
+class Lost:
+    """A window that could not be read."""
+
+    reason: str
+    is_cut_short: bool = False  # Whether the reason is that the video's frames ran out
 
 
 @dataclass(frozen=True)
@@ -84,13 +102,16 @@ class WindowReader:
     skips_unopened: bool = False  # Whether a file that is gone or forbidden is skipped. Otherwise it is an `OSError`.
 
     def read(self, original: Original, name: str) -> Reading:
-        cut = None
-        if self.windowing and not original.entry.span:  # A list's segments are what its author wants classified.
-            with suppress(UnreadableVideo, *self._skipped_faults):  # Decoding will give the reason.
-                cut = isolated(self._cut, original)
-        if cut:
+        if cut := self.cut_of(original):
             return Reading(cut.count, self._resuming(original, name, cut), is_whole=False)
         return Reading(1, self._whole_or_skipped(original, name), is_whole=not original.entry.span)
+
+    def cut_of(self, original: Original) -> Cut | None:
+        """Its windows, or None if it is read whole."""
+        if self.windowing and not original.entry.span:  # A list's segments are what its author wants classified.
+            with suppress(UnreadableVideo, *self._skipped_faults):  # Decoding will give the reason.
+                return isolated(self._cut, original)
+        return None
 
     def read_frames(self, frames: Pixels, rate: float, name: str) -> Reading:
         """`frames` are upright RGB, [T, H, W, 3]. Nothing needs decoding, so this process does the work."""
@@ -117,39 +138,32 @@ class WindowReader:
             yield Skipped(replace(original.entry, path=name).name, f"it cannot be opened ({error.strerror})")
 
     def _resuming(self, original: Original, name: str, cut: Cut) -> Iterator[Window | Skipped]:
-        """One pass, which begins again after a window that is damaged, or that crashes the decoder.
+        with closing(self.attempts(original, name, cut, range(cut.count))) as attempts:
+            yield from with_gaps_named(attempts, name, cut)
 
-        Windows that are lost in a row are reported as one stretch.
+    def attempts(
+        self, original: Original, name: str, cut: Cut, numbers: range
+    ) -> Generator[Window | Lost | Skipped, None, None]:
+        """Each of the windows with these `numbers`, or why it is lost. Frames after the video's last one are `Skipped`.
+
+        It is one pass, which begins again after a window that is damaged, or that crashes the decoder.
         """
-        done, first_lost, reason, reached = 0, None, "", cut.start
-        stored = cache(partial(self._stored_end, original))
-
-        def lost(first: int) -> Skipped:
-            span = cut.span(first, done - 1)
-            return _lacking(name, replace(span, start=min(span.start, reached)), reason)
-
-        if cut.start > _UNREMARKED:
-            yield _lacking(name, Span(0.0, cut.start), "it has no picture there")
-        while done < cut.count:
-            fault = "the video ends before it"
+        done = numbers.start
+        packets_end = cache(partial(self._stored_end, original))
+        while done < numbers.stop:
+            lost = Lost(_ENDS_EARLY)
             try:
-                with closing(isolated_each(self._windows, original, name, cut, done)) as results:
+                with closing(isolated_each(self._windows, original, name, cut, range(done, numbers.stop))) as results:
                     for result in results:
-                        if first_lost is not None:
-                            yield lost(first_lost)
-                        done, first_lost = done + 1, None
-                        reached = result.end if isinstance(result, Window) else math.inf
+                        done += 1
                         yield result
             except UnreadableVideo as error:
-                fault = str(error)
-            if done < cut.count:
-                if first_lost is None:
-                    first_lost, reason = done, fault
-                done = done + 1 if cut.start + (done + 1) * cut.hop < stored() else cut.count
-        if first_lost is not None:
-            yield lost(first_lost)
-        elif reached < (end := cut.span(0, cut.count - 1).end) - _UNREMARKED:
-            yield _lacking(name, Span(reached, end), "the video ends before it")
+                lost = Lost(str(error), is_cut_short=isinstance(error, timeline.CutShort))
+            if done < numbers.stop:
+                has_more = cut.start + (done + 1) * cut.hop < packets_end()
+                count = 1 if has_more else numbers.stop - done
+                yield from repeat(lost, count)
+                done += count
 
     def _stored_end(self, original: Original) -> float:
         try:
@@ -182,14 +196,44 @@ class WindowReader:
         span = original.entry.span
         return replace(window, start=span.start, end=span.end) if span else window
 
-    def _windows(self, original: Original, name: str, cut: Cut, first: int, tick: Tick) -> Iterator[Window | Skipped]:
+    def _windows(
+        self, original: Original, name: str, cut: Cut, numbers: range, tick: Tick
+    ) -> Iterator[Window | Skipped]:
+        first = numbers.start
         rest = cut.span(first, cut.count - 1)
         with timeline_of(original, self.packing, tick, MAX_RECORDING_SECONDS, Onward(rest.start)) as opened:
             frames, rate = upright_frames(opened, self.packing.short_side), float(opened.rate)
             windows = cut_windows(frames, rate, self.samplings, cut.length, cut.hop, name, cut.start, first)
-            yield from islice(windows, cut.count - first)
-            if any(frame.time > rest.end + _UNREMARKED for frame in frames):
+            yield from islice(windows, len(numbers))
+            if numbers.stop == cut.count and any(frame.time > rest.end + _UNREMARKED for frame in frames):
                 yield Skipped(f"{name} after {rest.end:.2f} s", "its header ends there, and its frames go on; remux it")
+
+
+def with_gaps_named(attempts: Iterable[Timed | Lost | Skipped], name: str, cut: Cut) -> Iterator[Timed | Skipped]:
+    """The windows among the `attempts` at all of a video's. Windows that are lost in a row become one `Skipped`."""
+    first_lost, reason = None, ""
+    reached = cut.start
+
+    def gap(first: int, stop: int) -> Skipped:
+        span = cut.span(first, stop - 1)
+        return _lacking(name, replace(span, start=min(span.start, reached)), reason)
+
+    if cut.start > _UNREMARKED:
+        yield _lacking(name, Span(0.0, cut.start), "it has no picture there")
+    for number, attempt in enumerate(attempts):
+        if isinstance(attempt, Lost):
+            if first_lost is None:
+                first_lost, reason = number, attempt.reason
+            continue
+        if first_lost is not None:
+            yield gap(first_lost, number)
+            first_lost = None
+        reached = math.inf if isinstance(attempt, Skipped) else attempt.end
+        yield attempt
+    if first_lost is not None:
+        yield gap(first_lost, cut.count)
+    elif reached < (end := cut.span(0, cut.count - 1).end) - _UNREMARKED:
+        yield _lacking(name, Span(reached, end), _ENDS_EARLY)
 
 
 def _lacking(name: str, span: Span, reason: str) -> Skipped:

@@ -7,16 +7,19 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from vda_dist.config.schema import Sampling
-from vda_dist.data.decoding.decoder import DecoderName
 from vda_dist.data.loading.plan import plan_views
 from vda_dist.data.packing.upright import Pixels, UprightFrame
 from vda_dist.inference import stillness
+
+if TYPE_CHECKING:
+    from vda_dist.data.decoding.decoder import DecoderName
 
 MAX_OVERLAP = 20  # The most windows that a caller lets share a moment. The pixels of all of them are held.
 
@@ -37,7 +40,7 @@ class Window:
     is_cut: bool = False  # Whether it is one of the windows into which a video was cut
     camera: str | None = None  # Which of a model's targets it is from, if that is known
     picture_key: int | None = None  # Of a whole packed video: the key under which the cache may hold its features
-    decoder: DecoderName = "pyav"  # What made the pixels. The cache keeps each decoder's features apart.
+    decoder: "DecoderName" = "pyav"  # What made the pixels. The cache keeps each decoder's features apart.
 
     @property
     def is_still(self) -> bool:

@@ -1,12 +1,14 @@
 """Cutting a target's long recordings into windows, of which those where something moves become its videos."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
@@ -16,7 +18,7 @@ from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import claim, reserve
 from vda_dist.data.cache.layout import store_of
 from vda_dist.data.cache.shard_file import Record
-from vda_dist.data.cache.store import Store
+from vda_dist.data.cache.store import Store, key_of
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.integrity import damaged
 from vda_dist.data.dataset.video_index import shard_name
@@ -29,12 +31,25 @@ from vda_dist.data.packing.passing_faults import NotPermitted
 from vda_dist.data.packing.retrying import despite_faults
 from vda_dist.data.sources.entries import Entry, Member, Skipped, Span, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
+from vda_dist.inference import stretches
 from vda_dist.inference.packed_windows import is_long
 from vda_dist.inference.window_reader import WindowReader
+from vda_dist.inference.windows import Window
 
 T = TypeVar("T")
 _RECIPE = 2  # Raise it when other windows would be kept, so that cached ones are found again.
-Hashed = Sequence[tuple[int, Entry]]  # Entries, each with the hash of its original
+_STRETCHES = TypeAdapter(list[stretches.Stretch])
+_WATCHED = TypeAdapter(stretches.WatchedStretch)
+
+
+@dataclass(frozen=True, slots=True)
+class _Question:
+    """What is asked about a video, or about one `stretch` of it. The answer is cached under `key`."""
+
+    key: int
+    owner: int  # The hash of the video's original
+    entry: Entry
+    stretch: stretches.Stretch | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,20 @@ class _Recording:
     moving: list[tuple[float, float]]
     still: int
     unreadable: list[tuple[str, str]]
+
+    @staticmethod
+    def of(windows: Iterable[Window | stretches.Verdict | Skipped]) -> "_Recording":
+        """The `windows` are those of a video whose name is empty."""
+        moving, unreadable = [], []
+        still = 0
+        for window in windows:
+            if isinstance(window, Skipped):
+                unreadable.append((window.path, window.reason))
+            elif window.is_still:
+                still += 1
+            else:
+                moving.append((window.start, window.end))
+        return _Recording(moving, still, unreadable)
 
 
 def in_windows(
@@ -106,25 +135,63 @@ def _recordings(
 
     videos = {hashed: entries[place] for place, hashed in hashes.items()}
     store = store_of(cache, "lengths", RECIPE, reader.packing.frame_rate)
-    seconds = _noted(store, videos, partial(_seconds, root, reader.packing), in_tasks, run, ignore)
-    videos = {hashed: entry for hashed, entry in videos.items() if reader.windowing.cut(float(seconds[hashed]))}
+    questions = [_Question(hashed, hashed, entry) for hashed, entry in videos.items()]
+    seconds = _answers(store, questions, partial(_seconds, root, reader.packing), in_tasks, run, ignore)
+    long_videos = [question for question in questions if reader.windowing.cut(float(seconds[question.key]))]
+
     store = store_of(cache, "windows", RECIPE, _RECIPE, repr(reader))
-    notes = _noted(store, videos, partial(_watch, root, reader), lambda long: [[one] for one in long], run, listen)
-    return {place: _Recording(*json.loads(notes[hashed])) for place, hashed in hashes.items() if hashed in notes}
+    watched = store.notes(question.key for question in long_videos)
+    to_share = [
+        question
+        for question in long_videos
+        if question.key not in watched and stretches.is_worth_sharing(float(seconds[question.key]))
+    ]
+    recordings = _watched_in_stretches(to_share, root, reader, cache, run, listen)
+    others = [question for question in long_videos if question.key not in recordings]
+    notes = _answers(store, others, partial(_watch, root, reader), _one_a_task, run, listen)
+    recordings |= {hashed: _Recording(*json.loads(note)) for hashed, note in notes.items()}
+    return {place: recordings[hashed] for place, hashed in hashes.items() if hashed in recordings}
 
 
-def _noted(
+def _watched_in_stretches(
+    videos: Sequence[_Question],
+    root: Location,
+    reader: WindowReader,
+    cache: Location,
+    run: ParallelMap,
+    listen: Listener,
+) -> dict[int, _Recording]:
+    """Each recording by its hash, with a task for each stretch of it. Those that need one pass are left out."""
+    store = store_of(cache, "windows", RECIPE, _RECIPE, repr(reader), stretches.RECIPE)
+    notes = _answers(store, videos, partial(_divide, root, reader), _one_a_task, run, ignore)
+    parts = {
+        video.owner: [
+            _Question(key_of(video.owner, stretch.first, stretch.stop), video.owner, video.entry, stretch)
+            for stretch in _STRETCHES.validate_json(notes[video.key])
+        ]
+        for video in videos
+    }
+    notes = _answers(store, [*chain(*parts.values())], partial(_watch_stretch, root, reader), _one_a_task, run, listen)
+    recordings = {}
+    for hashed, questions in parts.items():
+        watched = [_WATCHED.validate_json(notes[question.key]) for question in questions]
+        if (windows := stretches.joined(watched)) is not None:
+            recordings[hashed] = _Recording.of(windows)
+    return recordings
+
+
+def _answers(
     store: Store,
-    videos: dict[int, Entry],
-    describe: Callable[[Entry], str],
-    divide: Callable[[Hashed], Sequence[Hashed]],
+    questions: Sequence[_Question],
+    answer: Callable[[_Question], str],
+    divide: Callable[[Sequence[_Question]], Sequence[Sequence[_Question]]],
     run: ParallelMap,
     listen: Listener,
 ) -> dict[int, str]:
-    """What `describe` says of each video, by its hash. It is asked only of those that the store lacks."""
-    notes = store.notes(videos)
-    tasks = divide([(hashed, entry) for hashed, entry in videos.items() if hashed not in notes])
-    for done, found in enumerate(run(partial(_note, store, describe), tasks), start=1):
+    """The `answer` to each question, by its key. Only those that the store lacks are asked."""
+    notes = store.notes(question.key for question in questions)
+    tasks = divide([question for question in questions if question.key not in notes])
+    for done, found in enumerate(run(partial(_answer_and_store, store, answer), tasks), start=1):
         notes.update(found)
         listen(Progress("Finding what moves in the target", done, len(tasks)))
     if tasks:
@@ -132,37 +199,47 @@ def _noted(
     return notes
 
 
-def _note(store: Store, describe: Callable[[Entry], str], videos: Hashed) -> dict[int, str]:
+def _one_a_task(questions: Sequence[_Question]) -> list[Sequence[_Question]]:
+    return [[question] for question in questions]
+
+
+def _answer_and_store(
+    store: Store, answer: Callable[[_Question], str], questions: Sequence[_Question]
+) -> dict[int, str]:
     notes, lasting = {}, []
-    for hashed, entry in videos:
+    for question in questions:
         with noting_faults() as faults:
-            notes[hashed] = describe(entry)
+            notes[question.key] = answer(question)
         if not faults:
-            lasting.append(Record(hashed, hashed, note=notes[hashed]))
+            lasting.append(Record(question.key, question.owner, note=notes[question.key]))
     store.add(lasting)
     return notes
 
 
-def _seconds(root: Location, packing: Packing, entry: Entry) -> str:
+def _seconds(root: Location, packing: Packing, question: _Question) -> str:
+    entry = question.entry
     try:
         return str(float(_surely(root, entry, partial(isolated, seconds_of, Original(root, entry), packing))))
     except UnreadableVideo:  # Packing will give the reason.
         return "0"
 
 
-def _watch(root: Location, reader: WindowReader, entry: Entry) -> str:
-    def watch() -> _Recording:
-        moving, still, unreadable = [], 0, []
-        for window in reader.read(Original(root, entry), entry.path).results:
-            if isinstance(window, Skipped):
-                unreadable.append((window.path.removeprefix(entry.path), window.reason))
-            elif window.is_still:
-                still += 1
-            else:
-                moving.append((window.start, window.end))
-        return _Recording(moving, still, unreadable)
+def _watch(root: Location, reader: WindowReader, question: _Question) -> str:
+    entry = question.entry
+    recording = _surely(root, entry, lambda: _Recording.of(reader.read(Original(root, entry), "").results))
+    return json.dumps(astuple(recording))
 
-    return json.dumps(astuple(_surely(root, entry, watch)))
+
+def _divide(root: Location, reader: WindowReader, question: _Question) -> str:
+    entry = question.entry
+    return _STRETCHES.dump_json(_surely(root, entry, partial(stretches.divide, reader, Original(root, entry)))).decode()
+
+
+def _watch_stretch(root: Location, reader: WindowReader, question: _Question) -> str:
+    entry = question.entry
+    assert question.stretch
+    watched = _surely(root, entry, partial(stretches.watch, reader, Original(root, entry), question.stretch))
+    return _WATCHED.dump_json(watched).decode()
 
 
 def _surely(root: Location, entry: Entry, read: Callable[[], T]) -> T:

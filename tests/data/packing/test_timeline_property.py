@@ -95,7 +95,7 @@ def check(container, codecs, oddity, seed):
     reader = WindowReader({"rgb": sampling}, Packing(), Windowing(length, length, draw.choice([None, length / 2])))
     original = Original(video.content, Entry("v", ""))
     cut = reader._cut(original, no_tick)
-    windows = list(reader._windows(original, "v", cut, 0, no_tick))
+    windows = list(reader._windows(original, "v", cut, range(cut.count), no_tick))
     assert len(windows) == cut.count and windows[0].start == start
     assert windows[-1].end == pytest.approx(start + len(whole) / rate, abs=1.01 / rate)
     for window in windows:
@@ -103,7 +103,8 @@ def check(container, codecs, oddity, seed):
         places = np.minimum(first + plan_views([window.frames], [1.0], sampling, None).frames.ravel(), len(whole) - 1)
         assert [number_of(each) for each in window.pixels["rgb"][:, 0, ..., 0]] == [whole[place] for place in places]
     resumed = draw.randrange(1, cut.count)
-    for one, other in zip(windows[resumed:], reader._windows(original, "v", cut, resumed, no_tick), strict=True):
+    rest = reader._windows(original, "v", cut, range(resumed, cut.count), no_tick)
+    for one, other in zip(windows[resumed:], rest, strict=True):
         assert (one.start, one.end) == (other.start, other.end)
         np.testing.assert_array_equal(one.pixels["rgb"], other.pixels["rgb"])
 

@@ -21,6 +21,8 @@ from vda_dist.data.packing.transcode import transcode
 from vda_dist.data.sources.entries import Entry, Span, UnreadableVideo
 from vda_dist.data.sources.frames import frames_of
 
+_READ_AT_ONCE = 1 << 25  # Bytes. Of a larger member of a shard, a task may need only a stretch.
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -93,6 +95,14 @@ def stored_end(original: Original, packing: Packing, tick: Tick) -> float:
         )
 
 
+def seek_landings(original: Original, packing: Packing, times: list[float], tick: Tick) -> list[float]:
+    """Where decoding has to begin to reach each of the `times`, which is usually the key frame before it."""
+    with _opened(original, packing) as source:
+        if isinstance(source, FrameFolder):
+            return times
+        return timeline.seek_landings(source, times, tick, _stamp(original))
+
+
 def _stamp(original: Original) -> str:
     source, entry = original.source, original.entry
     return f"{source / entry.path} {entry.stamp}" if isinstance(source, Location) else str(zlib.crc32(source))
@@ -109,7 +119,7 @@ def _opened(original: Original, packing: Packing) -> Iterator[VideoFile | FrameF
             yield _frame_folder(root / entry.path, entry.stamp or object(), packing.frame_rate)
         else:
             with (root / (member.archive if member else entry.path)).open() as file:
-                if member and not entry.span:  # In a bucket, that is one request.
+                if member and not entry.span and member.size <= _READ_AT_ONCE:  # In a bucket, that is one request.
                     yield _not_empty(VideoFile(io.BytesIO(file.read_at(member.size, member.offset)), size=member.size))
                 else:
                     offset, size = (member.offset, member.size) if member else (0, file.size())

@@ -27,6 +27,10 @@ _END_SLACK = 0.5  # Seconds by which a header's length and the last picture may 
 _NOISE = 1e-4  # Of a frame. It keeps rounding from deciding about a time that lies midway between two.
 
 
+class CutShort(UnreadableVideo):
+    """Too few of the frames that were asked for decode. How many are enough depends on where the reading began."""
+
+
 @dataclass(frozen=True)
 class Timeline:
     """A video's frames, as they are stored, at the constant `rate`. They are decoded as they are asked for."""
@@ -110,6 +114,14 @@ def stored_end(file: VideoFile, tick: Tick, stamp: str) -> float:
         return scan.end - zero
 
 
+def seek_landings(file: VideoFile, times: Iterable[float], tick: Tick, stamp: str) -> list[float]:
+    """Where decoding has to begin to reach each of the `times`. A time at which nothing decodes is left out."""
+    with reading(file, tick, stamp) as reader:
+        zero = _zero(reader)
+        landings = (next(reader.pictures(zero + time), None) for time in times)
+        return [picture.time - zero for picture in landings if picture]
+
+
 def check_length(seconds: float, limit: float) -> None:
     if seconds > limit:
         raise UnreadableVideo(f"it is longer than the limit of {limit / 60:.0f} minutes; cut it into clips")
@@ -182,9 +194,9 @@ def _complete(frames: Iterable[av.VideoFrame], rate: Fraction, expected: float) 
         count += 1
         yield frame
     if not count:
-        raise UnreadableVideo("it is cut short, and no frame of this part decodes")
+        raise CutShort("it is cut short, and no frame of this part decodes")
     if count / rate < 0.9 * expected - max(0.25, float(1 / rate)):
-        raise UnreadableVideo(f"it is cut short or damaged: {float(count / rate):.1f} of {expected:.1f} seconds decode")
+        raise CutShort(f"it is cut short or damaged: {float(count / rate):.1f} of {expected:.1f} seconds decode")
 
 
 def _levels(reader: VideoReader) -> deep_grey.Levels:

@@ -1,0 +1,91 @@
+"""Dividing a long recording into stretches that separate processes watch, with the result of one pass over all of it.
+
+Each stretch begins just after a key frame, and ends with the first window of the next. So that window is read twice:
+by a decoder that has come through all before it, and by one that has just sought it. If the two agree at every such
+seam, the stretches are joined. Otherwise the recording needs one pass.
+"""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from vda_dist.data.packing.decode_subprocess import isolated
+from vda_dist.data.packing.originals import Original, seek_landings
+from vda_dist.data.sources.entries import Skipped, UnreadableVideo
+from vda_dist.inference.window_reader import Cut, Lost, WindowReader, with_gaps_named
+from vda_dist.inference.windows import Window
+
+RECIPE = 1  # Raise it when a stretch's record changes, so that cached ones are made again.
+STRETCH_SECONDS = 60.0
+_FEWEST_WINDOWS = 10  # Of a stretch, so that reading the seams twice costs at most a tenth
+_MOST_STRETCHES = 64  # Of a recording. Each process has to read all the packets of a file that has no index.
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The windows of a recording's `cut` whose numbers run from `first` up to `stop`."""
+
+    cut: Cut
+    first: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether anything moves in a window. `checksum` is that of the pixels that decided it."""
+
+    start: float
+    end: float
+    is_still: bool
+    checksum: int
+
+    @staticmethod
+    def of(window: Window) -> "Verdict":
+        pixels = b"".join(values.tobytes() for values in window.pixels.values())
+        return Verdict(window.start, window.end, window.is_still, zlib.crc32(pixels))
+
+
+@dataclass(frozen=True)
+class WatchedStretch:
+    """What `WindowReader.attempts` gave for a stretch, with a verdict in place of each window."""
+
+    stretch: Stretch
+    attempts: list[Verdict | Lost | Skipped]
+
+
+def is_worth_sharing(seconds: float) -> bool:
+    return seconds >= 2 * STRETCH_SECONDS
+
+
+def divide(reader: WindowReader, original: Original) -> list[Stretch]:
+    """Two or more stretches, or none if the recording cannot be divided, as when it has only one key frame."""
+    if not (cut := reader.cut_of(original)):
+        return []
+    count = min(int(cut.count * cut.hop / STRETCH_SECONDS), cut.count // _FEWEST_WINDOWS, _MOST_STRETCHES)
+    times = [cut.start + cut.count * cut.hop * number / count for number in range(1, count)]
+    try:
+        landings = isolated(seek_landings, original, reader.packing, times)
+    except UnreadableVideo:  # One pass will give the reason.
+        return []
+    firsts = {math.ceil((landing - cut.start) / cut.hop) for landing in landings}
+    if not (seams := sorted(first for first in firsts if 0 < first < cut.count - 1)):
+        return []
+    return [Stretch(cut, first, last + 1) for first, last in pairwise([0, *seams, cut.count - 1])]
+
+
+def watch(reader: WindowReader, original: Original, stretch: Stretch) -> WatchedStretch:
+    attempts = reader.attempts(original, "", stretch.cut, range(stretch.first, stretch.stop))
+    return WatchedStretch(stretch, [Verdict.of(found) if isinstance(found, Window) else found for found in attempts])
+
+
+def joined(parts: Sequence[WatchedStretch]) -> Iterator[Verdict | Skipped] | None:
+    """What one pass would give for a video whose name is empty, or None if the stretches cannot tell."""
+    if not parts or any(before.attempts[-1] != after.attempts[0] for before, after in pairwise(parts)):
+        return None
+    attempts = [*parts[0].attempts, *(attempt for part in parts[1:] for attempt in part.attempts[1:])]
+    # Whether a video is too short of its stated length depends on where the pass began.
+    if any(isinstance(attempt, Lost) and attempt.is_cut_short for attempt in attempts):
+        return None
+    return with_gaps_named(attempts, "", parts[0].stretch.cut)
