@@ -4,7 +4,9 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import zipfile
 from importlib import metadata, resources
 from pathlib import Path
 
@@ -68,6 +70,22 @@ def test_the_launcher_and_compose_files_fit_their_schemas():
         for source in (volume.split(":")[0] for volume in service["volumes"] if volume.startswith(".")):
             assert (ROOT / "docker" / source).is_file()
     subprocess.run(["bash", "-n", ROOT / "cluster/slurm.sbatch"], check=True)
+
+
+def test_ray_uploads_the_package_and_its_settings_and_nothing_else_of_a_clone(tmp_path):
+    wanted = ["vda_dist/api.py", "vda_dist/configs/config.yaml", "configs/examples/cluster.yaml", "mine.yaml"]
+    unwanted = [".git/HEAD", "env/bin/python", "day/run/a.mp4", "day/list.csv", "a.mp4", "tests/support.py"]
+    unwanted += ["runs/first/config.yaml", "vda_dist/__pycache__/api.pyc"]
+    clone = tmp_path / "clone"
+    for name in (*wanted, *unwanted):
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_text(name)
+    shutil.copy(ROOT / ".rayignore", clone)
+    script = "import pathlib, ray._private.runtime_env.packaging as p\n"
+    script += "p.create_package('clone', pathlib.Path('upload.zip'), include_gitignore=True)"
+    subprocess.run([BIN / "python", "-c", script], cwd=tmp_path, check=True)
+    with zipfile.ZipFile(tmp_path / "upload.zip") as upload:
+        assert sorted(name for name in upload.namelist() if not name.endswith("/")) == sorted(wanted)
 
 
 def test_compose_builds_its_image_once_and_never_pulls_it():

@@ -213,4 +213,5 @@ def _launched(
     with launcher_for(cluster, solved) as launcher:
         for store in {each.tracking for each in tracked if each.tracking.uri and launcher.is_main}:
             open_store(store)
-        yield launcher, listen if launcher.is_main else ignore
+        launcher.listen = listen if launcher.is_main else ignore
+        yield launcher, launcher.listen

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import time
 from urllib.parse import quote
 
 import pytest
@@ -70,6 +71,15 @@ def test_prometheus_finds_a_live_job_and_the_dashboard_has_its_data(settings, tm
         line.get("videos", 0) for line in metrics(tmp_path / "run") if line["step"] <= seen["vda_step"]
     )
     assert list((folder / "targets").iterdir()) == []
+
+
+def test_a_job_that_only_says_that_it_waits_still_counts_as_idle():
+    notes = []
+    with serve_metrics(Metrics(), "run", notes.append) as listen:
+        time.sleep(0.2)
+        listen(Note("Waiting for 2 workers."))
+        page = fetch(notes[0].text.split()[-1])
+    assert float(re.search(r"^vda_idle_seconds (.*)", page, re.MULTILINE)[1]) >= 0.2
 
 
 def test_a_search_has_one_endpoint_whose_labels_stay_bounded():

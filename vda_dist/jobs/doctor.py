@@ -1,9 +1,7 @@
 """`vda doctor`: trying everything that a job will need, here and on each node of the cluster."""
 
 import socket
-import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
@@ -18,6 +16,7 @@ from vda_dist.core.gpus import gpu_fault
 from vda_dist.core.storage import Location
 from vda_dist.data.decoding.check import compare_on_a_generated_video
 from vda_dist.data.decoding.factory import choose_decoder
+from vda_dist.jobs.shared_storage import markers_in
 from vda_dist.launchers.ray import start as ray_start
 
 _NODE_SECONDS = 180
@@ -98,22 +97,12 @@ def _examine_nodes(locations: list[Location]) -> Iterator[Finding]:
     from vda_dist.launchers.ray.nodes import describe_cluster, run_on_every_node
 
     yield Finding("Cluster", True, describe_cluster())
-    markers = [location / f".{uuid.uuid4().hex}.probe" for location in locations]
-    new = [location for location in locations if not location.is_folder()]
-    try:
-        for marker in markers:
-            with suppress(OSError):  # It has been reported above.
-                marker.write(b"")
-        for name, outcome in run_on_every_node(partial(_on_node, markers), _NODE_SECONDS):
+    with markers_in(locations) as markers:
+        for name, outcome in run_on_every_node(partial(_on_node, list(markers.values())), _NODE_SECONDS):
             if isinstance(outcome, Exception):
                 outcome = "unknown", [Finding("Python", False, str(outcome).strip().splitlines()[-1])]
             host, findings = outcome
             yield from (Finding(f"Node {name} ({host}): {f.subject}", f.ok, f.detail) for f in findings)
-    finally:
-        for marker in markers:
-            marker.delete()
-        for location in new:
-            location.delete_if_empty()
 
 
 def _on_node(markers: list[Location]) -> tuple[str, list[Finding]]:

@@ -45,6 +45,8 @@ class _Meters:
         self._last_event = time.monotonic()
 
     def record(self, event: Event) -> None:
+        if isinstance(event, Note):  # It is no progress: a job that waits for workers keeps sending notes.
+            return
         name, event = (
             (f"{self._name}/{event.number}", event.event) if isinstance(event, OfTrial) else (self._name, event)
         )

@@ -26,11 +26,13 @@ from vda_dist.jobs.data_review import review_class_map, review_overlaps, review_
 from vda_dist.jobs.job_data import classes_of, find_data
 from vda_dist.jobs.recordings import in_windows
 from vda_dist.jobs.resuming import is_of_version_1
+from vda_dist.jobs.shared_storage import check_shared
 from vda_dist.jobs.still_classes import still_classes
 from vda_dist.launchers.base import Launcher
 from vda_dist.methods.base import MaskedMethod
 from vda_dist.methods.recipe import Recipe
 from vda_dist.models.cut_backbone import shared_backbone
+from vda_dist.models.weights import is_file_name
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.runs.start import Start, starting_backbones
 from vda_dist.training import schedule
@@ -76,12 +78,14 @@ class Preflight:
         self._box_sources = launcher.main_first(
             lambda: {role: BoxSource.find(data[role], config.masks) for role in data if self._masked}
         )
-        if self._masked or any(each.caches_features for each in configs):
+        self._caches_features = bool(self._masked) or any(config.caches_features for config in configs)
+        if self._caches_features:
             self._cache.check_writable("cache")
 
     def job(self, listen: Listener) -> Job:
         """Pack the videos, and find their flow and their people. The job is that of the first of the configs."""
         cache, run, start = self._cache, self._launcher.map, self._start
+        self._check_shared_storage()
         review_class_map(self._data, listen)
         as_version_1 = is_of_version_1(self._config.output)
         data = {role: replace(given, as_version_1=as_version_1) for role, given in self._data.items()}
@@ -119,6 +123,18 @@ class Preflight:
     def estimate_flow(self, datasets: Iterable[Dataset], cache: Location, listen: Listener) -> None:
         for dataset in datasets if "flow" in self._config.streams else ():
             estimate_flow(dataset, self._config.flow, cache, self._launcher.map, self.on_gpus, listen)
+
+    def _check_shared_storage(self) -> None:
+        config = self._config
+        inputs = {role: given.content.first_file for role, given in self._data.items()}
+        if self._start:
+            inputs["init"] = self._start.location
+        elif is_file_name(config.backbone.weights):
+            inputs["backbone.weights"] = Location.parse(config.backbone.weights)
+        outputs = {"output": Location.parse(config.output)}
+        if self._caches_features or not all(isinstance(given.content, Dataset) for given in self._data.values()):
+            outputs["cache"] = self._cache
+        check_shared(self._launcher, inputs, outputs)
 
     def _source_facts(self, sources: list[Dataset], listen: Listener) -> tuple[float, Sequence[str]]:
         """The usual length of a source video, and the classes in which nothing moves."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from vda_dist.config.schema import Cluster
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Listener
+from vda_dist.core.events import Listener, ignore
 
 if TYPE_CHECKING:
     from vda_dist.core.distributed import DistributedContext
@@ -23,6 +23,11 @@ class Launcher(ExitStack, ABC):
 
     is_main = True  # False in all but one of the processes that `torchrun` starts.
     processes = 1
+    spans_machines = False  # Whether work may run on another machine than this one
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.listen: Listener = ignore  # For notes about the launcher itself, such as a wait for room
 
     @abstractmethod
     def uses_gpus(self, cluster: Cluster) -> bool:
@@ -43,6 +48,10 @@ class Launcher(ExitStack, ABC):
     def widest(self, cluster: Cluster) -> Cluster:
         """`cluster` with as many workers as there is room for, for work that any number of them can share."""
         return cluster
+
+    def on_every_machine(self, function: Callable[[], T]) -> list[T]:
+        """Return the result of `function` from each machine that takes work and answers."""
+        return [function()]
 
     def broadcast(self, value: T) -> T:
         """The main process's `value`, once all the processes that run this same driver have come here."""

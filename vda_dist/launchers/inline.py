@@ -61,6 +61,7 @@ class InlineLauncher(Launcher):
         self._store: dist.Store | None = None
         self._sent: set[str] = set()  # The downloads that the other ranks have
         self.is_main, self.processes = self._rank == 0, self._world_size
+        self.spans_machines = self._world_size > self._local_size
 
     def uses_gpus(self, cluster: Cluster) -> bool:
         if cluster.workers != 1 and not cluster.fewest <= self._world_size <= cluster.most:
@@ -100,6 +101,10 @@ class InlineLauncher(Launcher):
             going = True
             while going:
                 going = planner.tell(trial.number, outcome_of(partial(self.run, trial, cluster, listen)))
+
+    def on_every_machine(self, function: Callable[[], T]) -> list[T]:
+        results = self._context.gather([function()] if self._local_rank == 0 else [])
+        return list(chain.from_iterable(results))
 
     def broadcast(self, value: T) -> T:
         self._context.barrier()

@@ -47,6 +47,11 @@ class Watchdog:
     def stepping(self) -> bool:
         return any(beat.heartbeat.stepping for beat in self._beats.values())
 
+    @property
+    def has_heard(self) -> bool:
+        """Whether any rank has sent a heartbeat yet."""
+        return bool(self._beats)
+
     def record(self, beat: RankStatus) -> None:
         if self._beats.get(beat.rank) != beat:
             self._moved = self._clock()

@@ -12,7 +12,7 @@ from vda_dist.config.schema import Cluster
 from vda_dist.launchers.ray.launcher import RayLauncher
 
 os.environ["RAY_ADDRESS"], RayLauncher._connect, ray.cluster_resources = "127.0.0.1:1", lambda _: None, dict
-ray.nodes = list
+ray.nodes, ray._private.state.state.get_draining_nodes = list, dict
 gpu, cpu = {"CPU": 12, "GPU": 1}, {"CPU": 12}
 for node, device in [(gpu, "auto"), (None, "cuda"), (cpu, "auto"), (gpu, "cpu"), (None, "auto")]:
     config = node and ClusterConfig(node_group_configs=[NodeGroupConfig(resources=node, max_count=8)])

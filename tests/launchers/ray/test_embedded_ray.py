@@ -136,7 +136,8 @@ def test_a_stop_during_start_up_leaves_no_process(settings, tmp_path):
         assert processes(job.pid) == []
 
 
-def test_a_failure_in_a_worker_is_one_line(settings, tmp_path):
+def test_a_failure_in_a_worker_is_one_line_and_keeps_rays_logs(settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     log = tmp_path / "log"
     command = [*VDA, "train", *settings, "train.lr=1e30", "train.optimizer=sgd", f"output={tmp_path / 'run'}"]
     with started(command, log) as job:
@@ -144,6 +145,9 @@ def test_a_failure_in_a_worker_is_one_line(settings, tmp_path):
         assert processes(job.pid) == []
     assert log.read_text().splitlines()[-1].startswith("Error: The loss 'classification' is nan at step")
     assert "Traceback" not in log.read_text() and "Starting new ones" not in log.read_text()
+    (kept,) = tmp_path.glob("vda-ray-logs-*")
+    assert f"Ray's logs are kept in {kept}\n" in log.read_text()
+    assert any("The loss 'classification' is nan" in file.read_text() for file in kept.glob("worker-*"))
 
 
 def test_a_search_on_two_cores_outlasts_a_kill_and_a_frozen_trial(settings, tmp_path):

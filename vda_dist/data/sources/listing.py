@@ -51,6 +51,14 @@ class Listing:
     is_listed: bool = False
 
     @property
+    def first_file(self) -> Location:
+        """A file, or a folder of frames, that whoever reads the videos must be able to open."""
+        if not self.entries:
+            return self.root
+        first = self.entries[0]
+        return self.root / (first.member.archive if first.member else first.path)
+
+    @property
     def first_unlabelled(self) -> str | None:
         return next((entry.path for entry in self.entries if entry.label is None), None)
 

@@ -14,7 +14,7 @@ from joblib import cpu_count
 
 from vda_dist.config.schema import Cluster
 from vda_dist.core.errors import UserError, VdaError
-from vda_dist.core.events import Listener, Note
+from vda_dist.core.events import Listener, ignore
 from vda_dist.launchers.base import Launcher, Task, check_room
 from vda_dist.launchers.ray import start
 from vda_dist.launchers.signals import on_sigterm
@@ -27,6 +27,7 @@ R = TypeVar("R")
 _MAX_TASKS_IN_FLIGHT = 1024
 _CPUS_OF_A_WIDE_WORKER = 8
 _TASKS_A_GPU = 4
+_NODE_SECONDS = 120
 # A process keeps the first GPU that it sees, whichever Ray gives it later. So a task with a GPU gets a process that
 # ends with it and, through an environment of its own, has run no other task.
 _IN_A_NEW_PROCESS = {"num_gpus": 1, "max_calls": 1, "runtime_env": {"env_vars": {"VDA_GPU_TASK": "1"}}}
@@ -36,6 +37,7 @@ class RayLauncher(Launcher):
     def __init__(self) -> None:
         super().__init__()
         self._embedded = not start.names_a_cluster()
+        self.spans_machines = not self._embedded
         self._connected = False
         self._on_gpus: dict[Cluster, bool] = {}
 
@@ -79,6 +81,7 @@ class RayLauncher(Launcher):
         import ray
 
         from vda_dist.launchers.ray import offers
+        from vda_dist.launchers.ray.waiting import Wait, describe_need
 
         def call(part: Sequence[T], offer: offers.Offer) -> list[R]:
             offers.accept(offer)
@@ -89,8 +92,10 @@ class RayLauncher(Launcher):
         size = math.ceil(len(items) / (_TASKS_A_GPU * max(ray.cluster_resources().get("GPU", 0), 1))) if gpu else 1
         waiting = (items[at : at + size] for at in range(0, len(items), size))
         running = [task.remote(part, offer) for part in islice(waiting, _MAX_TASKS_IN_FLIGHT)]
+        listen = ignore if self._embedded else self.listen  # No other job takes a private Ray's room.
+        wait = Wait(f"a task that needs {describe_need(1, gpu)}", listen)
         while running:
-            (finished,), running = ray.wait(running)
+            finished, running = wait.for_first(running)
             running += [task.remote(part, offer) for part in islice(waiting, 1)]
             try:
                 yield from ray.get(finished)
@@ -115,6 +120,14 @@ class RayLauncher(Launcher):
         with on_sigterm(stop.set):
             run_trials(planner, cluster, on_gpus, listen, stop)
 
+    def on_every_machine(self, function: Callable[[], T]) -> list[T]:
+        """A node that does not answer is left to the job, which can lose nodes."""
+        self._connect()
+        from vda_dist.launchers.ray.nodes import run_on_every_node
+
+        outcomes = run_on_every_node(function, _NODE_SECONDS, having="CPU")
+        return [outcome for _, outcome in outcomes if not isinstance(outcome, Exception)]
+
     def widest(self, cluster: Cluster) -> Cluster:
         self._connect()
         import ray
@@ -126,18 +139,18 @@ class RayLauncher(Launcher):
     def _wait_for_a_node(self, cluster: Cluster, listen: Listener) -> None:
         """A worker's share of the CPUs follows from its node, and a cluster that scales from zero has none yet."""
         self._connect()
-        import ray
-
         from vda_dist.launchers.ray import nodes
+        from vda_dist.launchers.ray.waiting import Wait, describe_need
 
         if not cluster.cpus_per_worker and not nodes.has_room_for_a_worker(on_gpus := self.uses_gpus(cluster)):
-            listen(Note("Waiting for the cluster to add a node."))
-            ray.get(nodes.ask_for_room(cluster.fewest, 1, on_gpus)[0])
+            wait = Wait(f"a node with {describe_need(1, on_gpus)}", listen)
+            wait.announce()
+            wait.for_first(nodes.ask_for_room(cluster.fewest, 1, on_gpus))
 
     def _connect(self) -> None:
         """Join the cluster, and offer its workers what has been downloaded so far."""
         if not self._connected:
-            self.enter_context(start.connect())
+            self.enter_context(start.connect(self.listen))
             self._connected = True
         if not self._embedded:  # The workers of a private Ray find the downloads on this machine.
             from vda_dist.launchers.ray import offers

@@ -71,14 +71,24 @@ def wait_for_live_nodes() -> None:
 
 
 def describe_cluster() -> str:
-    nodes, resources = [node for node in ray.nodes() if node["Alive"]], ray.cluster_resources()
-    return f"{len(nodes)} nodes, {resources.get('CPU', 0):g} CPUs, {resources.get('GPU', 0):g} GPUs"
+    """Return the cluster's size and room, as in "2 nodes, with 4 of 32 CPUs and 0 of 8 GPUs free"."""
+    count = sum(node["Alive"] for node in ray.nodes())
+    total = ray.cluster_resources()
+    free = ray.available_resources()
+    room = " and ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}s" for name in ("CPU", "GPU"))
+    return f"{count} node{'s' * (count != 1)}, with {room} free"
 
 
-def run_on_every_node(function: Callable[[], T], seconds: float) -> Iterator[tuple[str, T | Exception]]:
-    """Each node's short id, with its result or its error. A call sees all GPUs, and waits for no job that has them."""
+def run_on_every_node(
+    function: Callable[[], T], seconds: float, having: str | None = None
+) -> Iterator[tuple[str, T | Exception]]:
+    """Yield each node's short id, with its result or its error. `having` names a resource that the nodes must have.
+
+    A call sees all GPUs, and waits for no job that has them. A node that is about to go takes no call.
+    """
+    nodes = [node for node in ray.nodes() if node["Alive"] and (not having or node["Resources"].get(having))]
     calls = {}
-    for node in (node["NodeID"] for node in ray.nodes() if node["Alive"]):
+    for node in sorted({node["NodeID"] for node in nodes} - _draining()):
         options: dict[str, Any] = on_node(node) | {"max_calls": 1, "runtime_env": {"env_vars": _ALL_GPUS}}
         calls[node[:8]] = ray.remote(**options)(lambda: function()).remote()
     for name, call in calls.items():

@@ -13,8 +13,10 @@ from pathlib import Path
 import psutil
 from joblib import cpu_count
 
-from vda_dist.core.errors import UserError
+from vda_dist.core.errors import Stopped, UserError
+from vda_dist.core.events import Listener, log
 from vda_dist.core.temporary import scratch_folder
+from vda_dist.launchers.ray.logs import keep_logs, print_only_nccl_messages
 
 _OBJECT_STORE_BYTES = 256 << 20  # Only small results pass through it.
 
@@ -43,11 +45,12 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def connect() -> Iterator[None]:
+def connect(listen: Listener = log) -> Iterator[None]:
+    """If the block fails on a private Ray, `listen` hears where its logs are kept."""
     if _connected():
         yield
     else:
-        with _joined() if names_a_cluster() else _embedded():
+        with _joined() if names_a_cluster() else _embedded(listen):
             yield
 
 
@@ -60,20 +63,21 @@ def _joined() -> Iterator[None]:
     import ray
 
     try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(logging_level=logging.ERROR, log_to_driver=True)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise UserError(
             f"Cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error} "
             "Unset RAY_ADDRESS to run on this machine."
         ) from error
     try:
+        print_only_nccl_messages()
         yield
     finally:
         ray.shutdown()
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def _embedded(listen: Listener) -> Iterator[None]:
     home, saved = os.path.expanduser("~"), dict(os.environ)
     # Not under TMPDIR, whose path may be too long for Ray's Unix sockets.
     with scratch_folder("/tmp") as folder:
@@ -92,14 +96,19 @@ def _embedded() -> Iterator[None]:
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 logging_level=logging.ERROR,
-                log_to_driver=False,
+                log_to_driver=True,
                 runtime_env={"env_vars": {"HOME": home}},  # Workers need the user's downloads and credentials.
                 _node_ip_address="127.0.0.1",
                 _temp_dir=folder,
             )
             os.environ["HOME"] = home
             signal.signal(signal.SIGTERM, handlers[signal.SIGTERM])  # Ray has put in its own.
+            print_only_nccl_messages()
             yield
+        except Exception as error:
+            if not isinstance(error, UserError | Stopped):  # The logs add nothing to those.
+                keep_logs(Path(folder), private["RAY_AUTH_TOKEN"], listen)
+            raise
         finally:
             for number in handlers:
                 signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.

@@ -1,5 +1,6 @@
 """One task on Ray Train's workers. Ray places and watches them; the run folder holds all state."""
 
+import os
 import threading
 import time
 from concurrent.futures import Future, wait
@@ -21,6 +22,7 @@ from vda_dist.core.temporary import scratch_folder
 from vda_dist.launchers.base import Task
 from vda_dist.launchers.ray import offers
 from vda_dist.launchers.ray.nodes import ask_for_room, default_cpus, free_places, wait_for_live_nodes
+from vda_dist.launchers.ray.waiting import Wait, describe_need
 from vda_dist.launchers.ray.worker import Returned, open_mailbox, serve
 from vda_dist.launchers.watchdog import RankStatus, Watchdog
 
@@ -110,11 +112,13 @@ class WorkerGroup(Generic[T]):
                 ),
                 run_config=ray.train.RunConfig(name="vda", storage_path=scratch, failure_config=failures),
             )
+            workers = "a worker that needs" if size == 1 else f"{size} workers that each need"
+            start = Wait(f"{workers} {describe_need(cpus, self._on_gpus)}", self._listen)
             if free_places(cpus, self._on_gpus) < size:
-                self._listen(Note(f"Waiting for room for {size} worker{'s' * (size > 1)} on the cluster."))
-            return self._relay(_in_background(trainer), mailbox, size)
+                start.announce()
+            return self._relay(_in_background(trainer), mailbox, size, start)
 
-    def _relay(self, training: "Future[object]", mailbox: Any, size: int) -> T:
+    def _relay(self, training: "Future[object]", mailbox: Any, size: int, start: Wait) -> T:
         watchdog, failure, returned, finished = Watchdog(self._cluster.stall_seconds), None, None, False
         grows, next_look = False, time.monotonic() + _SECONDS_BETWEEN_GROWTHS
         while not finished:
@@ -136,6 +140,8 @@ class WorkerGroup(Generic[T]):
                     self._listen(message)
             if self._stop.is_set() and not watchdog.stepping:
                 raise failure or Stopped()
+            if not watchdog.has_heard:
+                start.remind()
             watchdog.check()
         if isinstance(failure, Stopped) and not self._stop.is_set():
             raise _Regroup("There is room for more workers." if grows else "A node is about to go. The run is saved.")
@@ -169,6 +175,7 @@ def _in_background(trainer: TorchTrainer) -> "Future[object]":
 
 
 def _work(task: Task[Any], threads: int, mailbox: Any, meeting_file: str | None, offer: offers.Offer) -> None:
+    os.environ.setdefault("NCCL_DEBUG", "WARN")  # By default NCCL does not say why it fails.
     offers.accept(offer)
     place = ray.train.get_context()
     context = DistributedContext(place.get_world_rank(), place.get_world_size(), get_device(), threads)

@@ -24,6 +24,7 @@ from vda_dist.launchers.base import outcome_of
 from vda_dist.launchers.ray import offers
 from vda_dist.launchers.ray.nodes import default_cpus, is_draining, most_resources
 from vda_dist.launchers.ray.train import WorkerGroup
+from vda_dist.launchers.ray.waiting import Wait, WaitNote, describe_need
 from vda_dist.launchers.ray.worker import heartbeat, open_mailbox, post
 from vda_dist.launchers.watchdog import RankStatus, Stalled, Watchdog, at_every_beat
 from vda_dist.search.planner import Planner
@@ -49,7 +50,10 @@ class _Trial(tune.Trainable):
             stop, beats = threading.Event(), count()
 
             def listen(event: Event) -> None:
-                post(mailbox, event if isinstance(event, OfTrial) else OfTrial(trial_step.number, event))
+                if isinstance(event, WaitNote):
+                    post(mailbox, Note(f"Trial {trial_step.number}: {event.text}"))
+                else:
+                    post(mailbox, event if isinstance(event, OfTrial) else OfTrial(trial_step.number, event))
 
             def beat() -> None:
                 """It shows only that this process lives, as its `WorkerGroup` watches the ranks."""
@@ -104,6 +108,7 @@ class _TrialController:
         self._running: dict[str, TrialStep] = {}
         self._watchdogs: dict[int, Watchdog] = {}
         self._error: Exception | None = None
+        self._wait = Wait(f"a trial that needs {describe_need(cluster.cpus_per_worker or 1, on_gpus)}", listen)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Tune pickles its searcher and callbacks."""
@@ -164,6 +169,10 @@ class _TrialController:
                     self._listen(Note(f"Trial {trial_step.number}: {stall.finding}"))
                     del self._watchdogs[trial_step.number]
                     ray.kill(trial.temporary_state.ray_actor)
+        if watchdogs:
+            self._wait.restart()
+        else:
+            self._wait.remind()
         if self._stop.is_set() and self._cluster.most == 1 and not any(watchdog.stepping for watchdog in watchdogs):
             raise Stopped
 
