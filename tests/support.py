@@ -150,8 +150,8 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def pack_folder(folder, output, codec="h264", run=thread_map):
-    return pack(list_videos(Location.parse(folder)), Location.parse(output), Packing(codec), run, ignore)
+def pack_folder(folder, output, codec="h264", run=thread_map, copy=False):
+    return pack(list_videos(Location.parse(folder)), Location.parse(output), Packing(codec, copy=copy), run, ignore)
 
 
 def make_videos(inputs, labels=None, frame_counts=100, boxes=None):

@@ -1,6 +1,17 @@
 """Unsupervised video domain adaptation. docs/python.md describes these functions."""
 
-from vda_dist.api import activations, label, list_cache, load, multirun, prune_cache, remove_from_cache, train, tune
+from vda_dist.api import (
+    activations,
+    label,
+    list_cache,
+    load,
+    multirun,
+    pack,
+    prune_cache,
+    remove_from_cache,
+    train,
+    tune,
+)
 from vda_dist.core.errors import UserError, VdaError
 
 __all__ = [
@@ -11,6 +22,7 @@ __all__ = [
     "list_cache",
     "load",
     "multirun",
+    "pack",
     "prune_cache",
     "remove_from_cache",
     "train",

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from vda_dist.core.events import Listener, ignore, log
 
 if TYPE_CHECKING:
-    from vda_dist.config.schema import Cluster, Config
+    from vda_dist.config.schema import Cluster, Codec, Config
     from vda_dist.config.values import Settings
     from vda_dist.core.storage import PathLike
     from vda_dist.data.cache.survey import CacheContents
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from vda_dist.jobs.activations import ComparedVideo
     from vda_dist.jobs.bench import BenchResult
     from vda_dist.jobs.cache import Freed
+    from vda_dist.jobs.inspect import DatasetSummary
     from vda_dist.jobs.result_table import ResultTable
     from vda_dist.launchers.base import Launcher
 
@@ -42,6 +44,32 @@ def load(
     from vda_dist.inference.predictor import Predictor
 
     return Predictor(*runs, listen=listen, sensitivity=sensitivity, camera=camera, device=device, decoder=decoder)
+
+
+def pack(
+    videos: PathLike,
+    output: PathLike,
+    listen: Listener = log,
+    *,
+    copy: bool = False,
+    codec: Codec = "h264",
+    video_list: str | None = None,
+    split: str | None = None,
+    classes: str | None = None,
+    frame_rate: float = 30.0,
+    launcher: Literal["auto", "ray", "inline"] = "auto",
+) -> DatasetSummary:
+    """As `vda pack`. With `copy`, a video keeps its own packets if both decoders can read them, and is not encoded."""
+    from vda_dist.config.plain import validate
+    from vda_dist.config.schema import Packing
+    from vda_dist.data.sources.class_map import ClassMap
+    from vda_dist.data.sources.listing import Selection
+    from vda_dist.jobs.inspect import summarise
+    from vda_dist.jobs.pack import pack_videos
+
+    selection = Selection(video_list, split, ClassMap.of(classes))
+    packing = validate(Packing, {"codec": codec, "frame_rate": frame_rate, "copy": copy})
+    return summarise(pack_videos(os.fspath(videos), os.fspath(output), selection, packing, launcher, listen))
 
 
 def train(

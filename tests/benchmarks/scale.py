@@ -56,7 +56,9 @@ def make(folder, count):
     generate(Location.parse(folder / "videos"), DAY, SHARD // 4, seed=0)
     small = Dataset.find(Location.parse(folder / "small")) or pack_folder(folder / "videos", folder / "small")
     with write_shard(output / shard_name(0)) as shard:
-        offsets = [shard.write(str(row), {"mp4": video}) for row, video in enumerate(small.index().read(range(SHARD)))]
+        offsets = [
+            shard.write_video(str(row), video, "{}") for row, video in enumerate(small.index().read(range(SHARD)))
+        ]
     for number in range(1, shards := -(-count // SHARD)):
         os.link(str(output / shard_name(0)), str(output / shard_name(number)))
 

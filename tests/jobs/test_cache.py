@@ -145,9 +145,9 @@ def test_the_bound_frees_all_but_the_jobs_own(settings, videos, cache, tmp_path,
     assert names(cache) == ["camera", "source"] and len(list(cache.glob("records/features/*"))) == 1
     assert 0 < vda_dist.list_cache(cache).data[0].videos < 0.9 * before.videos
     assert any(isinstance(each, Note) and "were freed" in each.text for each in events)
-    shards = set(cache.glob("records/*/*/*.shard"))
+    shards = set(cache.glob("records/*/*/*.*"))
     train_inline(settings, tmp_path / "third")
-    assert set(cache.glob("records/*/*/*.shard")) == shards
+    assert set(cache.glob("records/*/*/*.*")) == shards
 
 
 def test_sizes_as_people_write_them():

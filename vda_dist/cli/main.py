@@ -66,21 +66,28 @@ def pack(
     classes: Classes = None,
     frame_rate: Annotated[float, typer.Option(min=0.1, max=1000, help="Of folders of frames.")] = 30.0,
     codec: Annotated[Literal["h264", "vp9"], typer.Option(help="DALI reads only vp9 without a GPU.")] = "h264",
+    copy: Annotated[
+        bool, typer.Option("--copy", help="Keep the videos' own packets: fast to pack, but slower to read often.")
+    ] = False,
     launcher: Annotated[
         Literal["auto", "ray", "inline"], typer.Option(help="auto is Ray on a cluster, else threads.")
     ] = "auto",
 ) -> None:
     """Pack videos into WebDataset shards that decode fast."""
-    from vda_dist.config.schema import Packing
-    from vda_dist.data.sources.class_map import ClassMap
-    from vda_dist.data.sources.listing import Selection
-    from vda_dist.jobs.inspect import summarise
-    from vda_dist.jobs.pack import pack_videos
-
-    selection, packing = Selection(video_list, split, ClassMap.of(classes)), Packing(codec, frame_rate=frame_rate)
     with display() as listen:
-        dataset = pack_videos(videos, output, selection, packing, launcher, listen)
-    summaries.print_dataset(summarise(dataset))
+        summary = api.pack(
+            videos,
+            output,
+            listen,
+            copy=copy,
+            codec=codec,
+            video_list=video_list,
+            split=split,
+            classes=classes,
+            frame_rate=frame_rate,
+            launcher=launcher,
+        )
+    summaries.print_dataset(summary)
 
 
 @app.command()

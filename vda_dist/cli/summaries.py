@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 def print_dataset(summary: DatasetSummary) -> None:
     out, frames, seconds = console(), summary.frames, summary.seconds
     out.print(f"{summary.videos} videos, {summary.bytes / 1e6:.1f} MB of {summary.packing.codec}")
+    if summary.packing.copy:
+        out.print(f"{summary.copied} are copied, and {summary.videos - summary.copied} had to be encoded.")
     out.print(f"Frames a video: {frames.min} to {frames.max}, median {frames.median}")
     out.print(f"Seconds a video: {seconds.min:.1f} to {seconds.max:.1f}, median {seconds.median:.1f}")
     if summary.classes:

@@ -25,6 +25,7 @@ def with_inherited(settings: Settings) -> Settings:
         raise UserError(f"init: {run} is not a run folder. Give the output of `vda train` or `vda tune`.")
     stored = from_file(run / "config.yaml")
     inherited = {key: value for key, value in stored.items() if key.partition(".")[0] in _INHERITED}
+    inherited.pop("pack.copy", None)  # It follows from how often the new run reads its videos.
     if _BASELINE in (inherited["method"], settings.get("method")):
         # The baseline is the default without these, so each of the two needs its own.
         inherited = {key: value for key, value in inherited.items() if key not in _OF_ADAPTING}

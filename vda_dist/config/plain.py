@@ -50,6 +50,11 @@ def identity(config: Config) -> dict[str, object]:
     return {key: value for key, value in values.items() if not {key, key.split(".")[0]} & idle}
 
 
+def is_undecided(key: str, value: object) -> bool:
+    """Return whether a job has yet to choose this setting. A stored run or search agrees, whatever it has chosen."""
+    return key.split()[0] == "pack.copy" and value == "auto"
+
+
 def answer_settings(config: Config) -> dict[str, Any]:
     """The values of the `ANSWER_KEYS`."""
     return {key: getattr(config, key) for key in ANSWER_KEYS}

@@ -62,6 +62,14 @@ class Packing(Section):
     codec: Codec = "h264"
     short_side: Annotated[int, Field(ge=64, le=1088, multiple_of=16)] = 256
     frame_rate: Annotated[float, Field(ge=0.1, le=1000)] = 30.0  # Of folders of frames
+    # Whether a video keeps its own packets where it can. configs/config.yaml sets "auto", which a job replaces when it
+    # starts. What was stored without this key was encoded. No window of a recording depends on it, so `repr` omits it.
+    copy: bool | Literal["auto"] = field(default=False, repr=False)
+
+    @property
+    def encoding(self) -> tuple[Codec, int, float]:
+        """The settings that decide an encoded video's bytes. Stored fingerprints and cache keys are made from them."""
+        return self.codec, self.short_side, self.frame_rate
 
 
 @dataclass(frozen=True)

@@ -8,3 +8,6 @@ defaults:
 
 masks:
   key_frames: ${sampling.clips} # So the detector sees the centre frame of each clip.
+
+pack:
+  copy: auto

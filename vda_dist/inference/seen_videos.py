@@ -16,10 +16,10 @@ from vda_dist.core.storage import Location
 from vda_dist.data.cache.records import Lookup
 from vda_dist.data.cache.store import Keys, among
 from vda_dist.data.dataset.video_index import picture_keys
-from vda_dist.data.packing.cached_dataset import video_record, video_store
+from vda_dist.data.packing.cached_dataset import video_key, video_record, video_store
 from vda_dist.data.packing.content_ids import content_id_of, hash_of, hash_of_bytes, hash_store, stamp_key
 from vda_dist.data.packing.decode_subprocess import isolated
-from vda_dist.data.packing.originals import Original, pack_original
+from vda_dist.data.packing.originals import Original, Packed, copy_original, pack_original
 from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.inference.packed_windows import PackedPixels
 from vda_dist.inference.window_reader import Reading
@@ -69,13 +69,20 @@ class SeenVideos:
         return int(note) if note else self._hash_file(root, replace(entry, span=None, label=None, group=None))
 
     def _packed(self, content_id: int, original: Original) -> tuple[bytes, dict[str, Any]]:
-        (content,), note = self._videos.contents([content_id]), self._videos.note(content_id)
+        key = content_id
+        # Until copying a video has been tried, an encoded one in the cache is not what the run saw.
+        if self.packing.copy and self._videos.note(copy_key := video_key(content_id, copied=True)) != "":
+            key = copy_key
+        (content,), note = self._videos.contents([key]), self._videos.note(key)
         if content is None or note is None:
-            record = video_record(
-                content_id, isolated(pack_original, original.source, original.entry, self.packing).video
-            )
+            record = video_record(content_id, self._pack(original).video)
             content, note = record.content, record.note
         return content, json.loads(note)
+
+    def _pack(self, original: Original) -> Packed:
+        arguments = original.source, original.entry, self.packing
+        copied = isolated(copy_original, *arguments) if self.packing.copy else None
+        return copied or isolated(pack_original, *arguments)
 
     @cached_property
     def _hash_file(self) -> Callable[[Location, Entry], int]:

@@ -37,6 +37,7 @@ class DatasetSummary:
     seconds: Spread
     bytes: int
     packing: Packing
+    copied: int  # The videos that have their originals' packets
     skipped: list[Skipped]
     contact_sheet: str | None = None
 
@@ -61,7 +62,7 @@ def inspect_videos(
 
 
 def summarise(dataset: Dataset) -> DatasetSummary:
-    table = dataset.table("label", "frames", "fps", "size")
+    table = dataset.table("label", "frames", "fps", "size", "copied")
     counts, frames = Counter(table["label"].to_pylist()), table["frames"].to_numpy()
     seconds = frames / table["fps"].to_numpy()
     return DatasetSummary(
@@ -73,5 +74,6 @@ def summarise(dataset: Dataset) -> DatasetSummary:
         seconds=Spread(float(seconds.min()), float(np.median(seconds)), float(seconds.max())),
         bytes=int(table["size"].to_numpy().sum()),
         packing=dataset.packing,
+        copied=table["copied"].to_pylist().count(True),
         skipped=dataset.skipped,
     )

@@ -20,6 +20,8 @@ from vda_dist.launchers.ray.start import names_a_cluster
 def pack_videos(
     videos: str, output: str, selection: Selection, packing: Packing, launcher_kind: str, listen: Listener
 ) -> Dataset:
+    if packing.copy == "auto" or launcher_kind not in ("auto", "ray", "inline"):
+        raise UserError("To pack, `copy` must be true or false, and `launcher` must be auto, ray or inline.")
     source, destination = Location.parse(videos), Location.parse(output)
     if Dataset.find(source):
         raise UserError(f"{source} is a packed dataset already. Use it as it is, or give the original videos.")

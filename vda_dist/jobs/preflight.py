@@ -22,6 +22,7 @@ from vda_dist.data.loading.flow.estimation import estimate_flow, flow_key
 from vda_dist.inference import stillness
 from vda_dist.inference.window_reader import Windowing, WindowReader
 from vda_dist.jobs.class_names import check_names, class_vectors
+from vda_dist.jobs.copy_choice import copies_videos
 from vda_dist.jobs.data_review import review_class_map, review_overlaps, review_sources
 from vda_dist.jobs.job_data import classes_of, find_data
 from vda_dist.jobs.recordings import in_windows
@@ -44,15 +45,23 @@ _FEWEST_CLIPS_WITH_A_PERSON = 0.05
 class Preflight:
     """`configs` are one run's, or those of a search's methods, which share their data and their backbone's weights."""
 
-    def __init__(self, configs: Sequence[Config], launcher: Launcher, validation: str | None = None) -> None:
-        self._config = config = configs[0]
+    def __init__(
+        self, configs: Sequence[Config], launcher: Launcher, validation: str | None = None, trials: int = 1
+    ) -> None:
+        config = configs[0]
         self._launcher, self._cache = launcher, Location.parse(config.cache or default_cache())
         titles_of(config)  # It refuses a source or a target that is named twice.
         self._start = start = Start.of(config)
         for each in configs if start else ():
             assert start
             start.check(each)
-        self._data = data = find_data(config, validation, start)
+        data = find_data(config, validation, start)
+        packing = replace(config.pack, copy=copies_videos(configs, data, trials))
+        self._config = replace(config, pack=packing)
+        self._data = data = {
+            role: replace(given, packing=packing) if given.packing == config.pack else given
+            for role, given in data.items()
+        }
         self._classes = classes_of(config, data, start)
         for each in configs:
             schedule.plan_of(Recipe.of(each).stages(), each.train, videos=1)
@@ -83,7 +92,10 @@ class Preflight:
             self._cache.check_writable("cache")
 
     def job(self, listen: Listener) -> Job:
-        """Pack the videos, and find their flow and their people. The job is that of the first of the configs."""
+        """Pack the videos, and find their flow and their people. The job is that of the first of the configs.
+
+        In the job's config, `pack.copy` is true or false.
+        """
         cache, run, start = self._cache, self._launcher.map, self._start
         self._check_shared_storage()
         review_class_map(self._data, listen)

@@ -25,8 +25,8 @@ from vda_dist.data.dataset.video_index import shard_name
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.packing.content_ids import hashes_of, in_tasks
 from vda_dist.data.packing.decode_subprocess import isolated, noting_faults
+from vda_dist.data.packing.encoding import RECIPE
 from vda_dist.data.packing.originals import Original, seconds_of
-from vda_dist.data.packing.pack import RECIPE
 from vda_dist.data.packing.passing_faults import NotPermitted
 from vda_dist.data.packing.retrying import despite_faults
 from vda_dist.data.sources.entries import Entry, Member, Skipped, Span, UnreadableVideo

@@ -33,6 +33,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
         run.check_settings(config)  # Another job may have held it until now.
         review_idle_keys(config, (), listen)
         job = preflight.job(listen)
+        config = job.config
         run.check_inputs(job.inputs)
         tracked = partial(tracking, config, listen) if launcher.is_main else nullcontext
         if launcher.broadcast(is_done(job)):

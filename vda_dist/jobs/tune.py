@@ -46,7 +46,10 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> RunResult:
     folder = SearchFolder(Location.parse(config.output))
     folder.check("settings", search.identity())
     preflight = Preflight(
-        [search.config(*candidate) for candidate in search.fixed_candidates()], launcher, search.validation
+        [search.config(*candidate) for candidate in search.fixed_candidates()],
+        launcher,
+        search.validation,
+        search.settings.trials,
     )
 
     with holding_the_output(config, launcher, listen) as listen, ExitStack() as stack:
@@ -54,6 +57,8 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> RunResult:
         for method, space in search.spaces.items():
             review_idle_keys(search.defaults[method], space, listen)
         job = preflight.job(listen)
+        defaults = {name: replace(method, pack=job.config.pack) for name, method in search.defaults.items()}
+        search = replace(search, defaults=defaults)
         jobs = [replace(job, config=each) for each in search.defaults.values()]
         inputs = {role: [each.fingerprint(role) for each in jobs] for role in ("source", "target", "validation")}
         if job.roles("target_labels") or job.init_fingerprint:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 
 from vda_dist.config.places import moved_with, placeless
-from vda_dist.config.plain import answer_settings, from_plain, identity, to_plain, to_yaml
+from vda_dist.config.plain import answer_settings, from_plain, identity, is_undecided, to_plain, to_yaml
 from vda_dist.config.schema import Config
 from vda_dist.config.versions import VERSION, migrated, version_of
 from vda_dist.core.checksums import Damaged, read_record, write_record
@@ -100,7 +100,7 @@ class RunFolder:
         compared = placeless if self.inputs_file.is_file() else dict
         known = compared(stored)
         for key, value in compared(wanted).items():
-            if known.get(key) != value:
+            if known.get(key) != value and not is_undecided(key, value):
                 raise UserError(
                     f"output: {self.location} holds a different run, with {key}={stored.get(key)} "
                     f"and not {wanted[key]}. {REMEDY}"

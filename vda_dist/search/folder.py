@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from vda_dist.config.places import placeless
+from vda_dist.config.plain import is_undecided
 from vda_dist.config.versions import RENAMED_METHODS, settings_of_version_1
 from vda_dist.core.checksums import read_record, write_record
 from vda_dist.core.errors import UserError
@@ -41,9 +42,13 @@ class SearchFolder:
         self._manifest = location / "search.json"
 
     @property
+    def has_begun(self) -> bool:
+        return self.location.is_folder() and self._manifest.is_file()
+
+    @property
     def version(self) -> int:
         """A search keeps the version that began it, as that decides its baseline. A new folder gets the current one."""
-        found = self._stored("version") if self.location.is_folder() and self._manifest.is_file() else VERSION
+        found = self._stored("version") if self.has_begun else VERSION
         if found != 1:
             check_format(found, VERSION, self.location)
         return int(found)
@@ -53,7 +58,9 @@ class SearchFolder:
 
     def settings(self) -> dict[str, Any]:
         """What `Search.identity` gave when it began."""
-        return _migrated(self._stored("settings")) if self.version == 1 else dict(self._stored("settings"))
+        stored = _migrated(self._stored("settings")) if self.version == 1 else dict(self._stored("settings"))
+        methods = [value for key, value in stored.items() if key.startswith("method.name ")]
+        return {f"pack.copy of {method}": False for method in methods} | stored  # Before that key, all was encoded.
 
     def run_of(self, number: int) -> RunFolder:
         return RunFolder(self.location / "trials" / f"{number:03d}")
@@ -81,7 +88,7 @@ class SearchFolder:
         stored = self.settings() if part == "settings" else self._stored(part)
         before, now = placeless(stored), placeless(wanted)
         for key in now | before:
-            if before.get(key) != now.get(key):
+            if before.get(key) != now.get(key) and not is_undecided(key, now.get(key)):
                 was = f"{key} was {stored.get(key)}, not {wanted.get(key)}"
                 change = was if part == "settings" else f"the {key} has changed"
                 raise UserError(f"output: {self.location} holds a different search: {change}. {REMEDY}")

@@ -19,7 +19,7 @@ from vda_dist.core.events import Note, ignore
 from vda_dist.core.parallel import thread_map
 from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.packing import content_ids, decode_subprocess, encoding, into_cache
+from vda_dist.data.packing import content_ids, decode_subprocess, encoding, into_cache, packer
 from vda_dist.data.packing.passing_faults import Hung
 from vda_dist.inference import stillness
 from vda_dist.inference.window_reader import Windowing, WindowReader
@@ -39,7 +39,7 @@ def work(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *given: done.extend([kind] * amount(*given)) or real(*given))
 
     count(content_ids, "hash_of", "hashed")
-    count(into_cache, "_record_of", "packed")
+    count(into_cache, "_records_of", "packed")
     count(recordings, "_watch", "watched")
     count(stillness, "is_still", "stillness")
     count(FrozenPart, "forward", "features", lambda _, clips: len(clips) * bool(clips.any()))  # Zeros are a probe.
@@ -111,7 +111,7 @@ def test_predict_reuses_a_runs_features_and_answers_alike_without_them(settings,
     np.testing.assert_allclose(list(sent.probabilities.values()), cached[0], atol=1e-5)
     assert "features" not in work() and snapshot(cache) == before
 
-    for shard in cache.glob("records/*/*/*.shard"):
+    for shard in cache.glob("records/*/*/*.*"):
         shard.write_bytes(bytes(shard.stat().st_size))
     with_damage = answers()
     shutil.rmtree(cache)
@@ -129,9 +129,9 @@ def test_each_kind_of_cache_file_is_damaged_in_turn(settings, videos, tmp_path, 
     train_inline(settings, tmp_path / "expected")
     shutil.copytree(cache, sound)
     work()
-    kinds = {file.parts[-3] for file in cache.glob("records/*/*/*.shard")}
+    kinds = {file.parts[-3] for file in cache.glob("records/*/*/*.*")}
     assert kinds == {"videos", "features", "hashes", "lengths", "windows", "stillness"}
-    patterns = [f"records/{kind}/*/*.shard" for kind in sorted(kinds)]
+    patterns = [f"records/{kind}/*/*.*" for kind in sorted(kinds)]
     patterns += [f"inputs/**/{name}" for name in ("index.parquet", "manifest.json", "SHA256SUMS", "*.ids", "name.json")]
     for number, pattern in enumerate(patterns):
         shutil.rmtree(cache)
@@ -174,9 +174,9 @@ def test_a_killed_helper_is_no_fault_of_the_video(videos, tmp_path, monkeypatch)
         helper.kill()
         decode_subprocess._idle.put(helper)
     with monkeypatch.context() as patch, pytest.raises(VdaError, match=r"0006\.mp4 failed twice: .*Killed"):
-        patch.setattr(into_cache, "pack_original", partial(killed_once, None))
+        patch.setattr(packer, "pack_original", partial(killed_once, None))
         opened(video, tmp_path / "cache")
-    monkeypatch.setattr(into_cache, "pack_original", partial(killed_once, tmp_path / "marker"))
+    monkeypatch.setattr(packer, "pack_original", partial(killed_once, tmp_path / "marker"))
     assert opened(video, tmp_path / "cache").videos == 1
 
 
@@ -253,7 +253,7 @@ def test_version_1_is_packed_with_the_options_that_it_had(videos, tmp_path, monk
         return stream
 
     monkeypatch.setattr(encoding, "_add_stream", add_stream)
-    monkeypatch.setattr(into_cache, "isolated", lambda function, *given: function(*given, lambda: None))
+    monkeypatch.setattr(packer, "isolated", lambda function, *given: function(*given, lambda: None))
     given = DataInput.find("target", str(videos / "test/up/0006.mp4"), Packing())
     for as_version_1 in (False, True):
         replace(given, as_version_1=as_version_1).open(Location.parse(tmp_path), thread_map, ignore)
@@ -276,7 +276,7 @@ def test_a_hang_is_not_remembered(videos, tmp_path, monkeypatch):
         return [entry.path for entry in cut.content.entries if not entry.span]
 
     with monkeypatch.context() as patch:
-        patch.setattr(into_cache, "isolated", hanging)
+        patch.setattr(packer, "isolated", hanging)
         patch.setattr(recordings, "isolated", hanging)
         assert (opened(folder, cache.path).videos, whole_recordings()) == (1, ["0006.mp4"])
     assert (opened(folder, cache.path).videos, whole_recordings()) == (2, [])

@@ -19,7 +19,7 @@ from tests.support import pack_folder
 from vda_dist.config.schema import Packing
 from vda_dist.core.storage import Location
 from vda_dist.data.packing import decode_subprocess as isolation
-from vda_dist.data.packing import pack as packing
+from vda_dist.data.packing import packer
 from vda_dist.data.packing.originals import pack_original
 from vda_dist.data.packing.transcode import transcode
 from vda_dist.data.sources.entries import Span, UnreadableVideo
@@ -123,7 +123,7 @@ def treacherous(root, entry, settings, tick):
 
 @pytest.mark.slow
 def test_a_decoder_that_crashes_or_hangs_costs_only_its_file(videos, tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "pack_original", treacherous)
+    monkeypatch.setattr(packer, "pack_original", treacherous)
     monkeypatch.setattr(isolation, "PATIENCE_SECONDS", 3)
     dataset = pack_folder(videos / "test", tmp_path)
     assert dataset.videos == 6

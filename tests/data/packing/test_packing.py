@@ -170,8 +170,8 @@ def test_a_newer_or_incomplete_dataset_is_refused(videos, tmp_path):
     (tmp_path / "shard-000000.tar").unlink()
     with pytest.raises(UserError, match=r"lacks shard-000000\.tar"):
         Dataset.find(location)
-    (location / "manifest.json").write_json((location / "manifest.json").read_json() | {"version": 2})
-    with pytest.raises(UserError, match="format version 2"):
+    (location / "manifest.json").write_json((location / "manifest.json").read_json() | {"version": 3})
+    with pytest.raises(UserError, match="format version 3"):
         Dataset.find(location)
 
 

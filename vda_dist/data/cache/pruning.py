@@ -147,11 +147,11 @@ class Pruning:
         """Delete records by their owner, and say whether there were any. Shards that have others are written again."""
         listed, found = defaultdict[Location, set[str]](set), False
         for file in (self._cache / file.path for file in self._files if file.part == "records"):
-            listed[file.parent].add(file.name.removesuffix(".shard"))
+            listed[file.parent].add(file.name)
         for folder, names in listed.items():
             store = Store(folder)
             for shard, table in store.tables():
-                if f"{shard:016x}" in names and (doomed := is_doomed(table["owner"].to_numpy())).any():
+                if store.file_name(shard) in names and (doomed := is_doomed(table["owner"].to_numpy())).any():
                     store.replace({shard: table.filter(~doomed)})
                     found = True
             store.merge()

@@ -15,7 +15,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.ranges import RangeReader
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.shard_file import Record
-from vda_dist.data.cache.store import ABSENT, NOTHING, Keys, Places, Store, among, file_name, places_in
+from vda_dist.data.cache.store import ABSENT, NOTHING, Keys, Places, Store, among, places_in
 
 Positions = NDArray[np.int64]
 _UNREADABLE = (OSError, UserError)  # A shard is gone, or is cut short.
@@ -37,7 +37,7 @@ class Records:
     def read(self, positions: Positions, make: Callable[[Positions], Sequence[Record]]) -> list[bytes]:
         """A record that has moved is looked up. `make` computes those that are lost or damaged, which are stored."""
         with suppress(*_UNREADABLE):  # A lasting fault comes up again below.
-            contents = _read(self.files, self.places[positions])
+            contents = _read(self.store, self.files, self.places[positions])
             if None not in contents:
                 return [content for content in contents if content is not None]
         with _MENDING:
@@ -57,7 +57,7 @@ class Records:
             self.files.drop_copies()
             self.places, self.files = self.store.locate(self.keys), RangeReader(self.store.folder, keeps_copies=True)
             try:
-                return _read(self.files, places := self.places[positions])
+                return _read(self.store, self.files, places := self.places[positions])
             except _UNREADABLE:
                 if set(places["shard"].tolist()) <= {ABSENT, *self.store.shards()}:
                     raise
@@ -67,11 +67,12 @@ class Lookup:
     """What a store held when it was first asked. It never writes, and a store that cannot be read holds nothing."""
 
     def __init__(self, folder: Location) -> None:
+        self._store = Store(folder, read_only=True)
         self._files = RangeReader(folder)
 
     def contents(self, keys: Sequence[int]) -> list[bytes | None]:
         try:
-            return _read(self._files, places_in(self._rows, np.array(keys, np.uint64)))
+            return _read(self._store, self._files, places_in(self._rows, np.array(keys, np.uint64)))
         except _UNREADABLE:
             return [None] * len(keys)
 
@@ -82,13 +83,13 @@ class Lookup:
     @cached_property
     def _rows(self) -> pa.Table:
         try:
-            return Store(self._files.folder, read_only=True).find().combine_chunks()
+            return self._store.find().combine_chunks()
         except _UNREADABLE:
             return NOTHING
 
 
-def _read(files: RangeReader, places: Places) -> list[bytes | None]:
+def _read(store: Store, files: RangeReader, places: Places) -> list[bytes | None]:
     """None stands for a record that is absent or damaged."""
     listed = places.tolist()
-    stored = iter(files.read([(file_name(shard), at, size) for shard, at, size, _ in listed if size]))
+    stored = iter(files.read([(store.file_name(shard), at, size) for shard, at, size, _ in listed if size]))
     return [content if size and zlib.crc32(content := next(stored)) == crc else None for *_, size, crc in listed]

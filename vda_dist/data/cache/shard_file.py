@@ -1,9 +1,12 @@
-"""One shard of the cache: records end to end, then a Parquet table of them, its length and its SHA-256."""
+"""One shard of the cache: records end to end, then a Parquet table of them, its length and its SHA-256.
+
+A shard of videos is a WebDataset tar, as a dataset's is. Each video is a sample, and the table is the last file.
+"""
 
 import hashlib
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,6 +14,7 @@ import pyarrow.parquet as pq
 
 from vda_dist.core.ranges import RangeReader
 from vda_dist.core.storage import Location
+from vda_dist.data.dataset.shards import END_BYTES, padded, write_shard
 
 SCHEMA = pa.schema(
     {
@@ -22,6 +26,8 @@ SCHEMA = pa.schema(
         "note": pa.string(),
     }
 )
+VIDEO_SUFFIX = ".tar"
+_FOOTER_NAME = ".records"  # WebDataset readers pass over a name that starts with a dot.
 _END = struct.Struct("<Q32s")
 
 
@@ -36,22 +42,42 @@ class Record:
 
 
 def write_records(file: Location, records: Iterable[Record]) -> None:
-    with file.create() as stream:
-        rows, offset = [], 0
-        for record in records:
-            stream.write(content := record.content)
-            rows.append((record.key, record.owner, offset, len(content), zlib.crc32(content), record.note))
-            offset += len(content)
-        table, sink = pa.table(list(map(list, zip(*rows, strict=True))), SCHEMA), pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd", use_dictionary=False, store_schema=False)
-        stream.write(footer := sink.getvalue().to_pybytes())
-        stream.write(_END.pack(len(footer), hashlib.sha256(footer).digest()))
+    if not file.name.endswith(VIDEO_SUFFIX):
+        with file.create() as stream:
+
+            def append(record: Record) -> int:
+                offset = stream.tell()
+                stream.write(record.content)
+                return offset
+
+            stream.write(_footer(records, append))
+        return
+    with write_shard(file) as shard:
+
+        def add_sample(record: Record) -> int:
+            return shard.write_video(f"{record.key:016x}", record.content, record.note) if record.content else 0
+
+        footer = _footer(records, add_sample)
+        shard.write_member(_FOOTER_NAME, footer.rjust(padded(len(footer)), b"\0"))
+
+
+def _footer(records: Iterable[Record], write: Callable[[Record], int]) -> bytes:
+    """Write each of the `records`, and return their table, its length and its hash. `write` returns an offset."""
+    rows = [
+        (record.key, record.owner, write(record), len(record.content), zlib.crc32(record.content), record.note)
+        for record in records
+    ]
+    table, sink = pa.table(list(map(list, zip(*rows, strict=True))), SCHEMA), pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=False, store_schema=False)
+    content: bytes = sink.getvalue().to_pybytes()
+    return content + _END.pack(len(content), hashlib.sha256(content).digest())
 
 
 def read_table(file: Location) -> pa.Table | None:
     """The table of a shard's records, or None if it is damaged."""
     reader = RangeReader(file.parent)
-    if (end := reader.size(file.name) - _END.size) <= 0:
+    end = reader.size(file.name) - _END.size - (END_BYTES if file.name.endswith(VIDEO_SUFFIX) else 0)
+    if end <= 0:
         return None
     length, expected = _END.unpack(reader.read([(file.name, end, _END.size)])[0])
     if not 0 < length <= end:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -19,14 +20,14 @@ from numpy.typing import NDArray
 
 from vda_dist.core.hashing import digest
 from vda_dist.core.storage import Location
-from vda_dist.data.cache.shard_file import SCHEMA, Record, read_table, sound_records, write_records
+from vda_dist.data.cache.shard_file import SCHEMA, VIDEO_SUFFIX, Record, read_table, sound_records, write_records
 
 Keys = NDArray[np.uint64]
 Places = NDArray[np.void]
 PLACE = np.dtype([("shard", np.uint64), ("offset", np.int64), ("size", np.uint32), ("crc", np.uint32)])
 ABSENT = 0  # The shard of a record that the store lacks
 NOTHING = SCHEMA.append(pa.field("shard", pa.uint64())).empty_table()  # What `find` gives in an empty store
-SHARD_NAME = re.compile(r"[0-9a-f]{16}\.shard")
+SHARD_NAME = re.compile(r"[0-9a-f]{16}\.(shard|tar)")
 _SMALL_RECORDS, _SMALL_BYTES = 128, 1 << 24  # A shard that is below both is merged with others.
 _MERGED_AT_ONCE = 8
 _MERGED_BYTES = 1 << 28
@@ -34,10 +35,6 @@ _MERGED_BYTES = 1 << 28
 
 def key_of(*parts: object) -> int:
     return int(digest(*parts)[:16], 16)
-
-
-def file_name(shard: int) -> str:
-    return f"{shard:016x}.shard"
 
 
 def among(keys: Keys, ascending: Keys) -> NDArray[np.bool_]:
@@ -55,7 +52,16 @@ class Store:
     read_only: bool = False
 
     def shards(self) -> list[int]:
-        return [int(name[:16], 16) for name in self.folder.names() if SHARD_NAME.fullmatch(name)]
+        names = (name for name in self.folder.names() if name.endswith(self._suffix))
+        return [int(name[:16], 16) for name in names if SHARD_NAME.fullmatch(name)]
+
+    def file_name(self, shard: int) -> str:
+        return f"{shard:016x}{self._suffix}"
+
+    @cached_property
+    def _suffix(self) -> str:
+        """The folder above a store's is named after the kind of its records."""
+        return VIDEO_SUFFIX if self.folder.parent.name == "videos" else ".shard"
 
     def tables(self) -> Iterator[tuple[int, pa.Table]]:
         """Each shard with the table of its records. If one vanishes meanwhile, its successor is looked for."""
@@ -125,7 +131,7 @@ class Store:
         def records() -> Iterator[Record]:
             written: set[int] = set()
             for shard, table in kept.items():
-                for record in sound_records(self.folder / file_name(shard), table):
+                for record in sound_records(self.folder / self.file_name(shard), table):
                     if record.key not in written:
                         written.add(record.key)
                         yield record
@@ -137,14 +143,14 @@ class Store:
                 raise
             return  # Another job has replaced one of them first.
         for shard in kept:
-            (self.folder / file_name(shard)).delete()
+            (self.folder / self.file_name(shard)).delete()
 
     def _write(self, shard: int, records: Iterable[Record]) -> None:
         if first := next(rest := iter(records), None):
-            write_records(self.folder / file_name(shard), chain([first], rest))
+            write_records(self.folder / self.file_name(shard), chain([first], rest))
 
     def _table(self, shard: int) -> pa.Table | None:
-        file = self.folder / file_name(shard)
+        file = self.folder / self.file_name(shard)
         try:
             table = read_table(file)
         except OSError:

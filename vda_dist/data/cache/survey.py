@@ -12,7 +12,7 @@ from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import Claim, union
 from vda_dist.data.cache.holds import live_holders
 from vda_dist.data.cache.layout import INPUTS, CacheFile, our_files
-from vda_dist.data.cache.store import Keys, Store, among, file_name
+from vda_dist.data.cache.store import Keys, Store, among
 
 _SHOWN_KINDS = ("videos", "features", "boxes")
 
@@ -58,10 +58,11 @@ def store_sizes(cache: Location, files: list[CacheFile]) -> list[StoreSizes]:
     sizes, found = {cache / file.path: file.size for file in files if file.part == "records"}, []
     for folder in dict.fromkeys(file.parent for file in sizes):
         owners, shares = [np.empty(0, np.uint64)], [np.empty(0)]
-        for shard, table in Store(folder, read_only=True).tables():
+        store = Store(folder, read_only=True)
+        for shard, table in store.tables():
             own = table["size"].to_numpy()
             owners.append(table["owner"].to_numpy())
-            shares.append(own + max(sizes.get(folder / file_name(shard), 0) - int(own.sum()), 0) / len(own))
+            shares.append(own + max(sizes.get(folder / store.file_name(shard), 0) - int(own.sum()), 0) / len(own))
         found.append(StoreSizes(Store(folder), np.concatenate(owners), np.concatenate(shares)))
     return found
 

@@ -24,7 +24,7 @@ from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.entries import Skipped
 
 FORMAT = "vda_dist.dataset"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
 BATCH_ROWS = 1 << 16
@@ -43,6 +43,7 @@ SCHEMA = pa.schema(
         "width": pa.int32(),
         "height": pa.int32(),
         "aspect": pa.float64(),
+        "copied": pa.bool_(),
         "label": pa.string(),
         "group": pa.string(),
         "path": pa.string(),
@@ -52,6 +53,11 @@ SCHEMA = pa.schema(
     }
 )
 _open_indexes: WeakValueDictionary[tuple[Location, str, str], VideoIndex] = WeakValueDictionary()
+
+
+def version_for(packing: Packing) -> int:
+    """Return a dataset's format version. A reader of version 1 would take a copied video's frames out of order."""
+    return VERSION if packing.copy else 1
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,8 @@ class Dataset:
             return None
         try:
             manifest = json.loads(content)
-            check_format(manifest.pop("version"), VERSION, location)
+            if (version := manifest.pop("version")) != 1:
+                check_format(version, VERSION, location)
             del manifest["format"]
             shards = int(manifest.pop("shards"))
             manifest["packing"] = Packing(**manifest["packing"])

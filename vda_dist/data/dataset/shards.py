@@ -1,4 +1,8 @@
-"""Writing a WebDataset tar whose samples can be read back by offset."""
+"""Writing a WebDataset tar whose samples can be read back by offset. Datasets and the cache both hold videos this way.
+
+A WebDataset is a plain tar in which the files of a sample adjoin and share a name. The `webdataset` package has a
+writer for that too, but importing it takes seconds, because it loads torch.
+"""
 
 import tarfile
 from collections.abc import Iterator
@@ -6,6 +10,8 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from vda_dist.core.storage import Location
+
+END_BYTES = 2 * tarfile.BLOCKSIZE  # The zeros that end a tar
 
 
 def padded(size: int) -> int:
@@ -15,19 +21,29 @@ def padded(size: int) -> int:
 
 class ShardWriter:
     def __init__(self, file: BinaryIO) -> None:
-        from webdataset import TarWriter  # It loads torch.
+        self._file = file
 
-        self.tar = TarWriter(file, encoder=False, mtime=0, user="vda", group="vda")
+    def write_video(self, key: str, video: bytes, description: str, class_number: int | None = None) -> int:
+        """Add a sample, and return the offset of its `video`. The `description` is JSON."""
+        if class_number is not None:
+            self.write_member(f"{key}.cls", str(class_number).encode())
+        self.write_member(f"{key}.json", description.encode())
+        return self.write_member(f"{key}.mp4", video)
 
-    def write(self, key: str, members: dict[str, bytes]) -> int:
-        """Add a sample, and return the offset of the member whose extension sorts last."""
-        self.tar.write({"__key__": key, **members})
-        return int(self.tar.tarstream.offset) - padded(len(members[max(members)]))
+    def write_member(self, name: str, content: bytes) -> int:
+        """Add one file, and return the offset of its `content`."""
+        member = tarfile.TarInfo(name)
+        member.size = len(content)
+        member.mode = 0o444
+        self._file.write(member.tobuf())
+        offset = self._file.tell()
+        self._file.write(content)
+        self._file.write(bytes(padded(len(content)) - len(content)))
+        return offset
 
 
 @contextmanager
 def write_shard(location: Location) -> Iterator[ShardWriter]:
     with location.create() as file:
-        writer = ShardWriter(file)
-        with writer.tar:
-            yield writer
+        yield ShardWriter(file)
+        file.write(bytes(END_BYTES))

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import av
@@ -54,9 +54,10 @@ class PyavDecoder:
                 decoder._filler(out[at], views, at) for (decoder, views), out in zip(wanted, outputs, strict=True)
             ]
             # All are decoded first: writing floats in between would push the decoder out of the CPU's caches.
-            for number, picture in zip(numbers, list(self._pictures(videos[at], numbers)), strict=True):
+            pictures = self._pictures(videos[at], numbers)
+            for number in numbers:
                 for filler in fillers:
-                    filler(number, picture)
+                    filler(number, pictures[number])
 
         list(self._pool.map(fill, range(len(videos))))
         return [decoder._finished(out, views) for (decoder, views), out in zip(wanted, outputs, strict=True)]
@@ -100,14 +101,17 @@ class PyavDecoder:
 
         return fill
 
-    def _pictures(self, video: bytes, wanted: list[int]) -> Iterator[np.ndarray]:
+    def _pictures(self, video: bytes, wanted: list[int]) -> dict[int, np.ndarray]:
+        """Return the RGB pictures with the rising numbers in `wanted`."""
+        pictures, numbers = {}, set(wanted)
         with av.open(io.BytesIO(video), "r", format="mp4") as container:
             stream = container.streams.video[0]
             decoder, reformatter = self._decoder_for(stream.codec_context)
-            for packets in needed_packets(video, stream, wanted):
-                for packet in packets:
-                    (frame,) = decoder.decode(packet)
-                yield reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+            for packet in [*needed_packets(video, stream, wanted), None]:  # None gives the frames that it held back.
+                for frame in decoder.decode(packet):
+                    if frame.pts in numbers:
+                        pictures[frame.pts] = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        return pictures
 
     def _decoder_for(self, stored: av.VideoCodecContext) -> tuple[av.VideoCodecContext, VideoReformatter]:
         kept, key = self._kept.decoders, (stored.name, stored.extradata, stored.width, stored.height)
@@ -119,6 +123,7 @@ class PyavDecoder:
             decoder.extradata, decoder.thread_count = stored.extradata, 1
             kept[key] = decoder, VideoReformatter()
         kept[key][0].flush_buffers()
+        kept[key][0].reorder_depth = stored.reorder_depth  # Without it, B-frames that come unannounced are dropped.
         return kept[key]
 
 

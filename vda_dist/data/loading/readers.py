@@ -67,8 +67,11 @@ class ClipReader:
         if views.boxes.ndim == 2:
             clips = self.decoder(videos, views)
         else:
-            each = [video for video in videos for _ in range(self.sampling.clips)]
-            clips = self.decoder(each, views.by_clip())[:, 0].unflatten(0, (len(rows), -1))
+            by_clip = [
+                (self.decoder, Views(views.frames[:, [clip]], views.boxes[:, clip], views.flips))
+                for clip in range(self.sampling.clips)
+            ]
+            clips = torch.cat(self.decoder.together(videos, by_clip), dim=1)
         return Loaded(clips, views, sum(map(len, videos)))
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,18 +11,18 @@ from pydantic import TypeAdapter
 
 from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
+from vda_dist.core.seeds import derive
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.layout import store_of
 from vda_dist.data.cache.records import Positions, Records
 from vda_dist.data.cache.shard_file import Record
-from vda_dist.data.cache.store import PLACE, Store
+from vda_dist.data.cache.store import PLACE, Keys, Store
 from vda_dist.data.dataset.dataset import INDEX, SCHEMA, Dataset
-from vda_dist.data.dataset.video_index import VideoIndex, checksum
+from vda_dist.data.dataset.video_index import VideoIndex
+from vda_dist.data.packing import copying
 from vda_dist.data.packing.content_ids import content_id_of, hash_of
-from vda_dist.data.packing.decode_subprocess import isolated
-from vda_dist.data.packing.encoding import PackedVideo, PackingOfVersion1
-from vda_dist.data.packing.originals import pack_original
-from vda_dist.data.packing.pack import RECIPE, facts_of
+from vda_dist.data.packing.encoding import RECIPE, PackedVideo, PackingOfVersion1
+from vda_dist.data.packing.packer import facts_of, pack_video
 from vda_dist.data.packing.retrying import despite_faults
 from vda_dist.data.sources.entries import Entry, UnreadableVideo
 
@@ -38,13 +38,21 @@ CACHED_SCHEMA = pa.schema([*SCHEMA, *_OWN_COLUMNS.items()])
 
 
 def video_store(cache: Location, packing: Packing) -> Store:
-    return store_of(cache, "videos", RECIPE, astuple(packing), isinstance(packing, PackingOfVersion1))
+    """Return the store of encoded videos and of copies. A video that cannot be copied is thus encoded only once."""
+    return store_of(cache, "videos", RECIPE, packing.encoding, isinstance(packing, PackingOfVersion1))
+
+
+def copy_keys(content_ids: Keys) -> Keys:
+    """Return the keys of the videos' copies. A record there without content says that the video cannot be copied."""
+    return derive(content_ids, "copy", copying.RECIPE)
+
+
+def video_key(content_id: int, copied: bool) -> int:
+    return int(copy_keys(np.array([content_id], np.uint64))[0]) if copied else content_id
 
 
 def video_record(content_id: int, video: PackedVideo) -> Record:
-    return Record(
-        content_id, content_id, video.content, json.dumps(facts_of(video) | {"checksum": checksum(video.content)})
-    )
+    return Record(video_key(content_id, video.copied), content_id, video.content, json.dumps(facts_of(video)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,12 +78,13 @@ class CachedDataset(Dataset):
     def _packed(self, key: int, entry: Entry) -> Record:
         root = self.root
         try:
-            if content_id_of(despite_faults(root, entry, partial(hash_of, root, entry)), entry) != key:
+            content_id = content_id_of(despite_faults(root, entry, partial(hash_of, root, entry)), entry)
+            record = video_record(content_id, pack_video(root, entry, self.packing).video)
+            if record.key != key:
                 raise UnreadableVideo("it has changed")
-            packed = despite_faults(root, entry, partial(isolated, pack_original, root, entry, self.packing))
         except UnreadableVideo as error:
             raise UserError(f"The cache has lost its copy of {root / entry.path}, and {error}. Put it back.") from error
-        return video_record(key, packed.video)
+        return record
 
     def _new_index(self) -> VideoIndex:
         plain, table = super()._new_index(), self.table("record", "file", "offset", "size", "crc")

@@ -12,7 +12,9 @@ from vda_dist.config.schema import Codec, Packing
 from vda_dist.data.packing.upright import Converter, true_aspect
 from vda_dist.data.sources.entries import UnreadableVideo
 
+RECIPE = 2  # Raise it when `transcode` changes its output, so that cached videos are packed again.
 GOP = 8
+MAX_ASPECT = 4  # A longer picture is squeezed.
 _SMALL = 256  # A smaller picture keeps more detail: it is cheap, and a crop of it is enlarged for the network.
 
 
@@ -47,7 +49,7 @@ class PackingOfVersion1(Packing):
 
 @dataclass(frozen=True)
 class PackedVideo:
-    """Stored sides are multiples of 16, so `aspect` keeps the picture's true width over height."""
+    """`aspect` is the picture's true width over its height, which its stored sides need not have."""
 
     content: bytes
     frames: int
@@ -55,6 +57,7 @@ class PackedVideo:
     width: int
     height: int
     aspect: float
+    copied: bool = False  # Whether it has the packets of its original
 
 
 def encode(
@@ -83,10 +86,13 @@ def encode(
     return PackedVideo(buffer.getvalue(), count, float(rate), width, height, aspect)
 
 
+def smallest_side(packing: Packing) -> int:
+    return _ENCODERS[packing.codec].min_side
+
+
 def _stored_size(short_side: int, aspect: float, packing: Packing) -> tuple[int, int]:
-    smallest = _ENCODERS[packing.codec].min_side
-    short = max(min(short_side, packing.short_side), smallest)
-    long = short * min(max(aspect, 1 / aspect), 4)
+    short = max(min(short_side, packing.short_side), smallest_side(packing))
+    long = short * min(max(aspect, 1 / aspect), MAX_ASPECT)
     sides = 16 * round(long / 16), 16 * round(short / 16)
     return sides if aspect >= 1 else (sides[1], sides[0])
 

@@ -1,13 +1,14 @@
-"""Packing a listing into the cache. Only the videos whose content it lacks are decoded."""
+"""Packing a listing into the cache. Only the videos whose content it lacks are packed."""
 
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
@@ -18,20 +19,36 @@ from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import Claim, claim, reserve
 from vda_dist.data.cache.layout import is_writable
 from vda_dist.data.cache.shard_file import Record
-from vda_dist.data.cache.store import Store, among
+from vda_dist.data.cache.store import Keys, Store, among
 from vda_dist.data.dataset.dataset import BATCH_ROWS, Dataset
-from vda_dist.data.packing.cached_dataset import CACHED_SCHEMA, ENTRY, CachedDataset, video_record, video_store
+from vda_dist.data.packing.cached_dataset import (
+    CACHED_SCHEMA,
+    ENTRY,
+    CachedDataset,
+    copy_keys,
+    video_key,
+    video_record,
+    video_store,
+)
 from vda_dist.data.packing.content_ids import content_id_of, hash_of, hashes_of, in_tasks
-from vda_dist.data.packing.decode_subprocess import isolated
 from vda_dist.data.packing.encoding import PackingOfVersion1
-from vda_dist.data.packing.originals import pack_original
-from vda_dist.data.packing.pack import commit, described, in_order, nothing_readable, sample_key, signature_of
+from vda_dist.data.packing.originals import Packed
+from vda_dist.data.packing.packer import (
+    commit,
+    copy_video,
+    encode_video,
+    facts_of_entry,
+    in_order,
+    nothing_readable,
+    signature_of,
+)
 from vda_dist.data.packing.passing_faults import PassingFault
 from vda_dist.data.packing.retrying import despite_faults
 from vda_dist.data.sources.entries import Entry, Skipped, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
 
 _REASON = "unreadable"  # In the note of a video that cannot be packed
+_CHANGED = "it changed while it was read"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +56,15 @@ class _Video:
     entry: Entry
     original: int
     content_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Missing:
+    """What is still to be done for a video. One that turns out to be copied is not encoded."""
+
+    video: _Video
+    try_copying: bool
+    lacks_encoding: bool
 
 
 @dataclass(frozen=True)
@@ -56,7 +82,7 @@ class CachedListing:
 
     @property
     def _encoding(self) -> Packing:
-        return PackingOfVersion1(*astuple(self.packing)) if self.as_version_1 else self.packing
+        return PackingOfVersion1(*self.packing.encoding) if self.as_version_1 else self.packing
 
     @property
     def _store(self) -> Store:
@@ -81,7 +107,7 @@ class CachedListing:
 
     def pack(self, run: ParallelMap, listen: Listener) -> Dataset:
         """Jobs that share the cache may do this at the same time."""
-        listing, store = self.listing, self._store
+        listing = self.listing
         videos, for_now = [], []  # The latter are skipped for reasons that may pass.
         hashes = hashes_of(listing.root, listing.entries, self.cache, run, listen)
         for entry, original in zip(listing.entries, hashes, strict=True):
@@ -92,7 +118,7 @@ class CachedListing:
         keys = np.array([video.content_id for video in videos], np.uint64)
         claim(self.cache, self.name, np.append(keys, np.array([video.original for video in videos], np.uint64)))
 
-        reasons = self._add_missing(videos, among(keys, store.find(keys)["key"].to_numpy()).tolist(), run, listen)
+        reasons = self._add_missing(videos, run, listen)
         for_now += [Skipped(each.entry.name, reasons[each.content_id]) for each in videos if each.content_id in reasons]
         index, unreadable = self._index([video for video in videos if video.content_id not in reasons])
         if not len(index):
@@ -101,16 +127,37 @@ class CachedListing:
         if self.as_version_1:
             claim(self.cache, self.name, index["content_id"].to_numpy())
         else:
-            fingerprint = digest(astuple(self.packing), hashlib.sha256(index["content_id"].to_numpy()).hexdigest())
+            hashed = hashlib.sha256(index["content_id"].to_numpy())
+            if self.packing.copy:
+                hashed.update(index["record"].to_numpy())  # These keys say which of the videos are copies.
+            fingerprint = digest(self.packing.encoding, hashed.hexdigest())
         skipped = sorted(listing.skipped + for_now + unreadable, key=lambda skip: skip.path)
         place = self._place(*sorted(skip.path for skip in for_now))  # With any of those, the next job tries them again.
         return self._opened(commit(index, place, 0, listing.classes, self.packing, skipped, place.name, fingerprint))
 
-    def _add_missing(
-        self, videos: list[_Video], present: list[bool], run: ParallelMap, listen: Listener
-    ) -> dict[int, str]:
+    def _lookup(self, videos: list[_Video]) -> tuple[pa.Table, Keys, NDArray[np.bool_]]:
+        """Return the store's rows, the key of each video's packed form, and whether copying it has yet to be tried."""
+        ids = np.array([video.content_id for video in videos], np.uint64)
+        if not self.packing.copy:
+            return self._store.find(ids), ids, np.zeros(len(ids), bool)
+        copies = copy_keys(ids)
+        found = self._store.find(np.append(ids, copies))
+        stored = found["key"].to_numpy()
+        is_copied = among(copies, stored[found["size"].to_numpy() > 0])
+        return found, np.where(is_copied, copies, ids), ~among(copies, stored)
+
+    def _missing(self, videos: list[_Video]) -> dict[int, _Missing]:
+        found, keys, untried = self._lookup(videos)
+        absent = ~among(keys, found["key"].to_numpy())
+        return {
+            video.content_id: _Missing(video, try_copying, is_absent)
+            for video, try_copying, is_absent in zip(videos, untried.tolist(), absent.tolist(), strict=True)
+            if try_copying or is_absent
+        }
+
+    def _add_missing(self, videos: list[_Video], run: ParallelMap, listen: Listener) -> dict[int, str]:
         """Returns, by content id, why a video was left out this time."""
-        missing = {video.content_id: video for video, is_there in zip(videos, present, strict=True) if not is_there}
+        missing = self._missing(videos)
         root, reasons, done = self.listing.root, {}, 0
         if missing:
             listen(Progress(f"Packing {root.name}", 0, len(missing)))
@@ -123,9 +170,8 @@ class CachedListing:
         return reasons
 
     def _index(self, videos: list[_Video]) -> tuple[pa.Table, list[Skipped]]:
-        keys = np.array([video.content_id for video in videos], np.uint64)
-        found = self._store.find(keys)
-        if not among(keys, found["key"].to_numpy()).all():
+        found, keys, untried = self._lookup(videos)
+        if untried.any() or not among(keys, found["key"].to_numpy()).all():
             raise UserError(f"Not every node sees the same {self.cache}. Put the cache on a shared disk or at a URI.")
         places, tables, unreadable = np.searchsorted(found["key"].to_numpy(), keys), [CACHED_SCHEMA.empty_table()], []
         for at in range(0, len(videos), BATCH_ROWS // 8):
@@ -137,9 +183,9 @@ class CachedListing:
                     continue
                 by_bytes = self.as_version_1 and (entry.span or entry.is_frames)
                 content_id = int(facts["checksum"][:16], 16) if by_bytes else video.content_id
-                row = {"key": sample_key(content_id, entry), "content_id": content_id, "record": video.content_id}
+                row = facts_of_entry(entry, content_id) | {"content_id": content_id, "record": stored["key"]}
                 row |= {"original": video.original, "entry": ENTRY.dump_json(entry, exclude_defaults=True)}
-                rows.append(stored | facts | described(entry) | row | {"file": stored["shard"], "shard": 0})
+                rows.append(stored | facts | row | {"file": stored["shard"], "shard": 0})
             tables.append(pa.Table.from_pylist(rows, CACHED_SCHEMA))
         return in_order(tables), unreadable
 
@@ -151,35 +197,51 @@ class CachedListing:
         return CachedDataset(**vars(dataset), store=self._store, root=self.listing.root)
 
 
-def _pack_shard(root: Location, packing: Packing, store: Store, videos: Sequence[_Video]) -> tuple[int, dict[int, str]]:
+def _pack_shard(
+    root: Location, packing: Packing, store: Store, videos: Sequence[_Missing]
+) -> tuple[int, dict[int, str]]:
     reasons = {}
 
     def records() -> Iterator[Record]:
-        for video in videos:
+        for missing in videos:
             try:
-                yield _record_of(root, video, packing)
+                yield from _records_of(root, missing, packing)
             except UnreadableVideo as error:
-                reasons[video.content_id] = str(error)
+                reasons[missing.video.content_id] = str(error)
 
     store.add(records())
     return len(videos), reasons
 
 
-def _record_of(root: Location, video: _Video, packing: Packing) -> Record:
-    """The packed video, or what is wrong with its content. It raises what must not be stored under that content."""
-    entry, key = video.entry, video.content_id
-    try:
-        packed = despite_faults(root, entry, partial(isolated, pack_original, root, entry, packing))
-        record = video_record(key, packed.video)
-        is_same = bool(entry.span) or entry.is_frames or int(packed.content_id, 16) == key
-    except PassingFault:
-        raise
-    except UnreadableVideo as error:
-        record = Record(key, key, note=json.dumps({_REASON: str(error)}))
-        if entry.span and not (entry.is_frames or entry.member):  # A recording is not read again for each segment.
-            is_same = (root / entry.path).stamp() == entry.stamp
+def _records_of(root: Location, missing: _Missing, packing: Packing) -> list[Record]:
+    """Return what the store lacks of a video. It raises what must not be stored under the video's content."""
+    video, records = missing.video, []
+    if missing.try_copying:
+        if copied := copy_video(root, video.entry, packing):
+            return [_record_of(video, copied)]
+        records.append(Record(video_key(video.content_id, copied=True), video.content_id))
+    if missing.lacks_encoding:
+        try:
+            packed = encode_video(root, video.entry, packing)
+        except PassingFault:
+            raise
+        except UnreadableVideo as error:
+            records.append(Record(video.content_id, video.content_id, note=json.dumps({_REASON: str(error)})))
         else:
-            is_same = despite_faults(root, entry, partial(hash_of, root, entry)) == video.original
-    if not is_same:
-        raise UnreadableVideo("it changed while it was read")
-    return record
+            return [*records, _record_of(video, packed)]
+    if not _is_as_listed(root, video):
+        raise UnreadableVideo(_CHANGED)
+    return records
+
+
+def _record_of(video: _Video, packed: Packed) -> Record:
+    if not (video.entry.span or video.entry.is_frames) and int(packed.content_id, 16) != video.content_id:
+        raise UnreadableVideo(_CHANGED)
+    return video_record(video.content_id, packed.video)
+
+
+def _is_as_listed(root: Location, video: _Video) -> bool:
+    entry = video.entry
+    if entry.span and not (entry.is_frames or entry.member):  # A recording is not read again for each segment.
+        return (root / entry.path).stamp() == entry.stamp
+    return despite_faults(root, entry, partial(hash_of, root, entry)) == video.original

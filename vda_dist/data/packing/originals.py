@@ -14,6 +14,7 @@ from vda_dist.config.schema import Packing
 from vda_dist.core.storage import Location
 from vda_dist.data.packing import timeline
 from vda_dist.data.packing.container import VideoFile
+from vda_dist.data.packing.copying import copy_packets
 from vda_dist.data.packing.encoding import PackedVideo, encode
 from vda_dist.data.packing.frame_folders import FrameFolder
 from vda_dist.data.packing.timeline import Onward, Tick, Timeline
@@ -41,20 +42,35 @@ class Original:
 
 
 def pack_original(root: Location, entry: Entry, packing: Packing, tick: Tick) -> Packed:
-    hashed, original = hashlib.sha256(), Original(root, entry)
+    """Encode a video."""
+    original = Original(root, entry)
     with _opened(original, packing) as source:
         if isinstance(source, FrameFolder):
             pictures = source.timeline(entry.span, tick, timeline.MAX_SECONDS)
             video = encode(pictures.frames, pictures.rate, None, packing, tick)
         else:
             video = transcode(source, packing, entry.span, tick, _stamp(original))
-            source.seek(0)
-            while not entry.span and (block := source.read(1 << 22)):
-                hashed.update(block)
-                tick()
-            source.check()
-    if entry.is_frames or entry.span:
+        return _with_content_id(video, source, entry, tick)
+
+
+def copy_original(root: Location, entry: Entry, packing: Packing, tick: Tick) -> Packed | None:
+    """Copy a video's packets, or return None if it has to be encoded."""
+    with _opened(Original(root, entry), packing) as source:
+        video = copy_packets(source, packing, entry.span, tick) if isinstance(source, VideoFile) else None
+        return _with_content_id(video, source, entry, tick) if video else None
+
+
+def _with_content_id(video: PackedVideo, source: VideoFile | FrameFolder, entry: Entry, tick: Tick) -> Packed:
+    hashed = hashlib.sha256()
+    if isinstance(source, FrameFolder) or entry.span:
         hashed.update(video.content)
+    else:
+        source.seek(0)
+        while block := source.read(1 << 22):
+            hashed.update(block)
+            tick()
+    if isinstance(source, VideoFile):
+        source.check()
     return Packed(video, hashed.hexdigest()[:16])
 
 

@@ -5,11 +5,13 @@ is a stretch of that grid. docs/data.md has the rules.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from itertools import zip_longest
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -18,6 +20,7 @@ from vda_dist.data.packing import deep_grey
 from vda_dist.data.packing.clock import ENCODER_DELAY, thinning
 from vda_dist.data.packing.container import Tick as Tick
 from vda_dist.data.packing.container import VideoFile, faults_of
+from vda_dist.data.packing.survey import Survey
 from vda_dist.data.packing.video_reader import Picture, VideoReader, reading
 from vda_dist.data.sources.entries import Span, UnreadableVideo
 
@@ -76,11 +79,10 @@ def open_timeline(
     with reading(file, tick, stamp if part else None) as reader:
         survey = reader.survey
         seconds = survey.end - survey.start
-        if isinstance(part, Span) and part.perhaps_cut and seconds <= part.end - part.start + _SPAN_SLACK:
+        if isinstance(part, Span) and is_cut_already(part, survey):
             part = None
         check_length(min(seconds, part.end - part.start) if isinstance(part, Span) else seconds, limit)
-        every = thinning(survey.rate)
-        rate = (survey.rate / every).limit_denominator(1001)
+        every, rate = _thinned(survey.rate)
         grid, zero = _Grid(reader.first_time(), float(rate * every), every), _zero(reader)
         begin, stop, expected = 0, math.inf, seconds
         if isinstance(part, Span):
@@ -92,6 +94,28 @@ def open_timeline(
         frames = _complete(_on_show(pictures, grid, begin, stop, zero, limit), rate, expected)
         shown = deep_grey.with_contrast(frames, partial(_levels, reader))
         yield Timeline(shown, rate, reader.stream.sample_aspect_ratio, expected, grid.time_of(begin) - zero)
+
+
+def is_cut_already(span: Span, survey: Survey) -> bool:
+    """Return whether the whole file is taken for the segment that a list names."""
+    return span.perhaps_cut and survey.end - survey.start <= span.end - span.start + _SPAN_SLACK
+
+
+def constant_rate(survey: Survey, packets: Sequence["av.Packet[Any]"]) -> Fraction | None:
+    """Return the timeline's rate if it shows each of the `packets` exactly once. They are in order of time."""
+    every, rate = _thinned(survey.rate)
+    # Only their times and durations are looked at, so the packets stand in for their frames.
+    unit = float(packets[0].time_base)
+    pictures = [Picture((packet.pts or 0) * unit, cast(av.VideoFrame, packet), False) for packet in packets]
+    grid = _Grid(pictures[0].time, float(rate * every), every)
+    shown = _complete(_on_show(pictures, grid, 0, math.inf, grid.first, MAX_SECONDS), rate, survey.end - survey.start)
+    return rate if all(frame is packet for frame, packet in zip_longest(shown, packets)) else None
+
+
+def _thinned(filmed: Fraction) -> tuple[int, Fraction]:
+    """Return n, where one picture in n is kept, and the rate that results."""
+    every = thinning(filmed)
+    return every, (filmed / every).limit_denominator(1001)
 
 
 def seconds_of(file: VideoFile, tick: Tick, stamp: str) -> float:

@@ -64,6 +64,11 @@ def true_aspect(frame: av.VideoFrame, pixel_shape: Fraction | None) -> float:
     return 1 / aspect if _quarter_turns(frame) % 2 else aspect
 
 
+def is_as_stored(frame: av.VideoFrame) -> bool:
+    """Return whether a player shows the frame without turning it, mirroring it or mapping its tones."""
+    return not (_quarter_turns(frame) or _is_mirrored(frame) or frame.color_trc in _HDR_TRANSFERS)
+
+
 def _quarter_turns(frame: av.VideoFrame) -> int:
     return round(frame.rotation / 90) % 4
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, dropwhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 from av.video.frame import PictureType
@@ -70,6 +70,19 @@ class VideoReader:
             self.file.check()
             self.known.scanned = found
         return self.known.scanned
+
+    def timed_packets(self) -> list["av.Packet[Any]"] | None:
+        """Return all packets, or None if any is lost, is not shown, or lacks a time that can be used as it is."""
+        self._rewind()
+        packets = []
+        for packet, _, lost in self._demuxed():
+            is_sound = not (lost or packet.is_corrupt or packet.is_discard or packet.has_sidedata("new_extradata"))
+            if not is_sound or packet.pts is None:
+                return None
+            packets.append(packet)
+        self.file.check()
+        scan = self.survey.scan
+        return None if scan and scan.times.tolist() != [packet.pts for packet in packets] else packets
 
     def first_time(self) -> float:
         if self.known.first is None:

@@ -1,0 +1,119 @@
+"""The packer: how a listed video becomes a packed one, and packed videos become a dataset.
+
+`pack.py` has it write into a folder of the user's, and `into_cache.py` into the cache.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vda_dist.config.schema import Packing
+from vda_dist.core.errors import UserError
+from vda_dist.core.hashing import digest
+from vda_dist.core.storage import Location
+from vda_dist.data.dataset import dataset, integrity
+from vda_dist.data.dataset.dataset import Dataset
+from vda_dist.data.dataset.video_index import checksum
+from vda_dist.data.packing.decode_subprocess import isolated
+from vda_dist.data.packing.encoding import RECIPE, PackedVideo
+from vda_dist.data.packing.originals import Packed, copy_original, pack_original
+from vda_dist.data.packing.passing_faults import PassingFault
+from vda_dist.data.packing.retrying import despite_faults
+from vda_dist.data.sources.entries import Entry, Skipped, UnreadableVideo
+from vda_dist.data.sources.listing import Listing
+
+
+def pack_video(root: Location, entry: Entry, packing: Packing) -> Packed:
+    """Copy the video if `packing` allows that and the video does, and otherwise encode it."""
+    copied = copy_video(root, entry, packing) if packing.copy else None
+    return copied or encode_video(root, entry, packing)
+
+
+def copy_video(root: Location, entry: Entry, packing: Packing) -> Packed | None:
+    """Return the video with its own packets, or None if it has to be encoded."""
+    if entry.is_frames or (entry.span and not entry.span.perhaps_cut):
+        return None
+    try:
+        return despite_faults(root, entry, partial(isolated, copy_original, root, entry, packing))
+    except PassingFault:
+        raise
+    except UnreadableVideo:  # Encoding it gives the reason.
+        return None
+
+
+def encode_video(root: Location, entry: Entry, packing: Packing) -> Packed:
+    return despite_faults(root, entry, partial(isolated, pack_original, root, entry, packing))
+
+
+def signature_of(listing: Listing, packing: Packing) -> str:
+    """A hash of what is to be packed. It changes when a file, a label, a group or a setting does."""
+    hashed = hashlib.sha256()
+    for entry in listing.entries:
+        hashed.update(repr((entry.path, entry.stamp, entry.label, entry.group, entry.span)).encode())
+    return digest(dataset.version_for(packing), RECIPE, packing.encoding, listing.classes, hashed.hexdigest())
+
+
+def facts_of(video: PackedVideo) -> dict[str, Any]:
+    """Return the index's columns that follow from a packed video alone."""
+    facts = {name: getattr(video, name) for name in ("frames", "fps", "width", "height", "aspect", "copied")}
+    return facts | {"checksum": checksum(video.content)}
+
+
+def facts_of_entry(entry: Entry, content_id: int) -> dict[str, Any]:
+    """Return the index's columns that follow from how a video is listed."""
+    times = {"start": entry.span.start, "end": entry.span.end} if entry.span else {}
+    key = f"{content_id:016x}-{digest(entry.name)[:12]}"
+    return {"key": key, "path": entry.path, "label": entry.label, "group": entry.group} | times
+
+
+def in_order(tables: list[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables).sort_by([("content_id", "ascending"), ("key", "ascending")])
+
+
+def nothing_readable(listing: Listing, first: Skipped) -> UserError:
+    return UserError(f"No video in {listing.root} can be read. For one, {first.path}: {first.reason}.")
+
+
+def commit(
+    index: pa.Table,
+    output: Location,
+    shards: int,
+    classes: list[str],
+    packing: Packing,
+    skipped: list[Skipped],
+    signature: str,
+    fingerprint: str | None = None,
+) -> Dataset:
+    """Write the index and, last, the manifest. By default the fingerprint is that of the packed bytes."""
+    labels = index["label"].to_pylist()
+    present = set(labels)
+    packed = Dataset(
+        location=output,
+        videos=len(index),
+        classes=classes,
+        first_unlabelled=index["path"][labels.index(None)].as_py() if None in present else None,
+        packing=packing,
+        skipped=skipped,
+        signature=signature,
+        fingerprint=fingerprint or integrity.fingerprint_of(index),
+        label_fingerprint=integrity.label_fingerprint_of(index, classes),
+    )
+    with (output / dataset.INDEX).create() as file:
+        pq.write_table(index, file, row_group_size=dataset.BATCH_ROWS, compression="zstd", use_dictionary=["label"])
+    facts = {key: value for key, value in asdict(packed).items() if key not in ("location", "renaming", "kept")}
+    if not packing.copy:
+        del facts["packing"]["copy"]  # Format version 1 has no such setting.
+    manifest = {"format": dataset.FORMAT, "version": dataset.version_for(packing), "shards": shards, **facts}
+    content = json.dumps(manifest, indent=1).encode() + b"\n"
+    sums = {
+        dataset.INDEX: integrity.sum_of(output / dataset.INDEX),
+        dataset.MANIFEST: hashlib.sha256(content).hexdigest(),
+    }
+    integrity.write_sums(output, sums)
+    (output / dataset.MANIFEST).write(content)
+    return packed
