@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-all test-seeds lint bench gpu-check
+.PHONY: install demo test test-slow test-all test-seeds lint bench gpu-bundle gpu-check
 
 install: .venv/installed
 
@@ -39,6 +39,10 @@ bench: install
 	$(BIN)/python -m tests.benchmarks.scale
 	$(BIN)/python -m tests.benchmarks.one_more
 
-# It installs nothing: without .venv it takes $(PYTHON) as it is. GPU_CHECK has its options, such as --device cpu.
+# GPU_BUNDLE has its options, such as --python 3.13.
+gpu-bundle:
+	$(PYTHON) -m tests.gpu_check.bundle $(GPU_BUNDLE)
+
+# It needs no network. Without .venv it takes $(PYTHON), with the wheels of gpu-bundle. GPU_CHECK has its options.
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu_check $(GPU_CHECK)
+	$(if $(wildcard $(BIN)/python),$(BIN)/python -m tests.gpu_check,$(PYTHON) -m tests.gpu_check.with_bundle) $(GPU_CHECK)

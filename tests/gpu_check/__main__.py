@@ -7,65 +7,84 @@ import argparse
 import json
 import sys
 import time
-import traceback
-from itertools import chain
+from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from joblib import cpu_count
 
-from tests.gpu_check import agreement, decoding, speed
+from tests.gpu_check import agreement, decoding, speed, workers
+from tests.gpu_check.running import FAILED, NOT_CHOSEN, PASSED, SKIPPED, only, run_checks
 from tests.gpu_check.setting import Setting
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import log
 from vda_dist.core.gpus import choose_device
 
-
-def attempt(name, check):
-    """A check gives its figures, and whether it has `passed`. One that raises has failed, and the others go on."""
-    began = time.perf_counter()
-    try:
-        found = check()
-    except Exception:
-        found = {"passed": False, "error": traceback.format_exc()}
-    figures = ", ".join(f"{key} {value:.3g}" for key, value in found.items() if isinstance(value, float))
-    print(f"{'ok  ' if found['passed'] else 'FAIL'}  {name}: {found.get('error', figures)}", flush=True)
-    return {"name": name, **found, "seconds": round(time.perf_counter() - began, 1)}
+_GPU_BYTES_A_CHECK = 4e9
+_MOST_AT_A_TIME = 14
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse(arguments):
+    parser = argparse.ArgumentParser(prog="make gpu-check GPU_CHECK=...", description=__doc__)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--output", type=Path, default=Path("gpu-check.json"))
     parser.add_argument("--quick", action="store_true", help="Make only one check of each kind, on a tiny network.")
-    options, began = parser.parse_args(arguments), time.perf_counter()
+    parser.add_argument("--only", nargs="+", metavar="TEXT", help="Skip the checks whose names hold none of these.")
+    parser.add_argument("--limit", type=float, default=300, metavar="SECONDS", help="How long one check may take.")
+    options = parser.parse_args(arguments)
     try:
-        device = choose_device(options.device, log)
+        options.device = choose_device(options.device, log)
     except UserError as error:
         parser.error(str(error))
     if options.output.exists() and not options.output.read_text(errors="replace").startswith('{\n "card":'):
         parser.error(f"{options.output} is not a result of this check. Give another --output.")
-    options.output.parent.mkdir(parents=True, exist_ok=True)
+    return options
 
+
+def checks_at_a_time(device):
+    by_cores = min(max(cpu_count() - 2, 1), _MOST_AT_A_TIME)
+    if device.type != "cuda":
+        return by_cores
+    return max(min(by_cores, int(torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_A_CHECK)), 1)
+
+
+def line_of(result):
+    figures = ", ".join(f"{key} {value:.3g}" for key, value in result.items() if isinstance(value, float))
+    return f"{result['status']:8}{result['name']}: {result.get('error') or result.get('reason') or figures}"
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    began = time.perf_counter()
+    device = options.device
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else "none: a rehearsal on the CPU"
-    result = {"card": card, "torch": torch.__version__, "cuda": torch.version.cuda, "quick": options.quick}
-    result |= {"dali_installed": decoding.is_installed(), "finished": False, "passed": False, "checks": []}
+    result = {"card": card, "torch": torch.__version__, "cuda": torch.version.cuda, "cores": cpu_count()}
+    result |= {"quick": options.quick, "finished": False, "counts": {}, "checks": []}
 
     def save():
+        counts = Counter(check["status"] for check in result["checks"])
+        result["counts"] = {status: counts[status] for status in (PASSED, FAILED, SKIPPED)}
         result["seconds"] = round(time.perf_counter() - began, 1)
         options.output.write_text(json.dumps(result, indent=1) + "\n")
 
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    save()
     with TemporaryDirectory(prefix="vda-") as scratch:
         setting = Setting.generated(Path(scratch), device, options.quick)
-        save()
-        for name, check in chain(agreement.checks(setting), speed.checks(setting), decoding.checks(setting)):
-            result["checks"].append(attempt(name, check))
+        checks = [check for kind in (agreement, workers, decoding, speed) for check in kind.checks(setting)]
+        if options.only:
+            checks = only(checks, options.only)
+        for check in run_checks(checks, checks_at_a_time(device), options.limit):
+            if check.get("reason") != NOT_CHOSEN:
+                print(line_of(check), flush=True)
+            result["checks"].append(check)
             save()  # A run that is cut short keeps what it has found.
-    failed = sum(not check["passed"] for check in result["checks"])
-    result |= {"finished": True, "passed": not failed}
+    result["finished"] = True
     save()
-    print(f"{failed} of {len(result['checks'])} checks failed. Card: {card}. The figures are in {options.output}")
-    return int(bool(failed))
+    counts = ", ".join(f"{count} {status}" for status, count in result["counts"].items())
+    print(f"{counts}. Card: {card}. The figures are in {options.output}")
+    return int(result["counts"][FAILED] > 0 or not result["counts"][PASSED])
 
 
 if __name__ == "__main__":

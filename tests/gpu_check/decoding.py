@@ -7,6 +7,7 @@ from io import BytesIO
 import numpy as np
 import torch
 
+from tests.gpu_check.running import Check
 from vda_dist.config.schema import Packing
 from vda_dist.data.decoding.check import compare_on_a_generated_video
 from vda_dist.data.decoding.decoder import DecodeSettings
@@ -47,8 +48,9 @@ def training(setting, codec):
 
 
 def checks(setting):
-    if is_installed():
-        codecs = ("h264", "vp9") if setting.on_gpu else ("vp9",)
-        yield from ((f"DALI's pixels of {codec}", partial(pixels, setting, codec)) for codec in codecs)
-        if not setting.quick:
-            yield "training through DALI", partial(training, setting, codecs[0])
+    missing = None if is_installed() else "DALI is not installed."
+    codecs = ("h264", "vp9") if setting.on_gpu else ("vp9",)
+    for codec in codecs:
+        yield Check(f"DALI's pixels of {codec}", partial(pixels, setting, codec), skipped_because=missing)
+    if not setting.quick:
+        yield Check("training through DALI", partial(training, setting, codecs[0]), skipped_because=missing)

@@ -1,5 +1,6 @@
 """The generated videos and the settings that all checks share."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,13 +41,25 @@ class Setting:
             "report": False,
         }
 
-    def train(self, name, keys, side="device"):
-        """A run of a few steps in which nothing is random or rounded more than fp32 needs. Returns its folder."""
-        run = self.folder / side / name
+    def exact(self, name, keys, side="device"):
+        """The settings of a run of a few steps, in which nothing is random or rounded more than fp32 needs."""
         exact = {"experiment": "demo", "target": str(self.folder / "target"), "engine.precision": "fp32"}
         exact |= {"train.steps": 6, "train.batch_size": 6, "train.optimizer": "sgd", "train.lr": 0.02}
         exact |= {"sampling.clips": 3, "model.hidden": 16, "model.dropout": 0, "engine.shard_above": 0}
-        exact |= {"backbone.precision": "fp32"}
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            vda_dist.train(output=run, settings=self.keys(side) | exact | keys, listen=ignore)
-        return run
+        exact |= {"backbone.precision": "fp32", "cluster.cpus_per_worker": 1, "output": str(self.run(name, side))}
+        return self.keys(side) | exact | keys
+
+    def run(self, name, side="device"):
+        """The folder of the run with this name."""
+        return self.folder / side / re.sub(r"\W+", "_", name)
+
+    def train(self, name, keys, side="device", listen=ignore):
+        """Train with the `exact` settings, and return the run's folder."""
+        vda_dist.train(settings=self.exact(name, keys, side), listen=listen)
+        return self.run(name, side)
+
+
+def without_tf32():
+    """cuDNN would otherwise round the inputs of convolutions and of the GRU to ten bits, even in fp32."""
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    torch.backends.cudnn.rnn.fp32_precision = "ieee"

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from tests.gpu_check.running import Check
 from vda_dist.api import gather
 from vda_dist.config.parsing import parse_config
 from vda_dist.core.events import ignore
@@ -107,5 +108,5 @@ def frozen_pass(setting):
 
 
 def checks(setting):
-    yield "the speed of a step", partial(step, setting)
-    yield "the speed of the frozen pass", partial(frozen_pass, setting)
+    yield Check("the speed of a step", partial(step, setting), is_timed=True)
+    yield Check("the speed of the frozen pass", partial(frozen_pass, setting), is_timed=True)

@@ -166,10 +166,14 @@ def test_saving_memory_changes_no_weight_even_over_a_break(settings, tmp_path, s
 
 def test_compiled_layers_learn_the_same(settings, tmp_path, monkeypatch):
     """Through Dynamo and AOTAutograd. Generating C++ would take minutes."""
-    compiled, compile_module = [], torch.nn.Module.compile
-    monkeypatch.setattr(
-        torch.nn.Module, "compile", lambda layer: compiled.append(compile_module(layer, backend="aot_eager"))
-    )
+    compiled = []
+    compile_function = torch.compile
+
+    def without_code(function):
+        compiled.append(function)
+        return compile_function(function, backend="aot_eager")
+
+    monkeypatch.setattr(torch, "compile", without_code)
     for switch in ("false", "true"):
         train_inline([*settings, *OPTIMIZERS["sgd"], f"engine.compile={switch}"], tmp_path / switch)
     assert len(compiled) == 5

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from vda_dist.data.batch import Videos
 from vda_dist.methods.base import Network
 from vda_dist.models.backbone import Encoder
+from vda_dist.models.gradients import allow_backward_through_rnns
 
 
 @torch.enable_grad()
@@ -17,6 +18,7 @@ def class_activation(network: Network, video: Videos) -> tuple[Tensor, Tensor]:
         maps.append(output.detach().requires_grad_())
         return maps[-1]
 
+    allow_backward_through_rnns(network)
     hooks = [part.register_forward_hook(watch) for part in network.modules() if isinstance(part, Encoder)]
     logits = network.predict(video)
     for hook in hooks:

@@ -9,11 +9,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from vda_dist.core.errors import UserError
 from vda_dist.models.cpu_kernels import CpuKernels
@@ -113,16 +111,13 @@ class FrozenPart(_Part):
 class Encoder(_Part):
     """The layers that learn, if any: inputs [B, K, ...] to feature maps [B, clips, D, h, w]."""
 
-    recomputes = False  # Keep only each layer's input for the backward pass.
     precision = "fp32"  # `engine.precision`, for passes without gradients. An engine applies it to the others.
     prefix_tokens: int | None = None  # As in `Backbone`
     linear_layers: Sequence[str] = ()  # The names of those that can take adapters
 
     def forward(self, inputs: Tensor, masking: Masking | None = None) -> Tensor:
-        maps, recomputes = inputs.flatten(0, 1), self.recomputes and torch.is_grad_enabled()
-        steps: list[Step] = [
-            partial(checkpoint, each, use_reentrant=False) if recomputes else each for each in self.layers
-        ]
+        maps = inputs.flatten(0, 1)
+        steps: list[Step] = list(self.layers)
         if masking:
             steps = masking.around(steps, [name for name, _ in self.layers.named_children()], self.prefix_tokens)
         autocasts = self._autocasts_on(maps.device)

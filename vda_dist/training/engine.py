@@ -4,8 +4,6 @@ import logging
 import os
 import warnings
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -15,50 +13,10 @@ from torch import Tensor, nn
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.data.batch import Batch
 from vda_dist.methods.base import Network, Outcome, Stage
-from vda_dist.models.backbone import Encoder
-from vda_dist.models.gradients import unused_parameters
 from vda_dist.models.weights import Weights
 from vda_dist.training.engine_settings import EngineSettings, build_optimizer, deepspeed_config, state_keys
+from vda_dist.training.learner import Learner, compile_layers, recompute_activations, set_learners
 from vda_dist.training.written_state import WrittenState, is_sharded
-
-
-class _Learner(nn.Module):
-    """Shows DeepSpeed only what learns. The rest of the network stays whole on every rank, and can be written to."""
-
-    def __init__(self, network: Network, stage: Stage[Any]) -> None:
-        super().__init__()
-        branches = network.branches()
-        children = (child for branch in branches for child in branch.children() if child not in branches)
-        self.parts = nn.ModuleList(part for child in children for part in _learning_parts(child))
-        own = (p for branch in branches for p in branch.parameters(recurse=False) if p.requires_grad)
-        for number, parameter in enumerate(own):
-            self.register_parameter(f"own_{number}", parameter)  # ZeRO-3 gathers these when this module is called.
-        assert stage.losses
-        self._losses = partial(stage.losses, network)
-        self._unused = lambda total: unused_parameters(network, total)
-        self._checked = False
-
-    def forward(self, batch: Batch) -> tuple[Tensor, Outcome]:
-        outcome = self._losses(batch)
-        for name, value in (outcome.losses | outcome.measures).items():
-            if not isinstance(value, Tensor) or value.dim():
-                raise TypeError(f"The stage's '{name}' is not a tensor of one number. Reduce it with `videos.mean`.")
-        total = torch.stack(list(outcome.losses.values())).sum()
-        if not self._checked and (unused := self._unused(total)):
-            # Under ZeRO such a parameter silently gets other values than in plain torch.
-            raise RuntimeError(f"The stage learns parameters that its losses do not use: {', '.join(unused)}")
-        self._checked = True
-        return total, outcome
-
-
-def _learning_parts(module: nn.Module) -> list[nn.Module]:
-    """The modules that hold the trainable parameters of `module`, and as few of its other parameters as can be."""
-    learns = [p.requires_grad for p in module.parameters()]
-    if not any(learns):
-        return []
-    if all(learns) or any(p.requires_grad for p in module.parameters(recurse=False)):
-        return [module]
-    return [part for child in module.children() for part in _learning_parts(child)]
 
 
 class Engine:
@@ -70,28 +28,17 @@ class Engine:
         self._deepspeed = _import_deepspeed(context)
         self._network, self._after_step = network, stage.after_step
         self._context, self._train = context, settings.train
-        learners = stage.learners(network)
-        for name in network.part_names():
-            part = attrgetter(name)(network)
-            if name not in learners:
-                part.requires_grad_(False)
-            elif isinstance(part, nn.Module):
-                part.train()
-        for part in network.modules():  # Such as an EMA teacher, whose dropout and statistics must rest
-            if (own := list(part.parameters())) and not any(p.requires_grad for p in own):
-                part.eval()
-        for branch in network.branches():
-            branch.training = True
+        set_learners(network, stage)
         network.to(context.device)
         self._parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
-        for encoder in (part for part in network.modules() if isinstance(part, Encoder) and len(part.layers)):
-            encoder.recomputes = settings.engine.recompute
-            for layer in encoder.layers if settings.engine.compile else ():
-                layer.compile()
+        if settings.engine.compile:
+            compile_layers(network)
+        if settings.engine.recompute:
+            recompute_activations(network)
         self._optimizer = build_optimizer(network, settings)
         self._base_rates = [group["lr"] for group in self._optimizer.param_groups]
         self._engine, *_ = self._deepspeed.initialize(
-            model=_Learner(network, stage),
+            model=Learner(network, stage, shards_layers=settings.engine.zero == 3),
             optimizer=self._optimizer,
             config=deepspeed_config(settings, context, sum(p.numel() for p in self._parameters.values())),
             dist_init_required=False,
@@ -160,7 +107,7 @@ class Engine:
         except RuntimeError as error:
             if self._engine.zero_optimization_stage() == 3:
                 error.add_note(
-                    "Under ZeRO-3 a parameter is empty outside its module. Read it in a stage's `after_step`."
+                    "Under ZeRO-3 a backbone's parameter is empty outside its layer. Read it in a stage's `after_step`."
                 )
             raise
         # The losses are parts of a global mean, and DeepSpeed averages gradients where these need a sum.

@@ -57,11 +57,16 @@ def build_optimizer(network: Network, settings: EngineSettings) -> torch.optim.O
     return torch.optim.AdamW(groups, train.lr, (train.momentum, 0.999), weight_decay=train.weight_decay, fused=True)
 
 
+def trains_in_bf16(engine: EngineConfig, device: torch.device) -> bool:
+    """Return whether training steps run under autocast. With `auto` they do on a GPU that has bf16."""
+    if engine.precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+    return engine.precision == "bf16"
+
+
 def deepspeed_config(settings: EngineSettings, context: DistributedContext, parameters: int) -> dict[str, Any]:
     train, engine = settings.train, settings.engine
-    bf16 = engine.precision == "bf16" or (
-        engine.precision == "auto" and context.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-    )
+    bf16 = trains_in_bf16(engine, context.device)
     bucket = min(2 * parameters, _MAX_BUCKET)  # The default allocates 2 GB for any model.
     # A bucket is reduced once it is full, so only several can overlap with the backward pass. ZeRO-0 never does.
     overlaps = engine.zero > 0 and context.world_size > 1

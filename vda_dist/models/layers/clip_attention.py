@@ -1,7 +1,5 @@
 """Two networks that rate a video's clips: features [B, N, D] to one logit a clip, [B, N]."""
 
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 
@@ -15,10 +13,6 @@ class GruAttention(nn.Module):
         super().__init__()
         self.gru = nn.GRU(width, hidden, batch_first=True)
         self.importance = nn.Linear(hidden, 1, bias=False)  # SAVA keeps it apart, for its sigmoid.
-
-    def train(self, mode: bool = True) -> Self:
-        # cuDNN passes a gradient back through a GRU only in training mode, and it has no dropout to stop.
-        return super().train(True)
 
     def forward(self, clips: Tensor) -> Tensor:
         # Under autocast cuDNN's GRU computes in fp16, whose small gradients would vanish with no loss scaling.
