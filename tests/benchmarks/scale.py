@@ -1,186 +1,219 @@
-"""Generated datasets of Kinetics' size and of ten times that: start-up, step time and memory.
+"""A rehearsal of Kinetics' size: `vda train` on Ray from raw folders to 1,000 steps, killed once in each phase.
 
-python -m tests.benchmarks.scale [--folder DIR] [--steps N]
+python -m tests.benchmarks.scale [--videos 24000 240000] [--folder DIR]
 
-Their shards are hard links to one shard of 256 small videos, so the disk's cache hides what a cold read costs.
+The source has 400 classes, and the target a twentieth as many videos. The videos and the network are tiny, so what is
+measured is the cost of handling so many. Halfway through each phase the driver gets SIGKILL, and the same command is
+run again.
 """
 
 import argparse
+import io
 import json
 import os
-import statistics
+import re
 import subprocess
 import sys
+import threading
 import time
+from collections import Counter
+from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 
+import av
 import numpy as np
-import psutil
-import pyarrow as pa
 
-from tests.support import pack_folder, train_inline
-from vda_dist.core.events import StepReport, ignore
-from vda_dist.core.seeds import derive
-from vda_dist.core.storage import Location
-from vda_dist.data.dataset.dataset import SCHEMA, Dataset
-from vda_dist.data.dataset.shards import write_shard
-from vda_dist.data.dataset.video_index import shard_name
-from vda_dist.data.packing import pack as packing
-from vda_dist.data.sources.entries import Entry
-from vda_dist.data.sources.listing import Listing
-from vda_dist.data.synthetic import DAY, generate
-from vda_dist.training import checkpoints
-from vda_dist.training.checkpoints import Checkpoint
+from tests.benchmarks.process_tree import ProcessTree
 
-SIZES, SHARD, CLASSES = (2_560, 240_000, 2_400_000), 256, 400
+CLASSES = 400
+STEPS = 1000
+SOURCE_VIDEOS_A_TARGET_VIDEO = 20
+SIDE = 64
+RATE = 30
+MOST_DRIVER_MB = 1000
 SETTINGS = [
-    "experiment=demo",
-    "method=dann",
-    "sampling.size=16",
-    "sampling.frames=1",
-    "train.batch_size=4",
-    "report=false",
+    *("method=dann", "backbone=tiny", "backbone.frozen=true", "backbone.views=1", "cluster.launcher=ray"),
+    *("sampling.clips=2", "sampling.frames=1", "sampling.size=16", f"train.steps={STEPS}", "report=false"),
 ]
-SETTINGS += ["train.log_every=100", "train.checkpoint_every=1000000000", "train.steps=900000000"]
+# The command itself, but that its log has a line for every event, and not one in ten seconds.
+VDA = "from vda_dist.cli import display; display._SECONDS_BETWEEN_LINES = 0; import vda_dist.__main__"
+PHASES = {"Reading": "Hashing", "Packing": "Packing", "Features": "Features", "Training": "Training"}
+BETWEEN = "Starting, listing, indexing and saving"
+_PROGRESS = re.compile(rf"(?P<task>(?P<word>{'|'.join(PHASES)})\b.*?) (?P<done>\d+)/(?P<total>\d+)")
 
 
-class Enough(Exception):
-    pass
+def generate(folder, count):
+    """Each video has two key frames: its class's picture, and that of its number in the class. So no two are alike."""
+    targets = count // SOURCE_VIDEOS_A_TARGET_VIDEO
+    template = io.BytesIO()
+    with av.open(template, "w", format="mp4") as output:
+        track = output.add_stream("libx264", RATE, {"g": "1", "crf": "35", "x264-params": "cpu-independent=1"})
+        track.width = track.height = SIDE
+        colours = np.random.default_rng(0).integers(256, size=(CLASSES + (count + targets) // CLASSES + 1, 4, 4, 3))
+        for picture in colours.astype(np.uint8).repeat(SIDE // 4, 1).repeat(SIDE // 4, 2):
+            output.mux(track.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        output.mux(track.encode(None))
+
+    template.seek(0)
+    with av.open(template, "r") as pictures:
+        stream = pictures.streams.video[0]
+        packets = [bytes(packet) for packet in pictures.demux(stream) if packet.size]
+        for number in range(count + targets):
+            place, label = divmod(number, CLASSES)
+            subfolder = folder / (f"source/class {label:03d}" if number < count else "target")
+            subfolder.mkdir(parents=True, exist_ok=True)
+            write_video(
+                subfolder / f"video_{number:011d}_000010.mp4", stream, [packets[label], packets[CLASSES + place]]
+            )
 
 
-def make(folder, count):
-    """Each video has a name and a group of its own, as in Kinetics."""
-    if Dataset.find(output := Location.parse(folder / str(count))):
-        return
-    generate(Location.parse(folder / "videos"), DAY, SHARD // 4, seed=0)
-    small = Dataset.find(Location.parse(folder / "small")) or pack_folder(folder / "videos", folder / "small")
-    with write_shard(output / shard_name(0)) as shard:
-        offsets = [
-            shard.write_video(str(row), video, "{}") for row, video in enumerate(small.index().read(range(SHARD)))
-        ]
-    for number in range(1, shards := -(-count // SHARD)):
-        os.link(str(output / shard_name(0)), str(output / shard_name(number)))
-
-    rows, classes = np.random.default_rng(0).permutation(count), [f"class {number}" for number in range(CLASSES)]
-    names = pa.array(np.sort(derive("video", rows))).cast(pa.string())
-    columns = small.table(*SCHEMA.names).take(rows % SHARD)
-    changed = {
-        "content_id": names.cast(pa.uint64()),
-        "key": names,
-        "group": names,
-        "path": names,
-        "shard": rows // SHARD,
-    }
-    changed |= {"offset": np.array(offsets)[rows % SHARD], "label": pa.array(classes).take(rows % CLASSES)}
-    index = pa.table({name: changed.get(name, columns[name]) for name in SCHEMA.names}).cast(SCHEMA)
-    packing.commit(index, output, shards, classes, small.packing, [], f"generated {count}")
+def write_video(file, template, key_frames):
+    with av.open(str(file), "w") as output:
+        track = output.add_stream_from_template(template, opaque=True)
+        for number, content in enumerate(key_frames):
+            packet = av.Packet(content)
+            packet.stream = track
+            packet.time_base = Fraction(1, RATE)
+            packet.pts = packet.dts = number
+            packet.duration = 1
+            packet.is_keyframe = True
+            output.mux(packet)
 
 
-def measure(folder, count, steps):
-    """In a new process that has trained on the smallest dataset, so that the libraries are loaded and not counted."""
+@dataclass
+class Rehearsal:
+    """One run of `videos` source videos, through all the commands that it takes. Seconds are by phase."""
 
-    def until(data, run, last):
-        began, seen = time.perf_counter(), []
+    videos: int
+    cpu_seconds: Counter = field(default_factory=Counter)
+    wall_seconds: Counter = field(default_factory=Counter)
+    killed_in: list[str] = field(default_factory=list)
+    trees: list[ProcessTree] = field(default_factory=list)
 
-        def listen(event):
-            if isinstance(event, StepReport):
-                seen.append((time.perf_counter() - began, event.work[0].seconds, psutil.Process().memory_info().rss))
-                if event.step >= last:
-                    raise Enough
+    def run(self, folder):
+        generate(folder, self.videos)
+        places = [f"{key}={folder / key}" for key in ("source", "target", "cache", "output")]
+        while not self._command([*SETTINGS, *places]):
+            continue
+        result = json.loads((folder / "output/result.json").read_text())
+        used = result["videos"]
+        assert self.killed_in == list(PHASES.values()), f"It was killed only in {self.killed_in}."
+        assert (result["steps"], len(result["classes"])) == (STEPS, CLASSES)
+        assert used["source"] + used["validation"] == self.videos == used["target"] * SOURCE_VIDEOS_A_TARGET_VIDEO
 
+    def _command(self, arguments):
+        """Run the command until it ends or is due to be killed, and return whether it finished."""
+        driver = subprocess.Popen([sys.executable, "-c", VDA, "train", *arguments], stderr=subprocess.PIPE, text=True)
+        tree = ProcessTree(driver.pid)
+        self.trees.append(tree)
         try:
-            train_inline([*SETTINGS, f"source={folder / data}", f"target={folder / data}"], run, listen)
-        except Enough:
-            return seen
+            if self._follow(driver, tree):
+                driver.kill()
+            code = driver.wait()
+        finally:
+            survivors = tree.end(patience=30)
+        log(f"The driver ended with {code} and a peak of {tree.peak_rss / 1e6:.0f} MB. {survivors} outlived it.")
+        assert code in (0, -9), "The command failed."
+        return code == 0
 
-    with TemporaryDirectory(prefix="vda-") as scratch:
-        loaded = until(str(SIZES[0]), f"{scratch}/warm", 100)[-1][2]
-        seen = until(str(count), f"{scratch}/run", steps)
-        peak = peak_bytes()
+    def _follow(self, driver, tree):
+        """Add up each phase's seconds, and return whether the time has come to kill the driver."""
+        phase, task = BETWEEN, None
+        began, cpu_before = time.monotonic(), 0.0
 
-        # A checkpoint of a short run, as if it were from step 500 million of the long one.
-        train_inline(
-            [
-                *SETTINGS,
-                f"source={folder / str(SIZES[0])}",
-                f"target={folder / str(SIZES[0])}",
-                "train.steps=2",
-                "train.checkpoint_every=1",
-            ],
-            f"{scratch}/short",
-        )
-        short = Location.parse(f"{scratch}/short/checkpoints")
-        (short / "step-000000002").delete()
-        state = checkpoints.load_latest(short)
-        checkpoints.save(
-            Location.parse(f"{scratch}/run/checkpoints"), Checkpoint(500_000_000, state.weights, state.optimizer)
-        )
-        resumed = until(str(count), f"{scratch}/run", 500_000_100)
-    return {
-        "Seconds to the first step": seen[0][0] - seen[0][1],
-        "Seconds to resume at step 500 million": resumed[0][0] - resumed[0][1],
-        "Milliseconds a step": statistics.median(10 * seconds for _, seconds, _ in seen[1:]),
-        "MB beyond the libraries, at most": (peak - loaded) / 1e6,
-        "MB beyond the libraries, after 1,000 steps": (seen[min(9, len(seen) - 1)][2] - loaded) / 1e6,
-        "MB beyond the libraries, at the last step": (seen[-1][2] - loaded) / 1e6,
-        "MB of the libraries": loaded / 1e6,
-    }
+        def close_phase():
+            nonlocal began, cpu_before
+            tree.sample()
+            self.wall_seconds[phase] += time.monotonic() - began
+            self.cpu_seconds[phase] += tree.cpu_seconds - cpu_before
+            began, cpu_before = time.monotonic(), tree.cpu_seconds
 
+        for line in lines_of(driver, every_second=tree.sample):
+            if not (progress := _PROGRESS.match(line)):
+                log(line)
+                continue
+            done, total = int(progress["done"]), int(progress["total"])
+            if progress["task"] != task:
+                close_phase()
+                log(line)
+                phase, task = PHASES[progress["word"]], progress["task"]
+            if done == total:
+                close_phase()
+                log(line)
+                phase, task = BETWEEN, None
+            elif 2 * done > total and phase not in self.killed_in:
+                close_phase()
+                log(f"Killing the driver at: {line}")
+                self.killed_in.append(phase)
+                return True
+        close_phase()
+        return False
 
-def packing_megabytes(folder, count):
-    """What the driver of a pack holds: the listing, each shard's rows and the index. No video is encoded."""
-    whole = Dataset.find(Location.parse(folder / str(count)))
-    batches, before = whole.batches(*SCHEMA.names), psutil.Process().memory_info().rss
-    entries = [
-        Entry(f"class {n % CLASSES}/video{n:020d}.mp4", f"{n}:{n:019d}:{n:019d}", whole.classes[n % CLASSES])
-        for n in range(count)
-    ]
-
-    def as_if_packed(_, tasks):
-        for task in tasks:
-            os.link(str(whole.location / shard_name(0)), str(task.output / shard_name(task.number)))
-        return (packing._Shard(pa.Table.from_batches([batch]), []) for batch in batches)
-
-    with TemporaryDirectory(dir=folder) as scratch:
-        packing.pack(
-            Listing(whole.location, entries, whole.classes, []),
-            Location.parse(scratch),
-            whole.packing,
-            as_if_packed,
-            ignore,
-        )
-    return (peak_bytes() - before) / 1e6
+    def column(self):
+        cells = {}
+        for phase in (*PHASES.values(), BETWEEN):
+            cells[f"{phase}, CPU and wall seconds"] = f"{self.cpu_seconds[phase]:,.0f}, {self.wall_seconds[phase]:,.0f}"
+        cells["All, CPU and wall seconds"] = f"{self.cpu_seconds.total():,.0f}, {self.wall_seconds.total():,.0f}"
+        cells["The driver's peak RSS, MB"] = f"{max(tree.peak_rss for tree in self.trees) / 1e6:,.0f}"
+        cells["The driver's peak PSS, MB"] = f"{max(tree.peak_pss for tree in self.trees) / 1e6:,.0f}"
+        cells["The largest other process, MB"] = f"{max(tree.largest_other_rss for tree in self.trees) / 1e6:,.0f}"
+        return cells
 
 
-def peak_bytes():
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+def lines_of(process, every_second):
+    """The lines of its standard error. `every_second` is called meanwhile, whether or not any come."""
+    lines = SimpleQueue()
+
+    def read():
+        for line in process.stderr:
+            lines.put(line.rstrip())
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    due = 0.0
+    while reader.is_alive() or not lines.empty():
+        if time.monotonic() >= due:
+            every_second()
+            due = time.monotonic() + 1
+        try:
+            yield lines.get(timeout=0.25)
+        except Empty:
+            continue
+
+
+def log(text):
+    print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
+
+
+def print_table(rehearsals):
+    columns = [rehearsal.column() for rehearsal in rehearsals]
+    print(f"| Source videos | {' | '.join(f'{rehearsal.videos:,}' for rehearsal in rehearsals)} |")
+    print("|---" * (len(columns) + 1) + "|")
+    for name in columns[0]:
+        print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
+    first, last = rehearsals[0], rehearsals[-1]
+    cpu_ratio = last.cpu_seconds.total() / first.cpu_seconds.total()
+    wall_ratio = last.wall_seconds.total() / first.wall_seconds.total()
+    print(f"\nCPU time grew {cpu_ratio:.1f} times, and wall time {wall_ratio:.1f} times.")
+    print(f"Targets: at most {last.videos / first.videos:g} times, and a driver under {MOST_DRIVER_MB} MB.", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--folder", type=Path, default="runs/scale", help="where the datasets are kept")
-    parser.add_argument("--steps", type=int, default=10_000)
-    parser.add_argument("--only", type=int, help="measure this size in this process")
-    parser.add_argument("--packing", action="store_true", help="with --only: measure the driver of a pack")
+    parser.add_argument("--videos", type=int, nargs="+", default=[24_000, 240_000], help="the sizes of the source")
+    parser.add_argument("--folder", type=Path, default="runs", help="where to write, which takes 8 KB a video")
     arguments = parser.parse_args()
-    folder = arguments.folder.absolute()
-    if arguments.only:
-        packs = {"MB for the driver of a pack": packing_megabytes(folder, arguments.only)} if arguments.packing else {}
-        print(json.dumps(packs or measure(folder, arguments.only, arguments.steps)))
-        return
-    columns = []
-    for count in SIZES:
-        make(folder, count)
-        steps = arguments.steps if count == SIZES[-1] else min(arguments.steps, 2000)
-        command = [sys.executable, "-m", __spec__.name, f"--folder={folder}", f"--steps={steps}", f"--only={count}"]
-        training, packs = (json.loads(subprocess.check_output([*command, *more])) for more in ([], ["--packing"]))
-        columns.append(training | packs)
-    print(
-        f"| Videos in each domain | {' | '.join(f'{count:,}' for count in SIZES)} |\n" + "|---" * (len(SIZES) + 1) + "|"
-    )
-    for name in columns[0]:
-        print(f"| {name} | " + " | ".join(f"{column[name]:.{0 if 'MB' in name else 1}f}" for column in columns) + " |")
+    os.environ.pop("RAY_ADDRESS", None)  # The processes of another Ray would not be measured.
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    rehearsals = []
+    for videos in arguments.videos:
+        rehearsals.append(Rehearsal(videos))
+        with TemporaryDirectory(prefix="scale-", dir=arguments.folder.absolute()) as folder:
+            rehearsals[-1].run(Path(folder))
+        print_table(rehearsals)
 
 
 if __name__ == "__main__":
