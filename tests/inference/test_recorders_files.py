@@ -117,3 +117,9 @@ def test_a_file_that_is_gone_is_skipped_only_where_nothing_remembers_that(tmp_pa
     assert skipped.path == "gone.mp4" and "cannot be opened" in skipped.reason
     with pytest.raises(FileNotFoundError, match=r"gone\.mp4"):
         list(READER.read(gone, "gone.mp4").results)
+
+
+def test_a_track_that_appears_late_in_a_file_is_passed_over():
+    sound_tag = b"\x08\x00\x00\x03\x00\x75\x30\x00\x00\x00\x00\x3e\x00\x00\x00\x00\x00\x0e"  # One sample, at 30 s
+    windows, lacking = told(footage.filmed(range(750), "flv") + sound_tag)
+    assert (len(windows), lacking) == (30, [])

@@ -64,6 +64,8 @@ def demuxed(container: InputContainer, stream: VideoStream, file: VideoFile) -> 
                 elif packet.stream_index == heard and packet.duration:
                     sound += packet.duration * float(packet.time_base)
             return
+        except IndexError:  # PyAV may raise it after the last packet, if a track has appeared since the file was opened.
+            return
         except MemoryError:
             raise
         except av.FFmpegError:  # It is reported where it leaves a gap between pictures, or cuts the video short.
