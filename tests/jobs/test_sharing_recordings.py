@@ -12,10 +12,9 @@ from vda_dist.core.events import ignore
 from vda_dist.core.parallel import thread_map
 from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.sources.entries import Skipped
 from vda_dist.inference import stillness, stretches
-from vda_dist.inference.window_reader import Cut, Lost, Windowing, WindowReader
-from vda_dist.jobs.recordings import _WATCHED, in_windows
+from vda_dist.inference.window_reader import Windowing, WindowReader
+from vda_dist.jobs.recordings import in_windows
 
 READER = WindowReader(stillness.samplings_for([], None), Packing(), Windowing(1, 1))
 RATE = 10
@@ -54,10 +53,10 @@ DIVISIBLE = {
     "open groups.ts": lambda: now_and_then("mpegts", **{"x264-params": "open-gop=1"}),
     "clock jumps.ts": lambda: now_and_then("mpegts", [*range(140), *range(9000, 9080)]) + now_and_then("mpegts"),
     "begins before a key frame.ts": lambda: remuxed(now_and_then("mpegts"), "mpegts", skip=5),
-    "hole at a seam.ts": lambda: with_a_hole(now_and_then("mpegts"), 0.3, 0.55),
-    "hole.mkv": lambda: with_a_hole(now_and_then("matroska"), 0.6, 0.65),
 }
 INDIVISIBLE = {
+    "hole at a seam.ts": lambda: with_a_hole(now_and_then("mpegts"), 0.3, 0.55),
+    "hole.mkv": lambda: with_a_hole(now_and_then("matroska"), 0.6, 0.65),
     "one key frame.mp4": lambda: now_and_then("mp4", gop=1000),
     "cut off.mkv": lambda: cut_off(now_and_then("matroska")),
     "changes size.ts": lambda: filmed(range(90), "mpegts", rate=RATE) + filmed(TICKS, "mpegts", rate=RATE, side=60),
@@ -124,8 +123,3 @@ def test_the_stretches_that_were_watched_survive_a_kill(tmp_path, one_pass, pass
     assert windows_of(file) == windows_of(file) == expected
     assert len(passes) == len(set(passes)) == 6
     assert (len(expected[0]), expected[2]) == (12, 18)
-
-
-def test_a_stored_stretch_tells_a_lost_window_from_frames_after_the_last():
-    watched = stretches.WatchedStretch(stretches.Stretch(Cut(3, 1, 1), 2, 3), [Lost("why"), Skipped(" after", "why")])
-    assert _WATCHED.validate_json(_WATCHED.dump_json(watched)) == watched

@@ -2,14 +2,15 @@
 
 Each stretch begins just after a key frame, and ends with the first window of the next. So that window is read twice:
 by a decoder that has come through all before it, and by one that has just sought it. If the two agree at every such
-seam, the stretches are joined. Otherwise the recording needs one pass.
+seam, the stretches are joined. Otherwise the recording needs one pass. So does one that is damaged or cut short, as the
+windows that are lost there depend on what the decoder has read before.
 """
 
 import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from vda_dist.data.packing.decode_subprocess import isolated
 from vda_dist.data.packing.originals import Original, seek_landings
@@ -17,7 +18,7 @@ from vda_dist.data.sources.entries import Skipped, UnreadableVideo
 from vda_dist.inference.window_reader import Cut, Lost, WindowReader, with_gaps_named
 from vda_dist.inference.windows import Window
 
-RECIPE = 1  # Raise it when a stretch's record changes, so that cached ones are made again.
+RECIPE = 2  # Raise it when a stretch's record changes, so that cached ones are made again.
 STRETCH_SECONDS = 60.0
 _FEWEST_WINDOWS = 10  # Of a stretch, so that reading the seams twice costs at most a tenth
 _MOST_STRETCHES = 64  # Of a recording. Each process has to read all the packets of a file that has no index.
@@ -49,10 +50,18 @@ class Verdict:
 
 @dataclass(frozen=True)
 class WatchedStretch:
-    """What `WindowReader.attempts` gave for a stretch, with a verdict in place of each window."""
+    """A stretch with the verdicts on its windows, which are too few if it is damaged.
+
+    `remarks` tell of any frames that follow the recording's last window.
+    """
 
     stretch: Stretch
-    attempts: list[Verdict | Lost | Skipped]
+    verdicts: list[Verdict]
+    remarks: list[Skipped]
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.verdicts) == self.stretch.stop - self.stretch.first
 
 
 def is_worth_sharing(seconds: float) -> bool:
@@ -76,16 +85,22 @@ def divide(reader: WindowReader, original: Original) -> list[Stretch]:
 
 
 def watch(reader: WindowReader, original: Original, stretch: Stretch) -> WatchedStretch:
-    attempts = reader.attempts(original, "", stretch.cut, range(stretch.first, stretch.stop))
-    return WatchedStretch(stretch, [Verdict.of(found) if isinstance(found, Window) else found for found in attempts])
+    verdicts, remarks = [], []
+    for attempt in reader.attempts(original, "", stretch.cut, range(stretch.first, stretch.stop)):
+        if isinstance(attempt, Lost):
+            break
+        if isinstance(attempt, Skipped):
+            remarks.append(attempt)
+        else:
+            verdicts.append(Verdict.of(attempt))
+    return WatchedStretch(stretch, verdicts, remarks)
 
 
 def joined(parts: Sequence[WatchedStretch]) -> Iterator[Verdict | Skipped] | None:
     """What one pass would give for a video whose name is empty, or None if the stretches cannot tell."""
-    if not parts or any(before.attempts[-1] != after.attempts[0] for before, after in pairwise(parts)):
+    if not parts or not all(part.is_complete for part in parts):
         return None
-    attempts = [*parts[0].attempts, *(attempt for part in parts[1:] for attempt in part.attempts[1:])]
-    # Whether a video is too short of its stated length depends on where the pass began.
-    if any(isinstance(attempt, Lost) and attempt.is_cut_short for attempt in attempts):
+    if any(before.verdicts[-1] != after.verdicts[0] for before, after in pairwise(parts)):
         return None
-    return with_gaps_named(attempts, "", parts[0].stretch.cut)
+    verdicts = [parts[0].verdicts[0], *(verdict for part in parts for verdict in part.verdicts[1:])]
+    return with_gaps_named(chain(verdicts, parts[-1].remarks), "", parts[0].stretch.cut)

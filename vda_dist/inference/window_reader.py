@@ -42,7 +42,6 @@ class Lost:
     """A window that could not be read."""
 
     reason: str
-    is_cut_short: bool = False  # Whether the reason is that the video's frames ran out
 
 
 @dataclass(frozen=True)
@@ -158,12 +157,13 @@ class WindowReader:
                         done += 1
                         yield result
             except UnreadableVideo as error:
-                lost = Lost(str(error), is_cut_short=isinstance(error, timeline.CutShort))
+                lost = Lost(str(error))
             if done < numbers.stop:
-                has_more = cut.start + (done + 1) * cut.hop < packets_end()
-                count = 1 if has_more else numbers.stop - done
-                yield from repeat(lost, count)
-                done += count
+                yield lost
+                done += 1
+                if cut.start + done * cut.hop >= packets_end():
+                    yield from repeat(lost, numbers.stop - done)
+                    return
 
     def _stored_end(self, original: Original) -> float:
         try:

@@ -225,7 +225,8 @@ def _seconds(root: Location, packing: Packing, question: _Question) -> str:
 
 
 def _watch(root: Location, reader: WindowReader, question: _Question) -> str:
-    entry = question.entry
+    # With another stamp, the helper takes up no reader that a stretch has left. Near damage, that would matter.
+    entry = replace(question.entry, stamp=f"{question.entry.stamp} in one pass")
     recording = _surely(root, entry, lambda: _Recording.of(reader.read(Original(root, entry), "").results))
     return json.dumps(astuple(recording))
 

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from vda_dist.data.packing.passing_faults import Hung, PassingFault
@@ -17,7 +16,29 @@ from vda_dist.data.sources.entries import UnreadableVideo
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 90  # Without one new frame
-_idle: SimpleQueue["subprocess.Popen[bytes]"] = SimpleQueue()
+
+
+class _IdleHelpers:
+    """A thread gets the helper that it used last, if that is idle, as a helper remembers where it is in a file."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last_users: dict[subprocess.Popen[bytes], int] = {}
+
+    def put(self, helper: "subprocess.Popen[bytes]") -> None:
+        with self._lock:
+            self._last_users[helper] = threading.get_ident()
+
+    def take(self) -> "subprocess.Popen[bytes] | None":
+        with self._lock:
+            used_here = [helper for helper, user in self._last_users.items() if user == threading.get_ident()]
+            helper = used_here[-1] if used_here else next(iter(self._last_users), None)
+            if helper:
+                del self._last_users[helper]
+            return helper
+
+
+_idle = _IdleHelpers()
 
 
 class Cancelled(Exception):
@@ -134,10 +155,7 @@ def isolated_each(
 
 
 def _helper() -> "subprocess.Popen[bytes]":
-    try:
-        return _idle.get_nowait()
-    except Empty:
-        return _new_helper()
+    return _idle.take() or _new_helper()
 
 
 def _new_helper(files: Sequence[int] = ()) -> "subprocess.Popen[bytes]":

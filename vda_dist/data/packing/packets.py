@@ -64,7 +64,9 @@ def demuxed(container: InputContainer, stream: VideoStream, file: VideoFile) -> 
                 elif packet.stream_index == heard and packet.duration:
                     sound += packet.duration * float(packet.time_base)
             return
-        except IndexError:  # PyAV may raise it after the last packet, if a track has appeared since the file was opened.
+        except (
+            IndexError
+        ):  # PyAV may raise it after the last packet, if a track has appeared since the file was opened.
             return
         except MemoryError:
             raise

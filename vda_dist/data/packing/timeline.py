@@ -30,10 +30,6 @@ _END_SLACK = 0.5  # Seconds by which a header's length and the last picture may 
 _NOISE = 1e-4  # Of a frame. It keeps rounding from deciding about a time that lies midway between two.
 
 
-class CutShort(UnreadableVideo):
-    """Too few of the frames that were asked for decode. How many are enough depends on where the reading began."""
-
-
 @dataclass(frozen=True)
 class Timeline:
     """A video's frames, as they are stored, at the constant `rate`. They are decoded as they are asked for."""
@@ -218,9 +214,9 @@ def _complete(frames: Iterable[av.VideoFrame], rate: Fraction, expected: float) 
         count += 1
         yield frame
     if not count:
-        raise CutShort("it is cut short, and no frame of this part decodes")
+        raise UnreadableVideo("it is cut short, and no frame of this part decodes")
     if count / rate < 0.9 * expected - max(0.25, float(1 / rate)):
-        raise CutShort(f"it is cut short or damaged: {float(count / rate):.1f} of {expected:.1f} seconds decode")
+        raise UnreadableVideo(f"it is cut short or damaged: {float(count / rate):.1f} of {expected:.1f} seconds decode")
 
 
 def _levels(reader: VideoReader) -> deep_grey.Levels:
