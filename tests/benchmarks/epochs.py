@@ -29,7 +29,7 @@ from vda_dist.models.backbones import tiny
 EPOCHS = 3
 BATCH = 32
 FRAMES = 8
-VIDEOS_A_CORE = 128
+VIDEOS_A_CORE = 256
 SIZES = {"cpu": 64, "cuda": 224}  # On a CPU, even this network would cost more than the data at 224 pixels.
 IMPORTED_FIRST = ("torchcodec.decoders", "deepspeed", "vda_dist.jobs.train", "vda_dist.launchers.inline")
 

@@ -2,36 +2,65 @@
 
 from collections import defaultdict
 
+import numpy as np
+from joblib import cpu_count
+
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.layout import is_writable, store_of
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.dataset.dataset import Dataset
+from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.inference import stillness
 from vda_dist.inference.packed_windows import PackedPixels
 
 _SAMPLE = 100
+_MAX_THREADS = 16
 _RECIPE = 1  # Raise it when `stillness.is_still` would answer otherwise.
 
 
 def still_classes(source: Dataset, cache: Location) -> list[str]:
-    """The classes of which a random sample has two or more still videos, and fewer that move."""
-    sample, seen = source.first(_SAMPLE), defaultdict[str, list[bool]](list)
-    for label, is_still in zip(sample.column("label"), _stillness(sample, cache), strict=True):
+    """The classes of which a random sample has two or more still videos, and fewer that move.
+
+    A class's videos are decoded only until the others can no longer change the answer.
+    """
+    sample = source.first(_SAMPLE)
+    index = sample.index()
+    rows_by_class = defaultdict[str, list[int]](list)
+    for row, label in enumerate(sample.column("label")):
         if label:
-            seen[label].append(is_still)
-    return sorted(name for name, still in seen.items() if sum(still) >= 2 and 2 * sum(still) > len(still))
+            rows_by_class[label].append(row)
+    is_still: dict[int, bool] = {}
+    while asked := [row for rows in rows_by_class.values() for row in _next_to_decode(rows, is_still)]:
+        is_still.update(zip(asked, _stillness(index.part(np.array(asked)), cache), strict=True))
+    return sorted(name for name, rows in rows_by_class.items() if _lacking_still_videos(rows, is_still) <= 0)
 
 
-def _stillness(videos: Dataset, cache: Location) -> list[bool]:
-    index, store = videos.index(), store_of(cache, "stillness", _RECIPE, repr(stillness.SAMPLING))
+def _lacking_still_videos(rows: list[int], is_still: dict[int, bool]) -> int:
+    """Return how many more of a class's `rows` must turn out to be still for the class to be."""
+    return max(2, len(rows) // 2 + 1) - sum(is_still.get(row, False) for row in rows)
+
+
+def _next_to_decode(rows: list[int], is_still: dict[int, bool]) -> list[int]:
+    """Return the fewest further `rows` of a class that could settle the answer, or none if it is settled."""
+    unseen = [row for row in rows if row not in is_still]
+    lacking = _lacking_still_videos(rows, is_still)
+    return unseen[: max(min(lacking, len(unseen) - lacking + 1), 0)]
+
+
+def _stillness(index: VideoIndex, cache: Location) -> list[bool]:
+    store = store_of(cache, "stillness", _RECIPE, repr(stillness.SAMPLING))
     keys, is_cached = index.picture_keys.tolist(), is_writable(cache)
     notes, made = store.notes(keys) if is_cached else {}, []
-    decode = PackedPixels({stillness.THUMBNAILS: stillness.SAMPLING}, lambda: "pyav", DistributedContext())
-    for row in [row for row, key in enumerate(keys) if key not in notes]:
-        (pixels,) = decode(index.read([row]), index.frame_counts[[row]], index.aspects[[row]])
-        notes[keys[row]] = "still" if stillness.is_still(pixels[stillness.THUMBNAILS]) else "moves"
-        made.append(Record(keys[row], int(index.content_ids[row]), note=notes[keys[row]]))
+    context = DistributedContext(threads=min(cpu_count(), _MAX_THREADS))
+    decode = PackedPixels({stillness.THUMBNAILS: stillness.SAMPLING}, lambda: "pyav", context)
+    missing = [row for row, key in enumerate(keys) if key not in notes]
+    for first in range(0, len(missing), _MAX_THREADS):
+        rows = missing[first : first + _MAX_THREADS]
+        decoded = decode(index.read(rows), index.frame_counts[rows], index.aspects[rows])
+        for row, pixels in zip(rows, decoded, strict=True):
+            notes[keys[row]] = "still" if stillness.is_still(pixels[stillness.THUMBNAILS]) else "moves"
+            made.append(Record(keys[row], int(index.content_ids[row]), note=notes[keys[row]]))
     if made and is_cached:
         store.add(made)
         store.merge()

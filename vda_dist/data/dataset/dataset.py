@@ -174,7 +174,7 @@ class Dataset:
         """The index that training reads. A process holds one copy of it, however many readers use it."""
         key = (self.location, self.signature, self.fingerprint)
         if (index := _open_indexes.get(key)) is None:
-            index = _open_indexes[key] = self._new_index()
+            index = _open_indexes[key] = replace(self._new_index(), has_copies=bool(self.packing.copy))
         return index
 
     def labels(self, classes: list[str]) -> NDArray[np.int64]:

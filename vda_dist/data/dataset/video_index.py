@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +44,7 @@ class VideoIndex:
     files: RangeReader
     fingerprint: str
     records: NDArray[np.void]
+    has_copies: bool = field(default=False, kw_only=True)  # Whether videos may have their originals' packets
 
     @staticmethod
     def of(location: Location, fingerprint: str, count: int, batches: Iterable[pa.RecordBatch]) -> "VideoIndex":

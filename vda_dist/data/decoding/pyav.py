@@ -1,31 +1,20 @@
 """Decoding on the CPU with PyAV, touching only the packets that the wanted frames depend on."""
 
-import io
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import av
 import numpy as np
 import torch
 import torch.nn.functional as F
-from av.video.reformatter import VideoReformatter
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from vda_dist.data.decoding.buffers import Buffers
 from vda_dist.data.decoding.decoder import DecoderName, DecodeSettings
-from vda_dist.data.decoding.packets import needed_packets
+from vda_dist.data.decoding.pictures import decode_pictures
 from vda_dist.data.decoding.views import Views
 
-_MAX_DECODERS = 4  # A thread keeps one for each of the latest frame sizes.
-
-
-class _Kept(threading.local):
-    """A thread's decoders, which are kept because starting one costs as much as decoding a few frames."""
-
-    def __init__(self) -> None:
-        self.decoders: dict[tuple[object, ...], tuple[av.VideoCodecContext, VideoReformatter]] = {}
+Filler = Callable[[int, np.ndarray], None]
 
 
 class PyavDecoder:
@@ -33,8 +22,8 @@ class PyavDecoder:
 
     def __init__(self, settings: DecodeSettings) -> None:
         self.settings = settings
-        self._pool = ThreadPoolExecutor(settings.threads, "decode", initializer=_use_one_core)
-        self._kept, self._buffers = _Kept(), Buffers()
+        self.pool = ThreadPoolExecutor(settings.threads, "decode", initializer=_use_one_core)
+        self._buffers = Buffers()
         # For a whole row of pixels: broadcasting over the three colours alone is several times slower.
         mean, std = (
             torch.tensor(values * settings.size, device=settings.device) for values in (settings.mean, settings.std)
@@ -53,14 +42,43 @@ class PyavDecoder:
             fillers = [
                 decoder._filler(out[at], views, at) for (decoder, views), out in zip(wanted, outputs, strict=True)
             ]
-            # All are decoded first: writing floats in between would push the decoder out of the CPU's caches.
-            pictures = self._pictures(videos[at], numbers)
-            for number in numbers:
-                for filler in fillers:
-                    filler(number, pictures[number])
+            self._fill(videos[at], numbers, fillers)
 
-        list(self._pool.map(fill, range(len(videos))))
+        list(self.pool.map(fill, range(len(videos))))
         return [decoder._finished(out, views) for (decoder, views), out in zip(wanted, outputs, strict=True)]
+
+    def crop(self, video: bytes, views: Views) -> list[Tensor]:
+        """Return the bytes of each of the `views`, which are all of one video, from one decoding in this thread."""
+        size = self.settings.size
+        count, clips, frames = views.frames.shape
+        crops = [torch.from_numpy(np.empty((clips * frames, size, size * 3), np.uint8)) for _ in range(count)]
+        parts = crops
+        if views.boxes.ndim == 3:
+            views = views.by_clip()
+            parts = [clip for crop in crops for clip in crop.split(frames)]
+        fillers = [self._filler(part, views, at) for at, part in enumerate(parts)]
+        self._fill(video, np.unique(views.frames).tolist(), fillers)
+        return crops
+
+    def assemble(self, crops: Sequence[Tensor], views: Views) -> Tensor:
+        """Return the clips that a call would give for these `views`, from what `crop` has given for each."""
+        batch = self._empty(views)
+        for place, crop in zip(batch, crops, strict=True):
+            self._write(crop.numpy(), place)
+        return self._finished(batch, views)
+
+    def _fill(self, video: bytes, numbers: list[int], fillers: Sequence[Filler]) -> None:
+        # All are decoded first: writing floats in between would push the decoder out of the CPU's caches.
+        pictures = decode_pictures(video, numbers, self.settings.threads)
+        for number in numbers:
+            for filler in fillers:
+                filler(number, pictures[number])
+
+    def _write(self, rows: np.ndarray, out: Tensor) -> None:
+        """Copy rows of pixels into `out`, and normalise them if it holds floats."""
+        np.copyto(out.numpy(), rows)  # NumPy turns bytes into floats faster than torch.
+        if out.is_floating_point():
+            torch.addcmul(self._shift, out, self._scale, out=out)
 
     def _empty(self, views: Views) -> Tensor:
         size, (videos, clips, frames) = self.settings.size, views.frames.shape
@@ -75,7 +93,7 @@ class PyavDecoder:
             pixels = torch.addcmul(self._shift, pixels.to(device, non_blocking=True), self._scale)
         return pixels.view(*views.frames.shape, size, size, 3).movedim(-1, -3)
 
-    def _filler(self, out: Tensor, views: Views, at: int) -> Callable[[int, np.ndarray], None]:
+    def _filler(self, out: Tensor, views: Views, at: int) -> Filler:
         """What puts the picture with a number into each of its places in `out`, if it has any."""
         places: dict[int, list[int]] = {}
         for place, number in enumerate(views.frames[at].ravel().tolist()):
@@ -95,36 +113,9 @@ class PyavDecoder:
             rows = resized[0].movedim(0, -1).numpy()
             rows = (mirrored(rows) if views.flips[at] else rows).reshape(out.shape[1:])
             for place in places[number]:
-                np.copyto((frame := out[place]).numpy(), rows)  # NumPy turns bytes into floats faster than torch.
-                if frame.is_floating_point():
-                    torch.addcmul(self._shift, frame, self._scale, out=frame)
+                self._write(rows, out[place])
 
         return fill
-
-    def _pictures(self, video: bytes, wanted: list[int]) -> dict[int, np.ndarray]:
-        """Return the RGB pictures with the rising numbers in `wanted`."""
-        pictures, numbers = {}, set(wanted)
-        with av.open(io.BytesIO(video), "r", format="mp4") as container:
-            stream = container.streams.video[0]
-            decoder, reformatter = self._decoder_for(stream.codec_context)
-            for packet in [*needed_packets(video, stream, wanted), None]:  # None gives the frames that it held back.
-                for frame in decoder.decode(packet):
-                    if frame.pts in numbers:
-                        pictures[frame.pts] = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-        return pictures
-
-    def _decoder_for(self, stored: av.VideoCodecContext) -> tuple[av.VideoCodecContext, VideoReformatter]:
-        kept, key = self._kept.decoders, (stored.name, stored.extradata, stored.width, stored.height)
-        if key not in kept:
-            if len(kept) == _MAX_DECODERS:
-                del kept[next(iter(kept))]
-            decoder = av.CodecContext.create(stored.name, "r")
-            assert isinstance(decoder, av.VideoCodecContext)
-            decoder.extradata, decoder.thread_count = stored.extradata, 1
-            kept[key] = decoder, VideoReformatter()
-        kept[key][0].flush_buffers()
-        kept[key][0].reorder_depth = stored.reorder_depth  # Without it, B-frames that come unannounced are dropped.
-        return kept[key]
 
 
 def mirrored(picture: np.ndarray) -> np.ndarray:

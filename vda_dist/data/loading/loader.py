@@ -1,17 +1,27 @@
 """The batches of training. Each rank loads its slice of every step's global batch."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from vda_dist.config.schema import Loader, Train
 from vda_dist.core.distributed import DistributedContext
-from vda_dist.core.seeds import derive
+from vda_dist.core.seeds import Seeds, derive
 from vda_dist.data.batch import Batch
+from vda_dist.data.decoding.views import Rows
 from vda_dist.data.loading.plan import balanced_rows_at, rows_at, share_of
 from vda_dist.data.loading.prefetch import prefetch
+from vda_dist.data.loading.readers import ClipReader
 from vda_dist.data.loading.split import Split
+
+_DRAWS_FORESEEN = 1 << 16  # Of each split, at a time
+_LOOK_AHEAD_BYTES_A_CORE = 1 << 29
 
 
 @dataclass(frozen=True)
@@ -38,11 +48,22 @@ class BatchLoader:
 
     def batches(self, steps: range, schedule: range) -> Generator[MicroBatch, None, None]:
         """This rank's batches for `steps`, which lie within those of the `schedule`."""
-        items = ((step, micro) for step in steps for micro in range(self.train.accumulation))
-        # From an object store, one batch is fetched while another is decoded.
-        remote = any(reader.is_remote for split in self.splits for reader in split.readers.values())
+        readers = {reader for split in self.splits for reader in split.readers.values()}
+        decoding = [reader for reader in readers if type(reader) is ClipReader and reader.decoder.name == "pyav"]
         depth = self.settings.prefetch
-        return prefetch(lambda item: self._load(*item, schedule), items, depth, threads=depth if remote else 1)
+        if decoding:  # A video takes one core, so small batches are loaded further ahead.
+            depth = max(depth, math.ceil(2 * self.context.threads / self._videos_a_batch))
+        # From an object store, one batch is fetched while another is decoded. With PyAV, the cores that have finished
+        # their videos of one batch go on to the next.
+        threads = depth if decoding or any(reader.is_remote for reader in readers) else 1
+        of_copies = [reader for reader in decoding if reader.index.has_copies]
+        length = (
+            max(_DRAWS_FORESEEN // (self._videos_a_batch * self.train.accumulation), 1) if of_copies else steps.stop
+        )
+        for start in range(steps.start, steps.stop, length):
+            part = range(start, min(start + length, steps.stop))
+            with self._looking_ahead(of_copies, part):
+                yield from prefetch(lambda item: self._load(*item, schedule), self._items(part), depth, threads)
 
     def turns(self, step: int) -> list[tuple[Split, int]]:
         """The splits of a step's batch, each with the number of earlier steps that it has been in.
@@ -59,23 +80,61 @@ class BatchLoader:
             period *= len(splits)
         return turns
 
+    @property
+    def _videos_a_batch(self) -> int:
+        """The number of videos that each split gives to one of this rank's batches."""
+        return len(self._positions(0)[0])
+
+    def _items(self, steps: range) -> Iterator[tuple[int, int]]:
+        return ((step, micro) for step in steps for micro in range(self.train.accumulation))
+
+    def _positions(self, micro: int) -> tuple[Rows, NDArray[np.bool_]]:
+        """Return a batch's positions in the global batch, and which of them are not padding."""
+        context, accumulation = self.context, self.train.accumulation
+        return share_of(self.train.batch_size, context.rank * accumulation + micro, context.world_size * accumulation)
+
+    def _draw(self, split: Split, draws: Rows) -> tuple[Rows, list[Seeds]]:
+        """Return the place in the split of each draw's video, and the seeds of its one or two views."""
+        if self.train.balance and split.labels is not None:
+            places = balanced_rows_at(self.seed, split.name, draws, split.places_by_class)
+        else:
+            places = rows_at(self.seed, split.name, draws, len(split.rows))
+        seeds = [derive(self.seed, split.name, draws)]
+        if self.second_view and split.labels is None:
+            seeds.append(derive(self.seed, split.name, "again", draws))
+        return places, seeds
+
+    @contextmanager
+    def _looking_ahead(self, readers: Sequence[ClipReader], steps: range) -> Iterator[None]:
+        """Tell the `readers` what this rank will draw from them in these `steps`."""
+        with ExitStack() as stack:
+            for reader in readers:
+                drawn = [self._draws_of(split, steps) for split in self.splits if reader in split.readers.values()]
+                rows, seeds = map(np.concatenate, zip(*drawn, strict=True))
+                memory = _LOOK_AHEAD_BYTES_A_CORE * self.context.threads // len(readers)
+                stack.enter_context(reader.expecting(rows, seeds, memory))
+            yield
+
+    def _draws_of(self, split: Split, steps: range) -> tuple[Rows, Seeds]:
+        """Return the row and the seed of every view that this rank takes of the split in these `steps`, in order."""
+        turns = np.array([turn for step in steps for taken, turn in self.turns(step) if taken is split], np.int64)
+        positions = np.concatenate([self._positions(micro)[0] for micro in range(self.train.accumulation)])
+        places, seeds = self._draw(split, (turns[:, None] * self.train.batch_size + positions).ravel())
+        return split.rows[places.astype(np.int64)].repeat(len(seeds)), np.stack(seeds, axis=1).ravel()
+
     def _load(self, step: int, micro: int, schedule: range) -> MicroBatch:
-        began, context = time.perf_counter(), self.context
-        size, accumulation = self.train.batch_size, self.train.accumulation
-        positions, valid = share_of(size, context.rank * accumulation + micro, context.world_size * accumulation)
+        began = time.perf_counter()
+        size = self.train.batch_size
+        positions, valid = self._positions(micro)
         loaded, read, second = [], 0, None
         for split, turn in self.turns(step):
-            draws = turn * size + positions
-            if self.train.balance and split.labels is not None:
-                places = balanced_rows_at(self.seed, split.name, draws, split.places_by_class)
-            else:
-                places = rows_at(self.seed, split.name, draws, len(split.rows))
-            videos, bytes_read = split.load(places, valid, size, derive(self.seed, split.name, draws))
+            places, (seeds, *second_seeds) = self._draw(split, turn * size + positions)
+            videos, bytes_read = split.load(places, valid, size, seeds)
             loaded.append(videos)
             read += bytes_read
-            if self.second_view and split.labels is None:
-                second, bytes_read = split.load(places, valid, size, derive(self.seed, split.name, "again", draws))
+            if second_seeds:
+                second, bytes_read = split.load(places, valid, size, second_seeds[0])
                 read += bytes_read
-        batch = Batch(loaded, (step - schedule.start) / len(schedule), context, second)
+        batch = Batch(loaded, (step - schedule.start) / len(schedule), self.context, second)
         count = int(valid.sum()) * len(loaded)
         return MicroBatch(batch, count, count * self.splits[0].frames_a_video, read, time.perf_counter() - began)

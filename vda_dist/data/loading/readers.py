@@ -1,6 +1,7 @@
 """Turning rows of a dataset into a network's inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -11,8 +12,10 @@ from vda_dist.config.schema import Sampling
 from vda_dist.core.seeds import Seeds
 from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.data.decoding.decoder import Decoder
+from vda_dist.data.decoding.pyav import PyavDecoder
 from vda_dist.data.decoding.together import decode_together
 from vda_dist.data.decoding.views import Rows, Views
+from vda_dist.data.loading.look_ahead import LookAhead
 from vda_dist.data.loading.plan import plan_views
 
 # A CPU is fastest while a pass fits its caches: ResNet-18 takes a fifth longer a frame on 60 than on 10.
@@ -55,6 +58,19 @@ class ClipReader:
         self.decoder = decoder
         self.is_remote = bool(index.files.folder.scheme)
         self.pass_size = pass_size(sampling, decoder.settings.device)
+        self._look_ahead: LookAhead | None = None
+
+    @contextmanager
+    def expecting(self, rows: Rows, seeds: Seeds, memory: int) -> Iterator[None]:
+        """Within the block, decode a video once for several of these draws, and keep up to `memory` bytes of them."""
+        assert isinstance(self.decoder, PyavDecoder)
+        sampling = self.sampling
+        room = memory // (sampling.clips * sampling.frames * sampling.size**2 * 3)
+        self._look_ahead = LookAhead(self.index, self.decoder, self.views, rows, seeds, room)
+        try:
+            yield
+        finally:
+            self._look_ahead = None
 
     def views(self, rows: Rows, seeds: Seeds | None) -> Views:
         return plan_views(
@@ -63,6 +79,10 @@ class ClipReader:
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
         views = self.views(rows, seeds)
+        look_ahead = self._look_ahead
+        if look_ahead and seeds is not None:
+            clips, size = look_ahead.read(rows, seeds, views)
+            return Loaded(clips, views, size)
         videos = self.index.read(rows)
         if views.boxes.ndim == 2:
             clips = self.decoder(videos, views)
