@@ -1,46 +1,62 @@
-"""A short rehearsal of `make gpu-check`."""
+"""`make gpu-check` and `make gpu-bundle`, without a GPU or a network."""
 
 import json
+import os
+import time
+import zipfile
+from functools import partial
 
 import pytest
 import torch
 
-from tests.gpu_check import agreement, decoding, speed
+from tests.gpu_check import agreement, bundle, running
 from tests.gpu_check.__main__ import main
+from tests.gpu_check.running import Check, only, run_checks
 from tests.gpu_check.setting import Setting
 
 
-def rehearse(folder):
-    status = main(["--device", "cpu", "--quick", "--output", str(folder / "result.json")])
-    return status, json.loads((folder / "result.json").read_text())
-
-
+@pytest.mark.slow
 def test_the_rehearsal_passes_and_names_no_card(tmp_path):
-    status, result = rehearse(tmp_path)
-    assert [check.get("error") for check in result["checks"]] == [None] * 4
-    assert (status, result["passed"], result["card"]) == (0, True, "none: a rehearsal on the CPU")
-    assert [check["precision"] for check in result["checks"] if "precision" in check] == ["fp32"]
+    status = main(["--device", "cpu", "--quick", "--output", str(tmp_path / "result.json")])
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert [check.get("error") for check in result["checks"]] == [None] * 5
+    assert (status, result["finished"], result["card"]) == (0, True, "none: a rehearsal on the CPU")
+    assert result["counts"] == {"passed": 5, "failed": 0, "skipped": 0}
 
 
-def test_other_weights_or_an_error_fail_the_check(tmp_path, monkeypatch):
-    train = Setting.train
+def test_other_weights_than_the_references_fail(tmp_path):
+    setting = Setting.generated(tmp_path, torch.device("cpu"), quick=True)
+    keys = agreement.keys_of("dann")
+    assert agreement.reference(setting, "dann", keys)["passed"]
+    found = agreement.judge(setting, setting.train("too fast", keys | {"train.lr": 0.024}), "dann")
+    assert not found["passed"] and found["weights_apart"] > agreement.LIMITS["fp32"][0]
 
-    def too_fast(setting, name, keys, side="device"):
-        return train(setting, name, keys | ({"train.lr": 0.024} if side == "device" else {}), side)
 
-    monkeypatch.setattr(Setting, "train", too_fast)
-    monkeypatch.setattr(speed, "checks", lambda _: [("broken", lambda: 1 / 0)])
-    monkeypatch.setattr(decoding, "is_installed", lambda: False)
-    status, result = rehearse(tmp_path)
-    weights, broken = result["checks"]
-    assert (status, result["passed"], weights["passed"], broken["passed"]) == (1, False, False, False)
-    assert weights["weights_apart"] > agreement.LIMITS["fp32"][0] and "ZeroDivisionError" in broken["error"]
+def test_it_goes_on_after_any_failure_and_calls_no_skipped_check_passed(monkeypatch):
+    monkeypatch.setattr(running._PROCESSES, "Process", running.multiprocessing.get_context("fork").Process)
+    good = partial(dict, passed=True)
+    checks = [
+        Check("raises", partial(divmod, 1, 0)),
+        Check("crashes", partial(os._exit, 9)),
+        Check("hangs", partial(time.sleep, 600)),
+        Check("needs a failed one", good, after="raises"),
+        Check("lacks a program", good, skipped_because="It is not installed."),
+        Check("is not chosen", good),
+        Check("is timed", good, is_timed=True),
+    ]
+    chosen = only(checks, ["crashes", "hangs", "needs", "lacks", "timed"])
+    results = {result["name"]: result for result in run_checks(chosen, parallel=1, seconds=3)}
+    statuses = [results[check.name]["status"] for check in checks]
+    assert statuses == ["failed"] * 3 + ["skipped"] * 3 + ["passed"]
+    assert "ZeroDivisionError" in results["raises"]["error"]
+    assert "exit code 9" in results["crashes"]["error"]
+    assert "within 3 seconds" in results["hangs"]["error"]
 
 
 def test_it_replaces_no_other_file(tmp_path):
     (tmp_path / "result.json").write_text("{}")
     with pytest.raises(SystemExit):
-        rehearse(tmp_path)
+        main(["--device", "cpu", "--output", str(tmp_path / "result.json")])
     assert (tmp_path / "result.json").read_text() == "{}"
 
 
@@ -49,3 +65,17 @@ def test_it_does_not_pass_without_a_gpu(tmp_path):
     with pytest.raises(SystemExit) as ended:
         main(["--output", str(tmp_path / "result.json")])
     assert ended.value.code == 2
+
+
+def test_the_bundle_follows_the_other_machines_requirements(tmp_path):
+    requirements = [
+        "plain>=2",
+        'old; python_version < "3.12"',
+        'optional; extra == "docs"',
+        'arm; platform_machine == "aarch64"',
+    ]
+    with zipfile.ZipFile(tmp_path / "a.whl", "w") as wheel:
+        wheel.writestr("a-1.dist-info/METADATA", "".join(f"Requires-Dist: {line}\n" for line in requirements))
+    assert [needed.name for needed in bundle.requirements_of(tmp_path / "a.whl", "3.12", "aarch64")] == ["plain", "arm"]
+    listing = "Torch==2.11.0\r\nscikit_learn @ file:///tmp/x\n# a comment\nPyYAML   6.0\n"
+    assert bundle.installed_names(listing) == {"torch", "scikit-learn", "pyyaml"}

@@ -70,7 +70,7 @@ def trained(root, table, *arguments):
     given = (f"root={root}", f"output={root / 'runs'}", "cluster.launcher=inline", *arguments)
     runs = [replace(each, config=shrunk(each.config)) for each in runs_of(table, *given)]
     shown = parse_table(from_files([PAPERS / f"{table}.yaml"]), {})
-    with launcher_for(runs[0].config.cluster, []) as launcher:
+    with launcher_for([run.config for run in runs]) as launcher:
         result = multirun(runs, shown, launcher, ignore)
     assert [(row.labels, row.errors) for row in result.rows if row.errors] == []
     with open(root / "runs/gains.csv", newline="") as file:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from vda_dist.core.events import Listener, ignore, log
 
 if TYPE_CHECKING:
-    from vda_dist.config.schema import Cluster, Codec, Config
+    from vda_dist.config.schema import Codec, Config
     from vda_dist.config.values import Settings
     from vda_dist.core.storage import PathLike
     from vda_dist.data.cache.survey import CacheContents
@@ -86,7 +87,7 @@ def train(
     from vda_dist.jobs.train import train as run_training
 
     run = config_to_train(gather(config, settings, source=source, target=target, output=output))
-    with _launched(run.cluster, listen, [run], [run]) as (launcher, listen):
+    with _launched([run], listen) as (launcher, listen):
         run_training(run, launcher, listen)
     return _stored_result(run.output)
 
@@ -103,11 +104,13 @@ def tune(
     """As `vda tune`. The result also has the "verdict" and the "search"."""
     from vda_dist.jobs.resuming import search_to_run
     from vda_dist.jobs.tune import tune as run_search
+    from vda_dist.launchers.factory import search_gains_from_ray
 
     search = search_to_run(gather(config, settings, source=source, target=target, output=output))
+    methods = list(search.defaults.values())
     # A space of the user's own may switch on a stage that takes gradient steps.
-    solved = [] if search.settings.parallel or search.settings.space else list(search.defaults.values())
-    with _launched(search.baseline.cluster, listen, [search.baseline], solved) as (launcher, listen):
+    gains_from_ray = bool(search.settings.parallel or search.settings.space) or search_gains_from_ray(methods)
+    with _launched(methods, listen, gains_from_ray) as (launcher, listen):
         run_search(search, launcher, listen)
     return _stored_result(search.baseline.output)
 
@@ -127,8 +130,7 @@ def multirun(
 
     files, given = stated(config, None), stated((), settings, source=source, target=target, output=output)
     sweep = parse_sweep(files, given)
-    configs = [each.config for each in sweep]
-    with _launched(configs[0].cluster, listen, configs, configs) as (launcher, listen):
+    with _launched([run.config for run in sweep], listen) as (launcher, listen):
         return run_sweep(sweep, parse_table(files, given), launcher, listen)
 
 
@@ -173,12 +175,14 @@ def activations(
 
 def bench(settings: Mapping[str, object] | None = None, listen: Listener = log, *, config: Places = ()) -> BenchResult:
     """As `vda bench`."""
+    from vda_dist.config.schema import Tracking
     from vda_dist.jobs.bench import bench as run_bench
     from vda_dist.jobs.bench import parse_bench
     from vda_dist.jobs.cache import using_the_cache
 
     run, own = parse_bench(gather(config, settings))
-    with _launched(run.cluster, listen) as (launcher, listen), using_the_cache(run.cache, listen):
+    untracked = replace(run, tracking=Tracking())
+    with _launched([untracked], listen) as (launcher, listen), using_the_cache(run.cache, listen):
         return run_bench(run, own, launcher, listen)
 
 
@@ -228,18 +232,17 @@ def _stored_result(output: str) -> dict[str, Any]:
 
 @contextmanager
 def _launched(
-    cluster: Cluster, listen: Listener, tracked: Sequence[Config] = (), solved: Sequence[Config] = ()
+    configs: Sequence[Config], listen: Listener, gains_from_ray: bool = False
 ) -> Iterator[tuple[Launcher, Listener]]:
     """The launcher, and the listener for this process. Under torchrun, only the first process speaks.
 
-    The MLflow stores of the `tracked` runs are tried first, as no fault of theirs stops a job that has begun.
-    `solved` has the settings of all that will be trained, if that may do without Ray.
+    The MLflow stores of the runs are tried first, as no fault of theirs stops a job that has begun.
     """
     from vda_dist.jobs.mlflow_store import open_store
     from vda_dist.launchers.factory import launcher_for
 
-    with launcher_for(cluster, solved) as launcher:
-        for store in {each.tracking for each in tracked if each.tracking.uri and launcher.is_main}:
+    with launcher_for(configs, gains_from_ray) as launcher:
+        for store in {config.tracking for config in configs if config.tracking.uri and launcher.is_main}:
             open_store(store)
         launcher.listen = listen if launcher.is_main else ignore
         yield launcher, launcher.listen

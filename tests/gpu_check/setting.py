@@ -38,6 +38,7 @@ class Setting:
             "cluster.launcher": "inline",
             "cluster.device": self.device.type if side == "device" else "cpu",
             "loader.decoder": "pyav",
+            "pack.copy": False,
             "report": False,
         }
 

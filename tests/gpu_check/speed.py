@@ -1,85 +1,62 @@
-"""The training step and the frozen pass, against the same layers in bare torch, on a batch that is on the device."""
+"""Speed and memory on the device. With `--device cpu` these run on tiny sizes, and no speed is judged."""
 
 import copy
+import json
 import statistics
-import time
 from contextlib import closing
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+import vda_dist
+from tests.benchmarks import epochs, overhead
+from tests.benchmarks.overhead import bare_step, first_batch, loaded_job, seconds_in_turns
 from tests.gpu_check.running import Check
-from vda_dist.api import gather
-from vda_dist.config.parsing import parse_config
-from vda_dist.core.events import ignore
-from vda_dist.jobs.preflight import Preflight
-from vda_dist.launchers.inline import InlineLauncher
+from vda_dist.core.events import Note
 from vda_dist.models.precision import computing_in
 from vda_dist.training.engine import Engine
-from vda_dist.training.engine_settings import EngineSettings, build_optimizer
-from vda_dist.training.loaded_job import LoadedJob
+from vda_dist.training.engine_settings import EngineSettings
 
-TARGET, LEAST_COSINE = 0.95, 0.995
+LEAST_RATIO_TO_BARE_TORCH = 0.95
+LEAST_COSINE = 0.995
+MOST_ADDED_MILLISECONDS = 15
+LEAST_RATIO_TO_THE_STOCK_LOOP = 2
+_XCLIP_THAT_LEARNS = {"backbone": "xclip", "backbone.frozen": False, "train.lr": 1e-6}
 
 
-def loaded_job(setting, keys):
-    keys = (
-        setting.keys()
-        | {"output": str(setting.folder / f"timed {keys['method']}"), "backbone.weights": "random"}
-        | keys
-    )
-    config = parse_config(gather((), keys))
-    with InlineLauncher() as launcher:
-        job = Preflight([config], launcher).job(ignore)
-        job.run.begin(config, job.inputs)
-        return launcher.run(partial(LoadedJob, job), config.cluster, ignore)
+def timed_keys(setting, name, keys):
+    places = {"target": str(setting.folder / "target"), "output": str(setting.run(name, "timed"))}
+    return setting.keys() | places | {"backbone.weights": "random"} | keys
 
 
 def in_turns(setting, videos, ours, bare):
-    """Videos a second, as the median of rounds in which the sides take turns. A first round warms both up."""
-    rounds, calls = (7, 10) if setting.on_gpu else (1, 1)
-    speeds = [], []
-    for _ in range(rounds + 1):
-        for work, own in zip((ours, bare), speeds, strict=True):
-            began = time.perf_counter()
-            for _ in range(calls):
-                work()
-            if setting.on_gpu:
-                torch.cuda.synchronize()
-            own.append(videos * calls / (time.perf_counter() - began))
-    ours, bare = (statistics.median(own[1:]) for own in speeds)
-    passed = ours >= TARGET * bare or not setting.on_gpu
-    return {"passed": passed, "videos_a_second": ours, "bare_torch": bare, "ratio": ours / bare, "target": TARGET}
+    """Compare the videos a second of two steps that each take that many `videos`."""
+    rounds, calls = (5, 5) if setting.on_gpu else (1, 1)
+    our_seconds, bare_seconds = seconds_in_turns([ours, bare], setting.device, rounds, calls)
+    ratio = bare_seconds / our_seconds
+    return {
+        "passed": ratio >= LEAST_RATIO_TO_BARE_TORCH or not setting.on_gpu,
+        "videos_a_second": videos / our_seconds,
+        "bare_torch": videos / bare_seconds,
+        "ratio": ratio,
+    }
 
 
-def autocast(setting):
-    """Bare torch is given bf16 where the card has it, as its documentation advises."""
-    return torch.autocast(setting.device.type, torch.bfloat16, setting.on_gpu and torch.cuda.is_bf16_supported(False))
-
-
-def step(setting):
-    is_large = setting.on_gpu and torch.cuda.get_device_properties(setting.device).total_memory > 20e9
-    size = 64 if is_large else 16 if setting.on_gpu else 1
-    keys = {"backbone": "tiny" if setting.quick else "resnet18", "backbone.frozen": False, "method": "source_only"}
-    loaded = loaded_job(setting, keys | {"sampling.clips": 8, "train.batch_size": size, "train.lr": 1e-5})
-    (stage,), settings = loaded.builder.recipe.stages(), EngineSettings.of(loaded.job.config)
-    with closing(loaded.loader(stage).batches(range(1), range(1))) as batches:
-        batch = next(batches).batch
-    network = loaded.builder.network().to(setting.device).train()
-    optimizer = build_optimizer(network, settings)
-
-    def bare():
-        with autocast(setting):
-            loss = sum(stage.losses(network, batch).losses.values())
-        optimizer.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), settings.train.max_grad_norm)
-        optimizer.step()
-
-    with closing(Engine(loaded.builder.network(), stage, settings, loaded.context)) as engine:
-        return in_turns(setting, size, lambda: engine.train_step(batch), bare)
+def step(setting, name, keys):
+    """The method's last stage with losses, on a batch that is on the device already."""
+    is_large = setting.on_gpu and torch.cuda.get_device_properties(setting.device).total_memory > 40e9
+    size = 64 if is_large else 8 if setting.on_gpu else 1
+    loaded = loaded_job(timed_keys(setting, name, {"sampling.clips": 8, "train.batch_size": size} | keys))
+    stage = [stage for stage in loaded.builder.recipe.stages() if stage.losses][-1]
+    batch = first_batch(loaded, stage)
+    with closing(
+        Engine(loaded.builder.network(), stage, EngineSettings.of(loaded.job.config), loaded.context)
+    ) as engine:
+        ours = partial(engine.train_step, batch)
+        return in_turns(setting, size * len(batch.videos), ours, bare_step(loaded, stage, batch))
 
 
 @torch.no_grad()
@@ -89,13 +66,16 @@ def frozen_pass(setting):
     Its features must also be those of fp32 on the CPU.
     """
     keys = {"backbone": "tiny" if setting.quick else "xclip", "backbone.frozen": True, "method": "linear"}
-    loaded = loaded_job(setting, keys)
-    stream, index = loaded.builder.streams[0], loaded.job.source.index()
-    reader, precision = loaded.opener.clips(stream, index), loaded.builder.precision
+    loaded = loaded_job(timed_keys(setting, "frozen pass", keys))
+    stream = loaded.builder.streams[0]
+    index = loaded.job.source.index()
+    precision = loaded.builder.precision
+    reader = loaded.opener.clips(stream, index)
     clips = reader.read(np.arange(min(reader.pass_size, 32)) % len(index), None).inputs
     layers = copy.deepcopy(stream.extractor.layers).cpu()
     wanted = layers(clips[0].cpu()).mean((-2, -1))
-    extract, layers = stream.extractor.to(setting.device), layers.to(setting.device)
+    extract = stream.extractor.to(setting.device)
+    layers.to(setting.device)
     cosine = float(F.cosine_similarity(extract(clips)[0].flatten(1).float().cpu(), wanted).min())
 
     def bare():
@@ -107,6 +87,48 @@ def frozen_pass(setting):
     return found | {"passed": passed, "cosine_to_the_cpu": cosine, "precision": precision}
 
 
+def python_of_a_step(setting, method):
+    """The milliseconds that ZeRO-1 adds to a bare loop on tiny tensors, in the stage in which they are most."""
+    stages = overhead.milliseconds(method, setting.folder, setting.device, zeros=(1,))
+    added, bare = max((added[1], bare) for _, bare, added in stages)
+    return {"passed": added < MOST_ADDED_MILLISECONDS or not setting.on_gpu, "added_ms": added, "bare_ms": bare}
+
+
+def three_epochs(setting):
+    videos = epochs.VIDEOS_A_CORE * epochs.cpu_count() if setting.on_gpu else epochs.BATCH
+    found = epochs.compare(None, setting.folder / "epochs", setting.device, videos)
+    return found | {"passed": found["ratio"] >= LEAST_RATIO_TO_THE_STOCK_LOOP or not setting.on_gpu, "videos": videos}
+
+
+def batch_that_does_not_fit(setting):
+    """The SAVA paper's batch of 72 must train on this card, or on 24 GB of a larger one."""
+    card = torch.cuda.get_device_properties(setting.device).total_memory
+    taken = torch.empty(max(card - 24 * 10**9, 0), dtype=torch.uint8, device=setting.device)
+    keys = {"experiment": "sava_paper", "train.steps": 6, "train.lr": 1e-4, "train.validation_share": 0}
+    events = []
+    vda_dist.train(settings=timed_keys(setting, "memory", keys), listen=events.append)
+    notes = [event.text for event in events if isinstance(event, Note) and "train.accumulation" in event.text]
+    peak = torch.cuda.max_memory_allocated(setting.device) - taken.nbytes
+    lines = map(json.loads, (setting.run("memory", "timed") / "metrics.jsonl").read_text().splitlines())
+    speed = statistics.median(line["videos_per_second"] for line in lines if "loss" in line)
+    return {"passed": bool(notes), "peak_gb": peak / 1e9, "videos_a_second": speed, "notes": notes}
+
+
 def checks(setting):
-    yield Check("the speed of a step", partial(step, setting), is_timed=True)
+    plain = {"backbone": "tiny" if setting.quick else "resnet18", "backbone.frozen": False, "method": "source_only"}
+    steps = {"source_only": plain | {"train.lr": 1e-5}}
+    if not setting.quick:
+        steps["sava on X-CLIP"] = _XCLIP_THAT_LEARNS | {"method": "sava", "engine.zero": 1}
+    for name, keys in steps.items():
+        yield Check(f"the speed of a step of {name}", partial(step, setting, name, keys), is_timed=True)
     yield Check("the speed of the frozen pass", partial(frozen_pass, setting), is_timed=True)
+    if setting.quick:
+        return
+    for method in ("sava", "hctransformer", "unite"):
+        yield Check(f"the Python of a step of {method}", partial(python_of_a_step, setting, method), is_timed=True)
+    missing = None if find_spec("torchcodec") else "torchcodec is not installed."
+    work = partial(three_epochs, setting)
+    yield Check("three epochs from a raw folder", work, is_timed=True, skipped_because=missing)
+    no_card = None if setting.on_gpu else "It needs a GPU's memory."
+    work = partial(batch_that_does_not_fit, setting)
+    yield Check("experiment=sava_paper in 24 GB", work, is_timed=True, skipped_because=no_card)

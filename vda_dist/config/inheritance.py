@@ -26,6 +26,10 @@ def with_inherited(settings: Settings) -> Settings:
     stored = from_file(run / "config.yaml")
     inherited = {key: value for key, value in stored.items() if key.partition(".")[0] in _INHERITED}
     inherited.pop("pack.copy", None)  # It follows from how often the new run reads its videos.
+    if stored.get("cluster.batch_scale", 1) != 1:  # These were chosen for the earlier run's GPUs.
+        inherited.pop("train.batch_size", None)
+        if stored.get("cluster.scale_lr", True):
+            inherited.pop("train.lr", None)
     if _BASELINE in (inherited["method"], settings.get("method")):
         # The baseline is the default without these, so each of the two needs its own.
         inherited = {key: value for key, value in inherited.items() if key not in _OF_ADAPTING}

@@ -1,10 +1,12 @@
 """From gathered settings to a checked `Config`."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from vda_dist.config.choices import with_batch_scale
 from vda_dist.config.plain import assign, flatten, from_plain, validate
-from vda_dist.config.presets import GROUPS, compose_presets
+from vda_dist.config.presets import GROUPS, compose_presets, keys_of_experiment
 from vda_dist.config.schema import Config
 from vda_dist.config.values import VERBATIM_KEYS, FileKey, Settings, Typed, interpolated, read_value
 from vda_dist.core.errors import UserError, suggest
@@ -17,7 +19,8 @@ def parse_config(settings: Settings) -> Config:
     values = preset_values(settings)
     own = {key: value for key, value in settings.items() if key not in GROUPS}
     _refuse_unknown(own, [*(flatten(values).keys() - {"method.name", "method._target_"}), *GROUPS])
-    return from_plain(_filled(values, own))
+    stated = {*own, *(key for name in experiments_of(settings) for key in keys_of_experiment(name))}
+    return _with_batch_settled(from_plain(_filled(values, own)), stated)
 
 
 def parse_section(schema: type[T], name: str, settings: Settings) -> T:
@@ -37,6 +40,19 @@ def experiments_of(settings: Settings) -> list[str]:
     if len(set(names)) < len(names):
         raise UserError(f"experiment=[{','.join(names)}] names a preset twice. Keep one.")
     return names
+
+
+def _with_batch_settled(config: Config, stated: Collection[str]) -> Config:
+    """Keep a batch or a rate that is among the `stated` keys from being scaled, and apply a scale that is given.
+
+    Beside a stated batch, a scale is only a record, as it is in a run's own `config.yaml`.
+    """
+    if "train.lr" in stated and "cluster.scale_lr" not in stated:
+        config = replace(config, cluster=replace(config.cluster, scale_lr=False))
+    scale = config.cluster.batch_scale
+    if "train.batch_size" in stated:
+        return with_batch_scale(config, 1) if scale == "auto" else config
+    return config if scale == "auto" else with_batch_scale(config, scale)
 
 
 def _filled(values: dict[str, Any], settings: Settings) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def identity(config: Config) -> dict[str, object]:
 
 
 def is_undecided(key: str, value: object) -> bool:
-    """Return whether a job has yet to choose this setting. A stored run or search agrees, whatever it has chosen."""
+    """Return whether a job has yet to choose this setting. A stored search agrees, whatever it has chosen."""
     return key.split()[0] == "pack.copy" and value == "auto"
 
 

@@ -53,6 +53,12 @@ def compose_presets(method: str | None, backbone: str | None, experiments: Seque
     return values
 
 
+def keys_of_experiment(name: str) -> set[str]:
+    """Return the keys of the form `section.key` that an experiment's own file sets."""
+    sections: Any = OmegaConf.to_container(OmegaConf.load(str(preset_file("experiment", name))))
+    return {f"{section}.{key}" for section, keys in sections.items() if isinstance(keys, dict) for key in keys}
+
+
 @cache
 def method_class(name: str) -> type[MethodSettings]:
     """Only an installed YAML file can say what to import. A stored config gives no more than the method's name."""

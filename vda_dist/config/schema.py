@@ -209,8 +209,11 @@ def _rising(pair: tuple[int, int]) -> tuple[int, int]:
 class Cluster(Section):
     """Where the workers run, how many there are, and what happens when one is lost."""
 
-    launcher: Literal["ray", "inline"] = "ray"
-    workers: Count | Annotated[tuple[Count, Count], AfterValidator(_rising)] = 1
+    launcher: Literal["auto", "ray", "inline"] = "auto"
+    workers: Count | Annotated[tuple[Count, Count], AfterValidator(_rising)] | Literal["auto"] = "auto"
+    # What a `train.batch_size` that is not given is multiplied by. A run records the number that it has chosen.
+    batch_scale: Count | Literal["auto"] = "auto"
+    scale_lr: bool = True  # Whether `train.lr` grows with that batch. It is false by default if `train.lr` is given.
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cpus_per_worker: Count | None = None
     autoscale: bool = False
@@ -219,11 +222,18 @@ class Cluster(Section):
 
     @property
     def fewest(self) -> int:
-        return self.workers if isinstance(self.workers, int) else self.workers[0]
+        return self._limits[0]
 
     @property
     def most(self) -> int:
-        return self.workers if isinstance(self.workers, int) else self.workers[1]
+        return self._limits[1]
+
+    @property
+    def _limits(self) -> tuple[int, int]:
+        """An `auto` that no job has replaced means one worker, as it does for a search's trial."""
+        if self.workers == "auto":
+            return 1, 1
+        return (self.workers, self.workers) if isinstance(self.workers, int) else self.workers
 
 
 @dataclass(frozen=True)

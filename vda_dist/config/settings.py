@@ -150,7 +150,7 @@ def _of_a_run(content: dict[str, Any]) -> dict[str, object]:
 
     So a later `method=` or `backbone=` brings its own defaults, and a search is still free to vary the rest.
     """
-    values = flatten(migrated(content))
+    values = {"cluster.batch_scale": 1} | flatten(migrated(content))  # A run from before that key scaled nothing.
     backbone = values["backbone.name"]
     is_preset = backbone and backbone in (*choices("backbone"), values.get("backbone.architecture"))
     presets = {"method": values.pop("method.name", None), "backbone": backbone if is_preset else "timm"}

@@ -41,6 +41,10 @@ class DistributedContext:
     def is_main(self) -> bool:
         return self.rank == 0
 
+    @property
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
+
     def join(self, store: dist.Store) -> None:
         """Start the process group."""
         if self.device.type == "cuda":
@@ -89,6 +93,13 @@ class DistributedContext:
     def peak_gpu_bytes(self) -> int:
         """The most GPU memory that this rank's tensors have taken at once, or 0 on a CPU."""
         return torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else 0
+
+    def free_gpu_bytes(self) -> int | None:
+        """Return how much GPU memory this rank's tensors could still take, or None on a CPU."""
+        if self.device.type != "cuda":
+            return None
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.device)[0]
 
     def _reduced(self, tensor: torch.Tensor, operation: dist.ReduceOp.RedOpType) -> torch.Tensor:
         self.heartbeat.collectives += 1

@@ -92,6 +92,11 @@ Event = Note | Progress | StepReport | Saved | Restarted | Ended | OfTrial
 Listener = Callable[[Event], None]
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a number with its noun for a message, as in "1 worker" or "2 workers"."""
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def ignore(event: Event) -> None:
     """The listener of every rank but the first."""
 

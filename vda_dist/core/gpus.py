@@ -9,7 +9,7 @@ import torch
 
 from vda_dist.core.distributed import CPU
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Listener, warning
+from vda_dist.core.events import Listener, counted, warning
 
 DEVICE_FILES = Path("/dev")
 _FIRST_DRIVER = {"12": 525, "13": 580}  # By the major version of CUDA
@@ -45,6 +45,13 @@ def count_gpus(device: str) -> int:
         return 0
     refuse(gpu_fault())
     return torch.cuda.device_count()
+
+
+def describe_idle_gpus(used: int, gpus: int) -> str:
+    """Return a sentence, with a space in front, on how many of the `gpus` a job leaves idle, if there are any."""
+    if not gpus:
+        return ""
+    return f" It leaves {gpus - used} of {counted(gpus, 'GPU')} idle." if used < gpus else " It leaves no GPU idle."
 
 
 def refuse(fault: str | None, place: str = "This machine") -> None:

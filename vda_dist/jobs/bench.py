@@ -14,6 +14,7 @@ from vda_dist.core.events import Listener
 from vda_dist.core.storage import Location
 from vda_dist.jobs.absolute_paths import with_absolute_paths
 from vda_dist.jobs.preflight import Preflight
+from vda_dist.jobs.sizing import cluster_for
 from vda_dist.launchers.base import Launcher
 from vda_dist.methods.recipe import Recipe
 from vda_dist.training.job import Job
@@ -69,16 +70,17 @@ def bench(config: Config, settings: BenchSettings, launcher: Launcher, listen: L
             raise UserError(f"bench.trace: {trace} exists. Choose a new name.")
         trace.parent.check_writable("bench.trace")
     job = (preflight := Preflight([config], launcher)).job(listen)
+    cluster = cluster_for(job, launcher)
     scratch = scratch / launcher.broadcast(uuid.uuid4().hex)
     videos = {role: dataset.videos for role, dataset in job.datasets.items()}
-    job = replace(job, config=replace(config, output=str(scratch)))
+    job = replace(job, config=replace(job.config, output=str(scratch)))
     if config.caches_features:  # A sample, in a cache of its own so that it can be timed.
-        sample = {role: dataset.first(_SAMPLE * config.cluster.most) for role, dataset in job.datasets.items()}
+        sample = {role: dataset.first(_SAMPLE * cluster.most) for role, dataset in job.datasets.items()}
         job = replace(job, datasets=sample, cache=scratch)
     try:
         (scratch / "started").write(b"")
         preflight.estimate_flow(job.datasets.values(), job.cache, listen)
-        timings = launcher.run(partial(time_steps, job, settings), config.cluster, listen)
+        timings = launcher.run(partial(time_steps, job, settings), cluster, listen)
     finally:
         if launcher.is_main:
             scratch.delete()

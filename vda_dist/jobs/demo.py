@@ -1,4 +1,4 @@
-"""The demo's job: generate, pack, and train with and without adaptation on one Ray."""
+"""The demo's job: generate, pack, and train with and without adaptation."""
 
 from vda_dist.config.parsing import parse_config
 from vda_dist.config.settings import from_arguments
@@ -7,10 +7,10 @@ from vda_dist.core.events import Listener, Note
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DOWN_AT_DUSK, DUSK, World, generate
 from vda_dist.jobs.train import train
-from vda_dist.launchers.factory import make_launcher
+from vda_dist.launchers.factory import launcher_for
 from vda_dist.runs.result import RunResult
 
-SETTINGS = ["experiment=demo", "train.steps=150"]
+SETTINGS = ["experiment=demo", "train.steps=150", "cluster.workers=1"]
 # Without smoothing, the adversary overwhelms a backbone that is still learning to see.
 METHODS = {"source_only": [], "dann": ["method.smoothing=0.3"]}
 
@@ -31,10 +31,13 @@ def run_demo(output: str, listen: Listener) -> dict[str, RunResult]:
         raise UserError(f"--output: {folder} holds files that are not the demo's. Choose a new folder.")
     listen(Note(f"Generating videos in {folder / 'videos'}"))
     shared = [*make_videos(folder / "videos"), *SETTINGS, f"cache={folder / 'cache'}"]
+    configs = {
+        method: parse_config(from_arguments([*shared, f"method={method}", *settings, f"output={folder / method}"]))
+        for method, settings in METHODS.items()
+    }
     results = {}
-    with make_launcher("ray") as launcher:
-        for method, settings in METHODS.items():
+    with launcher_for(list(configs.values())) as launcher:
+        for method, config in configs.items():
             listen(Note(f"Method: {method}"))
-            config = parse_config(from_arguments([*shared, f"method={method}", *settings, f"output={folder / method}"]))
             results[method] = train(config, launcher, listen)
     return results

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from vda_dist.config.choices import Choices
 from vda_dist.config.plain import identity
 from vda_dist.config.schema import Config
 from vda_dist.config.sweep import Combination, describe
@@ -78,12 +79,16 @@ def _placed(sweep: list[Combination], folder: Location) -> list[Combination]:
         raise UserError(f"output: {folder} holds files that are not a multirun's. Choose a new folder.")
     stored = [RunFolder(folder / name) for name in folder.names() if (folder / name / "config.yaml").is_file()]
     places = {_key(run.config(copied)): run.location for copied in (True, False) for run in stored}
+    stored_choices = dict.fromkeys(Choices.of(run.config()) for run in stored)
     runs = []
     for each in sweep:
         try:
-            key, name = _key(with_absolute_paths(each.config)), _run_name(each.labels)
+            config = with_absolute_paths(each.config)
+            name = _run_name(each.labels)
         except UserError as error:
             raise UserError(f"{describe(each.labels)}: {error}") from error
+        keys = (_key(choices.applied_to(config)) for choices in stored_choices)
+        key = next((key for key in keys if key in places), _key(config))
         if key not in places:
             places[key] = folder / (f"{name}-{key[:8]}" if folder / name in places.values() else name)
         runs.append(replace(each, config=replace(each.config, output=str(places[key]))))

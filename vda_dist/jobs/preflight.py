@@ -28,6 +28,7 @@ from vda_dist.jobs.job_data import classes_of, find_data
 from vda_dist.jobs.recordings import in_windows
 from vda_dist.jobs.resuming import is_of_version_1
 from vda_dist.jobs.shared_storage import check_shared
+from vda_dist.jobs.sizing import with_batch_chosen
 from vda_dist.jobs.still_classes import still_classes
 from vda_dist.launchers.base import Launcher
 from vda_dist.methods.base import MaskedMethod
@@ -94,7 +95,7 @@ class Preflight:
     def job(self, listen: Listener) -> Job:
         """Pack the videos, and find their flow and their people. The job is that of the first of the configs.
 
-        In the job's config, `pack.copy` is true or false.
+        In the job's config, neither `pack.copy` nor `cluster.batch_scale` is `auto`.
         """
         cache, run, start = self._cache, self._launcher.map, self._start
         self._check_shared_storage()
@@ -118,7 +119,7 @@ class Preflight:
             boxes[role] = source.prepare(datasets[role], cache, run, self.on_gpus, listen)
             self._check_people_are_seen(role, datasets[role], boxes[role], listen)
         return Job(
-            self._config,
+            with_batch_chosen(self._config, datasets, self._launcher),
             datasets,
             boxes,
             cache,

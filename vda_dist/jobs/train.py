@@ -13,13 +13,14 @@ from vda_dist.jobs.absolute_paths import with_absolute_paths
 from vda_dist.jobs.cache import using_the_cache
 from vda_dist.jobs.metrics import serve_metrics
 from vda_dist.jobs.preflight import Preflight, review_idle_keys
+from vda_dist.jobs.sizing import cluster_for
 from vda_dist.jobs.tracking import tracking
 from vda_dist.launchers.base import Launcher
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.model_file import SavedModel
 from vda_dist.runs.result import RunResult
 from vda_dist.training.job import Job
-from vda_dist.training.worker import run_job
+from vda_dist.training.worker import announce_and_run
 
 
 def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
@@ -46,10 +47,11 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
         if launcher.is_main:
             run.begin(config, job.inputs)
         launcher.broadcast(None)
-        device = "GPU" if preflight.on_gpus else "CPU"
-        listen(Note(f"Training on {device} with ZeRO-{config.engine.zero}; decoder: {job.decoder}."))
+        if config.cluster.batch_scale != 1:
+            chosen = f"train.batch_size={config.train.batch_size} and train.lr={config.train.lr:g}"
+            listen(Note(f"The batch is {config.cluster.batch_scale} times the usual one, so this run has {chosen}."))
         with tracked():
-            launcher.run(partial(run_job, job), config.cluster, listen)
+            launcher.run(partial(announce_and_run, job, launcher.count_gpus()), cluster_for(job, launcher), listen)
             if launcher.is_main:
                 report_on(run, config, listen)
         return run.result()

@@ -4,16 +4,20 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from vda_dist.config.choices import with_batch_scale
 from vda_dist.config.plain import answer_settings, flatten, to_plain
+from vda_dist.config.schema import Config
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError, VdaError
-from vda_dist.core.events import Listener, Note, ignore
+from vda_dist.core.events import Listener, Note, counted, ignore
+from vda_dist.core.gpus import describe_idle_gpus
 from vda_dist.core.storage import Location
 from vda_dist.jobs.absolute_paths import with_absolute_paths
 from vda_dist.jobs.preflight import Preflight, review_idle_keys
 from vda_dist.jobs.tracking import settings_of, tracking
 from vda_dist.jobs.train import holding_the_output, is_done, report_on
 from vda_dist.launchers.base import Launcher
+from vda_dist.methods.recipe import Recipe
 from vda_dist.methods.vda.referee import Referee
 from vda_dist.runs.model_file import SHARED_PARTS, SavedModel, part_file
 from vda_dist.runs.result import RunResult
@@ -34,7 +38,7 @@ from vda_dist.training.worker import run_job
 
 def tune(search: Search, launcher: Launcher, listen: Listener) -> RunResult:
     """Start, resume, extend or look up the search at its output, and return its result."""
-    search = replace(search, defaults={name: with_absolute_paths(each) for name, each in search.defaults.items()})
+    search = replace(search, defaults={name: _for_trials(method) for name, method in search.defaults.items()})
     config = search.baseline
     for key in ("source", "target"):
         if not getattr(config, key):
@@ -85,6 +89,7 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> RunResult:
         else:
             planner.rescore_damaged()
             launcher.run(partial(prepare_search, jobs, folder), launcher.widest(config.cluster), listen)
+            listen(Note(_describe_trials(search, launcher)))
             launcher.search(planner, config.cluster, listen)
             choice = _choose(search, planner, folder)
             outcome, verdict = leaderboard.summary(choice, planner.trials, search.settings), choice.verdict
@@ -99,6 +104,29 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> RunResult:
         folder.chosen.write_result(replace(folder.chosen.result(), verdict=verdict, search=outcome))
         report_on(folder.chosen, config, listen)
         return folder.chosen.result()
+
+
+def _for_trials(config: Config) -> Config:
+    """A search uses more GPUs by running more trials, so `auto` gives a trial one worker and its method's own batch."""
+    config = with_absolute_paths(config)
+    if config.cluster.batch_scale == "auto":
+        config = with_batch_scale(config, 1)
+    if config.cluster.workers == "auto":
+        config = replace(config, cluster=replace(config.cluster, workers=1))
+    return config
+
+
+def _describe_trials(search: Search, launcher: Launcher) -> str:
+    cluster = search.baseline.cluster
+    on_gpus = launcher.uses_gpus(cluster)
+    trials = min(launcher.room_for_trials(cluster), search.settings.parallel or search.settings.trials)
+    batches = sorted({config.train.batch_size for config in search.defaults.values() if Recipe.of(config).draws_views})
+    batch = f" and a global batch of {' or '.join(map(str, batches))}" if batches else ""
+    idle = describe_idle_gpus(trials * cluster.most if on_gpus else 0, launcher.count_gpus())
+    return (
+        f"Searching on {'GPUs' if on_gpus else 'CPUs'} with {counted(trials, 'trial')} at a time, each with "
+        f"{counted(cluster.most, 'worker')}{batch}.{idle}"
+    )
 
 
 def _shared_settings(search: Search) -> dict[str, object]:

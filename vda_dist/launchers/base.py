@@ -34,6 +34,22 @@ class Launcher(ExitStack, ABC):
         """Raises `UserError` if there is no room for the workers."""
 
     @abstractmethod
+    def count_gpus(self) -> int:
+        """Return how many GPUs the machines have, whether or not this job uses them."""
+
+    @abstractmethod
+    def room_for_workers(self, cluster: Cluster) -> int:
+        """Return the most workers that a run could have. Where `cluster` leaves that open, CPUs get one."""
+
+    @abstractmethod
+    def range_of_workers(self, useful: int) -> int | tuple[int, int]:
+        """Return what `cluster.workers=auto` stands for, in a run that can use that many workers well."""
+
+    def room_for_trials(self, cluster: Cluster) -> int:
+        """Return how many of a search's trials can run at a time."""
+        return 1
+
+    @abstractmethod
     def map(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
         """A `ParallelMap` over this launcher's machines."""
 

@@ -64,7 +64,7 @@ class InlineLauncher(Launcher):
         self.spans_machines = self._world_size > self._local_size
 
     def uses_gpus(self, cluster: Cluster) -> bool:
-        if cluster.workers != 1 and not cluster.fewest <= self._world_size <= cluster.most:
+        if cluster.workers not in (1, "auto") and not cluster.fewest <= self._world_size <= cluster.most:
             raise UserError(
                 f"cluster.workers={cluster.workers}, but cluster.launcher=inline has {self._world_size} process. Use "
                 f"cluster.launcher=ray, or start it with `torchrun --nproc-per-node {cluster.most} -m vda_dist`."
@@ -74,6 +74,15 @@ class InlineLauncher(Launcher):
         self._device = torch.device("cuda", self._local_rank) if on_gpus else CPU
         self._threads = cluster.cpus_per_worker or cpu_count() // self._local_size
         return on_gpus
+
+    def count_gpus(self) -> int:
+        return torch.cuda.device_count() * (self._world_size // self._local_size)
+
+    def room_for_workers(self, cluster: Cluster) -> int:
+        return self._world_size
+
+    def range_of_workers(self, useful: int) -> int:
+        return self._world_size
 
     def map(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
         if self._world_size == 1:

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import yaml
 
+from vda_dist.config.choices import Choices
 from vda_dist.config.places import moved_with, placeless
-from vda_dist.config.plain import answer_settings, from_plain, identity, is_undecided, to_plain, to_yaml
+from vda_dist.config.plain import answer_settings, from_plain, identity, to_plain, to_yaml
 from vda_dist.config.schema import Config
 from vda_dist.config.versions import VERSION, migrated, version_of
 from vda_dist.core.checksums import Damaged, read_record, write_record
@@ -51,17 +52,21 @@ class RunFolder:
         self.curves = location / "tensorboard"
 
     @property
+    def has_begun(self) -> bool:
+        return self.location.is_folder() and self.config_file.is_file()
+
+    @property
     def finished(self) -> bool:
         return self.result_file.is_file() and self.model_file.is_file()
 
     @property
     def version(self) -> int:
         """The format version of its config. A folder that holds no run will get the current one."""
-        return self._stored(version_of) if self.location.is_folder() and self.config_file.is_file() else VERSION
+        return self._stored(version_of) if self.has_begun else VERSION
 
     def config(self, even_if_copied: bool = False) -> Config:
         """Its paths follow the inputs that were moved together with the run."""
-        if not self.location.is_folder() or not self.config_file.is_file():
+        if not self.has_begun:
             raise UserError(f"{self.location} is not a run folder. Give the output of `vda train`.")
         return self._stored(lambda values: from_plain(moved_with(migrated(values), self.location, even_if_copied)))
 
@@ -96,11 +101,13 @@ class RunFolder:
             return
         if not self.config_file.is_file():
             raise UserError(f"output: {self.location} holds files that are not a run's. Choose a new folder.")
-        stored, wanted = identity(self.config()), identity(config)
+        begun = self.config()
+        stored = identity(begun)
+        wanted = identity(Choices.of(begun).applied_to(config))
         compared = placeless if self.inputs_file.is_file() else dict
         known = compared(stored)
         for key, value in compared(wanted).items():
-            if known.get(key) != value and not is_undecided(key, value):
+            if known.get(key) != value:
                 raise UserError(
                     f"output: {self.location} holds a different run, with {key}={stored.get(key)} "
                     f"and not {wanted[key]}. {REMEDY}"

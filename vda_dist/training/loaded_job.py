@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from vda_dist.config.schema import Train
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener
@@ -139,8 +140,9 @@ class LoadedJob:
         used = [split for split in self.training.splits if split.purpose in stage.uses]
         return [*used, *(self.training.target_labels if stage.takes_target_labels else ())]
 
-    def loader(self, stage: Stage[Any]) -> BatchLoader:
+    def loader(self, stage: Stage[Any], train: Train | None = None) -> BatchLoader:
+        """Return the loader of a stage's batches. `train` takes the place of the run's own batch and accumulation."""
         config = self.job.config
         return BatchLoader(
-            self.splits_of(stage), config.train, config.loader, config.seed, self.context, stage.second_view
+            self.splits_of(stage), train or config.train, config.loader, config.seed, self.context, stage.second_view
         )

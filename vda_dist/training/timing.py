@@ -22,6 +22,7 @@ from vda_dist.training.engine import Engine
 from vda_dist.training.engine_settings import EngineSettings
 from vda_dist.training.job import Job
 from vda_dist.training.loaded_job import LoadedJob
+from vda_dist.training.memory import explaining_a_full_gpu, fit_into_memory
 
 _WARM_UP, _FEWEST_STEPS, _TRACED_STEPS = 2, 3, 3
 _ENDLESS = range(10**9)
@@ -48,17 +49,20 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
     """Time one stage: the longest of those that load the most videos. It is not prepared, and nothing is saved."""
     config, job_on_rank, began = job.config, LoadedJob(job, context, listen), time.perf_counter()
     stage = max(job_on_rank.builder.recipe.stages(), key=lambda each: (bool(each.losses), len(each.uses), each.share))
-    batch_loader = job_on_rank.loader(stage)
+    job_on_rank.splits_of(stage)  # This fills the feature cache.
     caching = time.perf_counter() - began
+    fitted = fit_into_memory(job_on_rank, stage, job_on_rank.starting_weights())
+    accumulation = fitted.train.accumulation
+    batch_loader = job_on_rank.loader(stage, fitted.train)
 
     def batches() -> Generator[MicroBatch, None, None]:
         return batch_loader.batches(_ENDLESS, _ENDLESS)
 
     def timed(title: str, source: Iterator[MicroBatch], use: Callable[[MicroBatch], object]) -> float:
         listen(Note(f"Timing {title}."))
-        return _seconds_a_step(lambda: [use(next(source)) for _ in range(config.train.accumulation)], settings, context)
+        return _seconds_a_step(lambda: [use(next(source)) for _ in range(accumulation)], settings, context)
 
-    with _model_step(job_on_rank, stage) as learn:
+    with explaining_a_full_gpu(stage), _model_step(job_on_rank, stage, fitted) as learn:
         with closing(batches()) as source:
             fixed = next(source)
             loader = timed("the loader alone", source, lambda _: None)
@@ -66,7 +70,7 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
         with closing(batches()) as source:
             both = timed("both", source, learn)
             if settings.trace:
-                _trace(lambda: [learn(next(source)) for _ in range(config.train.accumulation)], settings.trace, context)
+                _trace(lambda: [learn(next(source)) for _ in range(accumulation)], settings.trace, context)
 
     on_gpu = context.device.type == "cuda"
     return Timings(
@@ -77,7 +81,7 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
         end_to_end=both,
         caching=caching,
         threads=context.threads,
-        device=torch.cuda.get_device_name(context.device) if on_gpu else "CPU",
+        device=context.device_name,
         on_gpu=on_gpu,
         gpu_bytes=max(context.gather(context.peak_gpu_bytes())),
         decoder=job_on_rank.opener.decoder,
@@ -85,14 +89,16 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
 
 
 @contextmanager
-def _model_step(loaded: LoadedJob, stage: Stage[Any]) -> Iterator[Callable[[MicroBatch], object]]:
+def _model_step(
+    loaded: LoadedJob, stage: Stage[Any], settings: EngineSettings
+) -> Iterator[Callable[[MicroBatch], object]]:
     """What the stage does with a batch. One that has no losses only runs the network."""
     network = loaded.builder.network().to(loaded.context.device)
     if not stage.losses:
         with torch.no_grad():
             yield lambda each: [network.classify(videos) for videos in each.batch.videos]
         return
-    with closing(Engine(network, stage, EngineSettings.of(loaded.job.config), loaded.context)) as engine:
+    with closing(Engine(network, stage, settings, loaded.context)) as engine:
         engine.set_rate(0.0)  # One batch, learned over and over, could overflow.
         yield lambda each: engine.train_step(each.batch)
 

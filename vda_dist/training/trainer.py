@@ -21,8 +21,8 @@ from vda_dist.runs.metrics import VALIDATION
 from vda_dist.training import checkpoints, schedule
 from vda_dist.training.checkpoints import Checkpoint
 from vda_dist.training.engine import Engine
-from vda_dist.training.engine_settings import EngineSettings
 from vda_dist.training.loaded_job import LoadedJob
+from vda_dist.training.memory import explaining_a_full_gpu, fit_into_memory
 from vda_dist.training.metrics_logger import MetricsLogger
 from vda_dist.training.shared_stages import SharedStage
 
@@ -75,7 +75,8 @@ class Trainer:
                 continue
             try:
                 if stage.losses and self._loaded.splits_of(stage):  # Labels that are all "none of these" give none.
-                    self._run_stage(stage, steps, min(steps.stop, until))
+                    with explaining_a_full_gpu(stage):
+                        self._run_stage(stage, steps, min(steps.stop, until))
                 else:
                     self._solve_stage(stage, steps.stop)
             finally:
@@ -95,16 +96,18 @@ class Trainer:
         self._save(stage, Checkpoint(step, network.cpu().state_dict(), {}), hurried=False)
 
     def _run_stage(self, stage: Stage[Any], steps: range, end: int) -> None:
-        config, train, start = self._config, self._config.train, self._state.step
+        start = self._state.step
         network = self._builder.network(self._state.weights)
         if stage.prepare and start == steps.start:
             with torch.no_grad():
                 stage.prepare(network.to(self._context.device), self._loaded.training)
 
+        settings = fit_into_memory(self._loaded, stage, network.cpu().state_dict())
+        train = settings.train
         scheduled = stage.schedule_steps(steps)
         with (
-            closing(Engine(network.cpu(), stage, EngineSettings.of(config), self._context)) as engine,
-            closing(self._loaded.loader(stage).batches(range(start, end), scheduled)) as prefetched,
+            closing(Engine(network, stage, settings, self._context)) as engine,
+            closing(self._loaded.loader(stage, train).batches(range(start, end), scheduled)) as prefetched,
         ):
             first = next(prefetched)
             batches = chain([first], prefetched)

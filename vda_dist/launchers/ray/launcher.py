@@ -39,30 +39,61 @@ class RayLauncher(Launcher):
         self._embedded = not start.names_a_cluster()
         self.spans_machines = not self._embedded
         self._connected = False
-        self._on_gpus: dict[Cluster, bool] = {}
+        self._on_gpus: dict[tuple[object, ...], bool] = {}
 
     def uses_gpus(self, cluster: Cluster) -> bool:
         """This is decided once, so that a cluster that later loses its GPU nodes is waited for."""
-        if cluster not in self._on_gpus:
-            self._on_gpus[cluster] = self._check_room(cluster)
-            if self._on_gpus[cluster] and not self._embedded:
+        needs = cluster.device, cluster.fewest, cluster.cpus_per_worker, cluster.autoscale
+        if needs not in self._on_gpus:
+            self._on_gpus[needs] = self._check_room(cluster)
+            if self._on_gpus[needs] and not self._embedded:
                 from vda_dist.launchers.ray.gpu_nodes import check_gpu_nodes
 
                 check_gpu_nodes()
-        return self._on_gpus[cluster]
+        return self._on_gpus[needs]
+
+    def count_gpus(self) -> int:
+        return self._resources()[1]
+
+    def room_for_workers(self, cluster: Cluster) -> int:
+        """Nodes that an autoscaler could add count only if `cluster.workers` asks for them, as they cost money."""
+        if cluster.workers != "auto":
+            return cluster.most if cluster.autoscale else max(min(cluster.most, self.count_gpus()), cluster.fewest)
+        if not self.uses_gpus(cluster):
+            return 1
+        cpus, gpus = self._resources()
+        return max(min(gpus, cpus // (cluster.cpus_per_worker or 1)), 1)
+
+    def range_of_workers(self, useful: int) -> int | tuple[int, int]:
+        """Other jobs may hold some of a cluster's GPUs. The run then starts on the free ones, and grows."""
+        return useful if self._embedded or useful == 1 else (1, useful)
+
+    def room_for_trials(self, cluster: Cluster) -> int:
+        self._connect()
+        from vda_dist.launchers.ray.tune import room_for_trials
+
+        return room_for_trials(cluster, self.uses_gpus(cluster))
+
+    def _resources(self) -> tuple[int, int]:
+        """Return the CPUs and the GPUs of the cluster, or of this machine without starting its Ray."""
+        if self._embedded:
+            import torch
+
+            return cpu_count(), torch.cuda.device_count()
+        self._connect()
+        import ray
+
+        resources = ray.cluster_resources()
+        return int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
 
     def _check_room(self, cluster: Cluster) -> bool:
         if self._embedded:
             from vda_dist.core.gpus import count_gpus
 
             return check_room(cluster, cpu_count(), count_gpus(cluster.device), "this machine")
-        self._connect()
-        import ray
-
+        cpus, gpus = self._resources()
         from vda_dist.launchers.ray import nodes
 
-        resources = ray.cluster_resources()
-        cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
         if cluster.autoscale and cluster.device == "auto" and not gpus:
             if (most := nodes.most_resources()) is None:
                 raise UserError(

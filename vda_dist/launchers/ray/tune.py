@@ -212,16 +212,25 @@ class _Watch(tune.Callback):
         self._controller.restarted(trial.trial_id)
 
 
-def run_trials(planner: Planner, cluster: Cluster, on_gpus: bool, listen: Listener, stop: threading.Event) -> None:
+def room_for_trials(cluster: Cluster, on_gpus: bool) -> int:
+    """Return how many trials the cluster can hold at a time, with the nodes that an autoscaler may add."""
     resources = ray.cluster_resources()
     if cluster.autoscale and (most := most_resources()):
         resources = most
-    cpus = cluster.cpus_per_worker or (default_cpus(cluster.most, on_gpus) if on_gpus else 1)
+    cpus = _cpus_of_a_worker(cluster, on_gpus)
     room = min(resources.get("CPU", 0) // cpus, resources.get("GPU", 0) if on_gpus else float("inf"))
-    slots = planner.parallel or max(int(room // cluster.most), 1)
+    return min(max(int(room // cluster.most), 1), _MOST_DEFAULT_SLOTS)
+
+
+def _cpus_of_a_worker(cluster: Cluster, on_gpus: bool) -> int:
+    return cluster.cpus_per_worker or (default_cpus(cluster.most, on_gpus) if on_gpus else 1)
+
+
+def run_trials(planner: Planner, cluster: Cluster, on_gpus: bool, listen: Listener, stop: threading.Event) -> None:
+    cpus = _cpus_of_a_worker(cluster, on_gpus)
+    slots = planner.parallel or room_for_trials(cluster, on_gpus)
     # A trial with several workers only drives them. If it held a CPU too, they might never all get one.
     needs = {"memory": 1.0} if cluster.most > 1 else {"CPU": cpus, "GPU": float(on_gpus)}
-    slots = slots if planner.parallel else min(slots, _MOST_DEFAULT_SLOTS)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # It prints a traceback for each loss that it repairs.
     os.environ.update(_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)})
     with scratch_folder() as scratch, open_mailbox() as mailbox:
