@@ -34,12 +34,13 @@ class ProcessTree:
                     self.largest_other_rss = max(self.largest_other_rss, _peak_rss(process))
 
     def end(self, patience):
-        """Kill the processes that have not ended after `patience` seconds, and return how many those were."""
+        """Kill the processes that have not ended after `patience` seconds, and return their names."""
         _, alive = psutil.wait_procs(self._running(), timeout=patience)
-        killed = 0
+        killed = []
         for process in alive:
             with suppress(psutil.NoSuchProcess):
-                killed += process.status() != psutil.STATUS_ZOMBIE
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    killed.append(process.name())
                 process.kill()
         return killed
 

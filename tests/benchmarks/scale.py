@@ -4,7 +4,7 @@ python -m tests.benchmarks.scale [--videos 24000 240000] [--folder DIR]
 
 The source has 400 classes, and the target a twentieth as many videos. The videos and the network are tiny, so what is
 measured is the cost of handling so many. Halfway through each phase the driver gets SIGKILL, and the same command is
-run again.
+run again. Starting five times costs the same at any size and flatters the total, so each phase's growth is shown too.
 """
 
 import argparse
@@ -36,7 +36,8 @@ RATE = 30
 MOST_DRIVER_MB = 1000
 SETTINGS = [
     *("method=dann", "backbone=tiny", "backbone.frozen=true", "backbone.views=1", "cluster.launcher=ray"),
-    *("sampling.clips=2", "sampling.frames=1", "sampling.size=16", f"train.steps={STEPS}", "report=false"),
+    *("sampling.clips=2", "sampling.frames=1", "sampling.size=16", f"train.steps={STEPS}"),
+    "cluster.cpus_per_worker=1",  # So small a network only loses time to a second thread.
 ]
 # The command itself, but that its log has a line for every event, and not one in ten seconds.
 VDA = "from vda_dist.cli import display; display._SECONDS_BETWEEN_LINES = 0; import vda_dist.__main__"
@@ -114,22 +115,24 @@ class Rehearsal:
                 driver.kill()
             code = driver.wait()
         finally:
-            survivors = tree.end(patience=30)
-        log(f"The driver ended with {code} and a peak of {tree.peak_rss / 1e6:.0f} MB. {survivors} outlived it.")
+            survivors = tree.end(patience=5)
+        log(f"The driver ended with {code} and a peak of {tree.peak_rss / 1e6:.0f} MB. Left running: {survivors}")
         assert code in (0, -9), "The command failed."
         return code == 0
 
     def _follow(self, driver, tree):
         """Add up each phase's seconds, and return whether the time has come to kill the driver."""
         phase, task = BETWEEN, None
-        began, cpu_before = time.monotonic(), 0.0
+        began = time.monotonic()
+        cpu_before = 0.0
 
         def close_phase():
             nonlocal began, cpu_before
             tree.sample()
             self.wall_seconds[phase] += time.monotonic() - began
             self.cpu_seconds[phase] += tree.cpu_seconds - cpu_before
-            began, cpu_before = time.monotonic(), tree.cpu_seconds
+            began = time.monotonic()
+            cpu_before = tree.cpu_seconds
 
         for line in lines_of(driver, every_second=tree.sample):
             if not (progress := _PROGRESS.match(line)):
@@ -138,7 +141,7 @@ class Rehearsal:
             done, total = int(progress["done"]), int(progress["total"])
             if progress["task"] != task:
                 close_phase()
-                log(line)
+                log(f"{line} (the driver's peak so far is {tree.peak_rss / 1e6:.0f} MB)")
                 phase, task = PHASES[progress["word"]], progress["task"]
             if done == total:
                 close_phase()
@@ -152,15 +155,17 @@ class Rehearsal:
         close_phase()
         return False
 
-    def column(self):
-        cells = {}
-        for phase in (*PHASES.values(), BETWEEN):
-            cells[f"{phase}, CPU and wall seconds"] = f"{self.cpu_seconds[phase]:,.0f}, {self.wall_seconds[phase]:,.0f}"
-        cells["All, CPU and wall seconds"] = f"{self.cpu_seconds.total():,.0f}, {self.wall_seconds.total():,.0f}"
-        cells["The driver's peak RSS, MB"] = f"{max(tree.peak_rss for tree in self.trees) / 1e6:,.0f}"
-        cells["The driver's peak PSS, MB"] = f"{max(tree.peak_pss for tree in self.trees) / 1e6:,.0f}"
-        cells["The largest other process, MB"] = f"{max(tree.largest_other_rss for tree in self.trees) / 1e6:,.0f}"
-        return cells
+    def seconds(self):
+        """Return the CPU and the wall seconds of each phase, and of all."""
+        rows = {phase: (self.cpu_seconds[phase], self.wall_seconds[phase]) for phase in (*PHASES.values(), BETWEEN)}
+        return rows | {"All": (self.cpu_seconds.total(), self.wall_seconds.total())}
+
+    def bytes(self):
+        return {
+            "The driver's peak RSS": max(tree.peak_rss for tree in self.trees),
+            "The driver's peak PSS": max(tree.peak_pss for tree in self.trees),
+            "The largest other process": max(tree.largest_other_rss for tree in self.trees),
+        }
 
 
 def lines_of(process, every_second):
@@ -189,16 +194,18 @@ def log(text):
 
 
 def print_table(rehearsals):
-    columns = [rehearsal.column() for rehearsal in rehearsals]
-    print(f"| Source videos | {' | '.join(f'{rehearsal.videos:,}' for rehearsal in rehearsals)} |")
-    print("|---" * (len(columns) + 1) + "|")
-    for name in columns[0]:
-        print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
     first, last = rehearsals[0], rehearsals[-1]
-    cpu_ratio = last.cpu_seconds.total() / first.cpu_seconds.total()
-    wall_ratio = last.wall_seconds.total() / first.wall_seconds.total()
-    print(f"\nCPU time grew {cpu_ratio:.1f} times, and wall time {wall_ratio:.1f} times.")
-    print(f"Targets: at most {last.videos / first.videos:g} times, and a driver under {MOST_DRIVER_MB} MB.", flush=True)
+    print(f"| Source videos | {' | '.join(f'{rehearsal.videos:,}' for rehearsal in rehearsals)} | Growth |")
+    print("|---" * (len(rehearsals) + 2) + "|")
+    for phase in first.seconds():
+        pairs = [rehearsal.seconds()[phase] for rehearsal in rehearsals]
+        cells = " | ".join(f"{cpu:,.0f} ({wall:,.0f})" for cpu, wall in pairs)
+        cpu_growth, wall_growth = np.divide(pairs[-1], pairs[0])
+        print(f"| {phase}, CPU (wall) seconds | {cells} | {cpu_growth:.1f} ({wall_growth:.1f}) |")
+    for name in first.bytes():
+        print(f"| {name}, MB | {' | '.join(f'{rehearsal.bytes()[name] / 1e6:,.0f}' for rehearsal in rehearsals)} | |")
+    most_growth = last.videos / first.videos
+    print(f"\nTargets: a growth of at most {most_growth:g}, and a driver under {MOST_DRIVER_MB} MB.", flush=True)
 
 
 def main():
