@@ -146,7 +146,8 @@ class Location:
     def walk(self) -> dict[str, str | None]:
         """The relative path and `stamp` of every file below this folder that is not hidden."""
         if not self.scheme:
-            return {path: _local_stamp(whole) for path, whole in sorted(walk_local(self.path))}
+            stamps = {path: _local_stamp(whole) for path, whole in walk_local(self.path)}
+            return {path: stamps[path] for path in sorted(stamps)}
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=True))
         found = {os.path.relpath(e.path, self.path): _remote_stamp(e) for e in entries if e.is_file}
         return {path: found[path] for path in sorted(found) if not any(map(is_hidden, path.split("/")))}

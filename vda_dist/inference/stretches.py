@@ -10,7 +10,7 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import pairwise
 
 from vda_dist.data.packing.decode_subprocess import isolated
 from vda_dist.data.packing.originals import Original, seek_landings
@@ -103,4 +103,5 @@ def joined(parts: Sequence[WatchedStretch]) -> Iterator[Verdict | Skipped] | Non
     if any(before.verdicts[-1] != after.verdicts[0] for before, after in pairwise(parts)):
         return None
     verdicts = [parts[0].verdicts[0], *(verdict for part in parts for verdict in part.verdicts[1:])]
-    return with_gaps_named(chain(verdicts, parts[-1].remarks), "", parts[0].stretch.cut)
+    attempts: list[Verdict | Lost | Skipped] = [*verdicts, *parts[-1].remarks]
+    return with_gaps_named(attempts, "", parts[0].stretch.cut)

@@ -34,6 +34,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
         run.check_settings(config)  # Another job may have held it until now.
         review_idle_keys(config, (), listen)
         job = preflight.job(listen)
+        del preflight  # Its lists of files take about 400 bytes a video.
         config = job.config
         run.check_inputs(job.inputs)
         tracked = partial(tracking, config, listen) if launcher.is_main else nullcontext

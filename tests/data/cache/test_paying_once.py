@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -20,6 +21,7 @@ from vda_dist.core.parallel import thread_map
 from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.packing import content_ids, decode_subprocess, encoding, into_cache, packer
+from vda_dist.data.packing.cached_dataset import CACHED_SCHEMA
 from vda_dist.data.packing.passing_faults import Hung
 from vda_dist.inference import stillness
 from vda_dist.inference.window_reader import Windowing, WindowReader
@@ -221,6 +223,23 @@ def test_two_jobs_fill_one_cache_at_once(videos, tmp_path):
     first, second = thread_map(lambda _: opened(videos / "source", tmp_path), range(2))
     assert first.fingerprint == second.fingerprint == opened(videos / "source", tmp_path).fingerprint
     assert len(set(first.index().read(range(20)))) == len(set(second.index().read(range(20)))) == 20
+
+
+def test_an_index_that_is_written_in_parts_is_the_same(videos, tmp_path, monkeypatch):
+    source = shutil.copytree(videos / "source", tmp_path / "source")
+    (source / "broken.mp4").write_bytes(b"no video")
+    whole = opened(source, tmp_path / "cache")
+    expected = whole.table(*CACHED_SCHEMA.names)
+    whole.location.delete()
+
+    monkeypatch.setattr(into_cache, "_VIDEOS_A_PART", 3)
+    monkeypatch.setattr(into_cache, "_ROWS_AS_OBJECTS", 2)
+    in_parts = opened(source, tmp_path / "cache")
+
+    assert pq.ParquetFile(in_parts.first_file.path).num_row_groups > 2
+    assert in_parts.table(*CACHED_SCHEMA.names).equals(expected)
+    assert in_parts == whole
+    assert [skip.path for skip in in_parts.skipped] == ["broken.mp4"]
 
 
 def test_segments_have_one_order_raw_and_packed_and_version_1_keeps_its_own(videos, tmp_path):

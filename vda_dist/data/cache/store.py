@@ -79,20 +79,34 @@ class Store:
                 return
 
     def find(self, keys: Keys | None = None) -> pa.Table:
-        """The rows of those `keys` that it has, or all, in order of key and with their `shard`."""
-        wanted, parts = None if keys is None else np.sort(keys), [NOTHING]
-        for shard, table in self.tables():
-            rows = table if wanted is None else table.filter(among(table["key"].to_numpy(), wanted))
-            parts.append(rows.append_column("shard", [np.full(len(rows), shard, np.uint64)]))
-        found = pa.concat_tables(parts)
+        """Return the rows of those `keys` that it has, or all rows, in order of key and with their `shard`."""
+        found = pa.concat_tables([NOTHING, *self._rows_by_shard(keys)])
         return found.take(np.unique(found["key"].to_numpy(), return_index=True)[1])
 
     def locate(self, keys: Keys) -> Places:
-        return places_in(self.find(keys), keys)
+        """Return where each of the `keys` lies. It holds the table of only one shard at a time."""
+        distinct, positions = np.unique(keys, return_inverse=True)
+        places = np.zeros(len(distinct), PLACE)
+        for rows in self._rows_by_shard(distinct):
+            found = np.searchsorted(distinct, rows["key"].to_numpy())
+            is_new = places["shard"][found] == ABSENT
+            for name in PLACE.names or ():
+                places[name][found[is_new]] = rows[name].to_numpy()[is_new]
+        return places[positions]
 
     def notes(self, keys: Iterable[int]) -> dict[int, str]:
-        found = self.find(np.fromiter(keys, np.uint64))
-        return dict(zip(found["key"].to_pylist(), found["note"].to_pylist(), strict=True))
+        """Return the notes of those `keys` that it has."""
+        notes: dict[int, str] = {}
+        for rows in self._rows_by_shard(np.fromiter(keys, np.uint64)):
+            for key, note in zip(rows["key"].to_pylist(), rows["note"].to_pylist(), strict=True):
+                notes.setdefault(key, note)
+        return notes
+
+    def _rows_by_shard(self, keys: Keys | None) -> Iterator[pa.Table]:
+        wanted = None if keys is None else np.sort(keys)
+        for shard, table in self.tables():
+            rows = table if wanted is None else table.filter(among(table["key"].to_numpy(), wanted))
+            yield rows.append_column("shard", [np.full(len(rows), shard, np.uint64)])
 
     def mark_used(self) -> None:
         """Of an input's features or boxes, those that were used longest ago are freed first."""

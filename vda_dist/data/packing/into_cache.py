@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +20,10 @@ from vda_dist.core.parallel import ParallelMap
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import Claim, claim, reserve
 from vda_dist.data.cache.layout import is_writable
+from vda_dist.data.cache.records import Positions
 from vda_dist.data.cache.shard_file import Record
-from vda_dist.data.cache.store import Keys, Store, among
-from vda_dist.data.dataset.dataset import BATCH_ROWS, Dataset
+from vda_dist.data.cache.store import ABSENT, Keys, Store, among
+from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.packing.cached_dataset import (
     CACHED_SCHEMA,
     ENTRY,
@@ -40,7 +43,9 @@ from vda_dist.data.packing.packer import (
     facts_of_entry,
     in_order,
     nothing_readable,
+    read_index,
     signature_of,
+    write_index,
 )
 from vda_dist.data.packing.passing_faults import PassingFault
 from vda_dist.data.packing.retrying import despite_faults
@@ -49,6 +54,9 @@ from vda_dist.data.sources.listing import Listing
 
 _REASON = "unreadable"  # In the note of a video that cannot be packed
 _CHANGED = "it changed while it was read"
+_VIDEOS_A_PART = 1 << 14  # A larger index is written in parts, to bound the memory that it takes.
+_MOST_PARTS = 12  # Each part reads the tables of all shards, so more parts for more videos would take quadratic time.
+_ROWS_AS_OBJECTS = 1 << 10  # How many rows are Python dictionaries at a time
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +115,22 @@ class CachedListing:
 
     def pack(self, run: ParallelMap, listen: Listener) -> Dataset:
         """Jobs that share the cache may do this at the same time."""
+        place, left_out = self._pack_and_index(run, listen)
+        pa.default_memory_pool().release_unused()  # Arrow would keep what the index took for the rest of the job.
+        index = read_index(place, "content_id", "record")
+        fingerprint = None
+        if self.as_version_1:
+            claim(self.cache, self.name, index["content_id"].to_numpy())
+        else:
+            hashed = hashlib.sha256(index["content_id"].to_numpy())
+            if self.packing.copy:
+                hashed.update(index["record"].to_numpy())  # These keys say which of the videos are copies.
+            fingerprint = digest(self.packing.encoding, hashed.hexdigest())
+        skipped = sorted(self.listing.skipped + left_out, key=lambda skip: skip.path)
+        return self._opened(commit(place, 0, self.listing.classes, self.packing, skipped, place.name, fingerprint))
+
+    def _pack_and_index(self, run: ParallelMap, listen: Listener) -> tuple[Location, list[Skipped]]:
+        """Return the folder of the new index, and the listed videos that it leaves out."""
         listing = self.listing
         videos, for_now = [], []  # The latter are skipped for reasons that may pass.
         hashes = hashes_of(listing.root, listing.entries, self.cache, run, listen)
@@ -119,36 +143,26 @@ class CachedListing:
         claim(self.cache, self.name, np.append(keys, np.array([video.original for video in videos], np.uint64)))
 
         reasons = self._add_missing(videos, run, listen)
-        for_now += [Skipped(each.entry.name, reasons[each.content_id]) for each in videos if each.content_id in reasons]
-        index, unreadable = self._index([video for video in videos if video.content_id not in reasons])
-        if not len(index):
-            raise nothing_readable(listing, (for_now + unreadable)[0])
-        fingerprint = None
-        if self.as_version_1:
-            claim(self.cache, self.name, index["content_id"].to_numpy())
-        else:
-            hashed = hashlib.sha256(index["content_id"].to_numpy())
-            if self.packing.copy:
-                hashed.update(index["record"].to_numpy())  # These keys say which of the videos are copies.
-            fingerprint = digest(self.packing.encoding, hashed.hexdigest())
-        skipped = sorted(listing.skipped + for_now + unreadable, key=lambda skip: skip.path)
+        for_now += [
+            Skipped(video.entry.name, reasons[video.content_id]) for video in videos if video.content_id in reasons
+        ]
+        videos = [video for video in videos if video.content_id not in reasons]
         place = self._place(*sorted(skip.path for skip in for_now))  # With any of those, the next job tries them again.
-        return self._opened(commit(index, place, 0, listing.classes, self.packing, skipped, place.name, fingerprint))
+        return place, for_now + self._write_index(videos, place, for_now)
 
-    def _lookup(self, videos: list[_Video]) -> tuple[pa.Table, Keys, NDArray[np.bool_]]:
-        """Return the store's rows, the key of each video's packed form, and whether copying it has yet to be tried."""
+    def _lookup(self, videos: list[_Video]) -> tuple[Keys, NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return the key of each video's packed form, whether the store lacks that, and whether copying is untried."""
         ids = np.array([video.content_id for video in videos], np.uint64)
+        lacks_encoding = self._store.locate(ids)["shard"] == ABSENT
         if not self.packing.copy:
-            return self._store.find(ids), ids, np.zeros(len(ids), bool)
-        copies = copy_keys(ids)
-        found = self._store.find(np.append(ids, copies))
-        stored = found["key"].to_numpy()
-        is_copied = among(copies, stored[found["size"].to_numpy() > 0])
-        return found, np.where(is_copied, copies, ids), ~among(copies, stored)
+            return ids, lacks_encoding, np.zeros(len(ids), bool)
+        keys_of_copies = copy_keys(ids)
+        copies = self._store.locate(keys_of_copies)
+        is_copied = copies["size"] > 0
+        return np.where(is_copied, keys_of_copies, ids), lacks_encoding & ~is_copied, copies["shard"] == ABSENT
 
     def _missing(self, videos: list[_Video]) -> dict[int, _Missing]:
-        found, keys, untried = self._lookup(videos)
-        absent = ~among(keys, found["key"].to_numpy())
+        _, absent, untried = self._lookup(videos)
         return {
             video.content_id: _Missing(video, try_copying, is_absent)
             for video, try_copying, is_absent in zip(videos, untried.tolist(), absent.tolist(), strict=True)
@@ -169,25 +183,61 @@ class CachedListing:
             list(run(Store.merge, [self._store]))
         return reasons
 
-    def _index(self, videos: list[_Video]) -> tuple[pa.Table, list[Skipped]]:
-        found, keys, untried = self._lookup(videos)
-        if untried.any() or not among(keys, found["key"].to_numpy()).all():
-            raise UserError(f"Not every node sees the same {self.cache}. Put the cache on a shared disk or at a URI.")
-        places, tables, unreadable = np.searchsorted(found["key"].to_numpy(), keys), [CACHED_SCHEMA.empty_table()], []
-        for at in range(0, len(videos), BATCH_ROWS // 8):
-            part, rows = slice(at, at + BATCH_ROWS // 8), []
-            for video, stored in zip(videos[part], found.take(places[part]).to_pylist(), strict=True):
-                entry, facts = video.entry, json.loads(stored["note"])
+    def _write_index(self, videos: list[_Video], place: Location, for_now: list[Skipped]) -> list[Skipped]:
+        """Write the index of the `videos`, and return those that cannot be read. `for_now` were skipped before."""
+        keys, _, untried = self._lookup(videos)
+        if untried.any():
+            raise self._not_shared()
+        unreadable: dict[int, Skipped] = {}
+
+        def parts() -> Iterator[pa.Table]:
+            for positions in self._index_parts(videos):
+                yield self._index_rows(videos, keys, positions, unreadable)
+            if len(unreadable) == len(videos):
+                raise nothing_readable(self.listing, for_now[0] if for_now else unreadable[0])
+
+        write_index(parts(), CACHED_SCHEMA, place)
+        return list(unreadable.values())
+
+    def _index_parts(self, videos: list[_Video]) -> list[Positions]:
+        """Divide the positions of the `videos` by rising ranges of content id, so that each part is sorted alone."""
+        # Version 1 orders some videos by the hash of their packed bytes, which is not known yet.
+        count = 1 if self.as_version_1 else min(math.ceil(len(videos) / _VIDEOS_A_PART), _MOST_PARTS)
+        numbers = np.fromiter(((video.content_id * count) >> 64 for video in videos), np.uint8)
+        return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
+
+    def _index_rows(
+        self, videos: list[_Video], keys: Keys, positions: Positions, unreadable: dict[int, Skipped]
+    ) -> pa.Table:
+        """Return the sorted rows of the `videos` at some `positions`. Those that have none go into `unreadable`."""
+        found = self._store.find(keys[positions])
+        found_keys = found["key"].to_numpy()
+        if not among(keys[positions], found_keys).all():
+            raise self._not_shared()
+        tables = []
+        for batch in np.array_split(positions, math.ceil(len(positions) / _ROWS_AS_OBJECTS)):
+            records = found.take(np.searchsorted(found_keys, keys[batch])).to_pylist()
+            rows = []
+            for position, stored in zip(batch.tolist(), records, strict=True):
+                facts = json.loads(stored["note"])
                 if _REASON in facts:
-                    unreadable.append(Skipped(entry.name, facts[_REASON]))
-                    continue
-                by_bytes = self.as_version_1 and (entry.span or entry.is_frames)
-                content_id = int(facts["checksum"][:16], 16) if by_bytes else video.content_id
-                row = facts_of_entry(entry, content_id) | {"content_id": content_id, "record": stored["key"]}
-                row |= {"original": video.original, "entry": ENTRY.dump_json(entry, exclude_defaults=True)}
-                rows.append(stored | facts | row | {"file": stored["shard"], "shard": 0})
+                    unreadable[position] = Skipped(videos[position].entry.name, facts[_REASON])
+                else:
+                    rows.append(self._index_row(videos[position], stored, facts))
             tables.append(pa.Table.from_pylist(rows, CACHED_SCHEMA))
-        return in_order(tables), unreadable
+        return in_order(tables)
+
+    def _index_row(self, video: _Video, stored: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
+        """`stored` is the video's row in the store, and `facts` are those in its note."""
+        entry = video.entry
+        by_bytes = self.as_version_1 and (entry.span or entry.is_frames)
+        content_id = int(facts["checksum"][:16], 16) if by_bytes else video.content_id
+        row = facts_of_entry(entry, content_id) | {"content_id": content_id, "record": stored["key"]}
+        row |= {"original": video.original, "entry": ENTRY.dump_json(entry, exclude_defaults=True)}
+        return stored | facts | row | {"file": stored["shard"], "shard": 0}
+
+    def _not_shared(self) -> UserError:
+        return UserError(f"Not every node sees the same {self.cache}. Put the cache on a shared disk or at a URI.")
 
     def _place(self, *left_out: str) -> Location:
         signature = signature_of(self.listing, self.packing)

@@ -25,6 +25,7 @@ from vda_dist.data.packing.packer import (
     nothing_readable,
     pack_video,
     signature_of,
+    write_index,
 )
 from vda_dist.data.sources.entries import Entry, Skipped, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
@@ -90,7 +91,8 @@ def pack(listing: Listing, output: Location, packing: Packing, run: ParallelMap,
     if not set(map(shard_name, range(len(tasks)))) <= set(output.names()):
         raise UserError(f"Not every node sees the same {output}. Put it on a shared disk or at a URI.")
     skipped = sorted(listing.skipped + unreadable, key=lambda skip: skip.path)
-    return commit(index, output, len(tasks), listing.classes, packing, skipped, signature)
+    write_index([index], dataset.SCHEMA, output)
+    return commit(output, len(tasks), listing.classes, packing, skipped, signature)
 
 
 def _pack_shard(task: _Task) -> _Shard:

@@ -5,6 +5,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -79,8 +80,22 @@ def nothing_readable(listing: Listing, first: Skipped) -> UserError:
     return UserError(f"No video in {listing.root} can be read. For one, {first.path}: {first.reason}.")
 
 
+def write_index(parts: Iterable[pa.Table], schema: pa.Schema, output: Location) -> None:
+    """Write a dataset's index. Its `parts` come in order, and only one of them is held at a time."""
+    with (
+        (output / dataset.INDEX).create() as file,
+        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=["label"]) as writer,
+    ):
+        for part in parts:
+            writer.write_table(part, row_group_size=dataset.BATCH_ROWS)
+
+
+def read_index(output: Location, *columns: str) -> pa.Table:
+    with (output / dataset.INDEX).open() as file:
+        return pq.ParquetFile(file).read(columns, use_threads=False)
+
+
 def commit(
-    index: pa.Table,
     output: Location,
     shards: int,
     classes: list[str],
@@ -89,22 +104,22 @@ def commit(
     signature: str,
     fingerprint: str | None = None,
 ) -> Dataset:
-    """Write the index and, last, the manifest. By default the fingerprint is that of the packed bytes."""
-    labels = index["label"].to_pylist()
-    present = set(labels)
+    """Finish a dataset whose index is written. By default its fingerprint is that of the packed bytes."""
+    labels = read_index(output, "label", "group")
+    first_unlabelled = None
+    if labels["label"].null_count:
+        first_unlabelled = read_index(output, "path")["path"].filter(labels["label"].is_null())[0].as_py()
     packed = Dataset(
         location=output,
-        videos=len(index),
+        videos=len(labels),
         classes=classes,
-        first_unlabelled=index["path"][labels.index(None)].as_py() if None in present else None,
+        first_unlabelled=first_unlabelled,
         packing=packing,
         skipped=skipped,
         signature=signature,
-        fingerprint=fingerprint or integrity.fingerprint_of(index),
-        label_fingerprint=integrity.label_fingerprint_of(index, classes),
+        fingerprint=fingerprint or integrity.fingerprint_of(read_index(output, *integrity.FINGERPRINTED)),
+        label_fingerprint=integrity.label_fingerprint_of(labels, classes),
     )
-    with (output / dataset.INDEX).create() as file:
-        pq.write_table(index, file, row_group_size=dataset.BATCH_ROWS, compression="zstd", use_dictionary=["label"])
     facts = {key: value for key, value in asdict(packed).items() if key not in ("location", "renaming", "kept")}
     if not packing.copy:
         del facts["packing"]["copy"]  # Format version 1 has no such setting.

@@ -1,6 +1,7 @@
 """The videos in a folder: video files or else WebDataset shards, and folders of frames."""
 
 import os
+import sys
 from dataclasses import replace
 from functools import partial
 
@@ -49,4 +50,4 @@ def scan(root: Location, for_a_list: bool = False) -> tuple[list[Entry], list[Sk
 
 def _folder_label(path: str) -> str | None:
     folder, slash, _ = path.partition("/")
-    return clean_name(folder) if slash else None
+    return sys.intern(clean_name(folder)) if slash else None  # All videos of a class share one string.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import harmonic_mean
 
 import numpy as np
+import scipy  # It loads `scipy.stats`, which takes 60 MB, only when that is used.
 from numpy.typing import NDArray
-from scipy.stats import binomtest, mannwhitneyu
 
 from vda_dist.core.errors import UserError
 from vda_dist.data.sources.entries import Skipped
@@ -56,7 +56,7 @@ def _open_set(answers: Answers, truth: NDArray[np.int64], known: NDArray[np.bool
     unk = float((~answers.fit[unknown]).mean()) if unknown.any() else None
     if os_star is None or unk is None:
         return OpenSetScore(int(unknown.sum()), os_star, unk, None, None)
-    pairs = mannwhitneyu(answers.misfits[unknown], answers.misfits[known], method="asymptotic").statistic
+    pairs = scipy.stats.mannwhitneyu(answers.misfits[unknown], answers.misfits[known], method="asymptotic").statistic
     hos = float(harmonic_mean([os_star, unk]))
     return OpenSetScore(int(unknown.sum()), os_star, unk, hos, float(pairs / known.sum() / unknown.sum()))
 
@@ -66,7 +66,7 @@ def _closed_set(
 ) -> Score:
     """`guesses` and `labels` are each video's places in `classes`."""
     correct = guesses == labels
-    interval = binomtest(int(correct.sum()), len(correct)).proportion_ci(0.95, "wilson")
+    interval = scipy.stats.binomtest(int(correct.sum()), len(correct)).proportion_ci(0.95, "wilson")
     per_class = {}
     for label in np.unique(labels):
         own = labels == label

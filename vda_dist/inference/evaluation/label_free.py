@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.stats import entropy
 
 from vda_dist.core.checksums import read_arrays, write_arrays
 from vda_dist.core.storage import Location
@@ -22,7 +22,8 @@ def combined(scores: Mapping[str, float]) -> float:
 
 def information(probabilities: Probabilities) -> float:
     """Information maximisation: the entropy of the mean prediction, less the mean entropy, from 0 to 1."""
-    spread, doubt = entropy(probabilities.mean(0)), entropy(probabilities, axis=1).mean()
+    spread = scipy.stats.entropy(probabilities.mean(0))
+    doubt = scipy.stats.entropy(probabilities, axis=1).mean()
     return float((spread - doubt) / np.log(probabilities.shape[1]))
 
 
@@ -33,7 +34,7 @@ def nuclear_norm(probabilities: Probabilities) -> float:
 
 def classes_in_use(predictions: Labels) -> float:
     """How many equally common classes would give the predictions' entropy."""
-    return float(np.exp(entropy(np.bincount(predictions))))
+    return float(np.exp(scipy.stats.entropy(np.bincount(predictions))))
 
 
 @dataclass(frozen=True)

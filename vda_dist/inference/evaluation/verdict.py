@@ -1,8 +1,8 @@
 """Saying whether adaptation helped, from the referee's comparison or from labelled target videos."""
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.stats import binomtest
 
 from vda_dist.methods.comparison import Comparison
 from vda_dist.runs.result import Verdict
@@ -40,6 +40,6 @@ def verdict_with_labels(adapted_right: NDArray[np.bool_], baseline_right: NDArra
     gained, lost = int(np.sum(adapted_right & ~baseline_right)), int(np.sum(baseline_right & ~adapted_right))
     count = len(adapted_right)
     facts = f"Of {count} labelled videos, the adapted model wins {gained} and loses {lost} against the baseline"
-    if gained == lost or binomtest(gained, gained + lost).pvalue >= _SIGNIFICANCE:
+    if gained == lost or scipy.stats.binomtest(gained, gained + lost).pvalue >= _SIGNIFICANCE:
         return Verdict("unclear", f"{facts}, which could be chance.")
     return Verdict("helped" if gained > lost else "harmed", f"{facts}.")
