@@ -16,8 +16,8 @@ def add_adapters(network: nn.Module, rank: int) -> None:
         settings = LoraConfig(r=rank, lora_alpha=rank, target_modules=list(encoder.linear_layers))
         inject_adapter_in_model(settings, encoder.layers)
         for layer in map(encoder.layers.get_submodule, encoder.linear_layers):
-            parts = map(layer.get_submodule, ("base_layer", "lora_A.default", "lora_B.default"))
-            replace_forward(layer, partial(_adapted, *parts))
+            base, down, up = map(layer.get_submodule, ("base_layer", "lora_A.default", "lora_B.default"))
+            replace_forward(layer, partial(_adapted, base, down, up))
 
 
 def _adapted(base: nn.Module, down: nn.Module, up: nn.Module, inputs: Tensor) -> Tensor:

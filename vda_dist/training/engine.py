@@ -143,6 +143,8 @@ def _import_deepspeed(context: DistributedContext) -> Any:
     os.environ["LOCAL_RANK"] = str(context.device.index or 0)
     logging.getLogger("DeepSpeed").addFilter(_is_warning)
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # Its own calls.
+    # ZeRO lays the parameters out in buffers of its own, so cuDNN has to copy those of a GRU at each call.
+    warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk", UserWarning)
     import deepspeed
 
     if context.device.type == "cpu":
