@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.support import (
+    SMALL_XCLIP,
     assert_same_weights,
     configure,
     final_weights,
@@ -27,6 +28,7 @@ OPTIMIZERS = {
 }
 EXACT = ["model.dropout=0", "train.validation_share=0", "train.warmup=0", "backbone.lr_scale=0.5"]
 DROPOUT = ["model.dropout=0.5", "train.checkpoint_every=2", *OPTIMIZERS["adamw"]]
+ADAPTERS = [*SMALL_XCLIP, "backbone.frozen=false", "backbone.lora=2", "train.steps=3"]
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +61,7 @@ def two_ranks(settings, exact, tmp_path_factory):
         train_until(4, [*often, "engine.zero=1"], folder / f"{name}-grown")
         runs += [([*often, "engine.zero=3"], folder / f"{name}-grown", None)]
         runs += [([*often, "engine.zero=2"], folder / f"{name}-shrunk", 4)]
+    runs += [([*exact["sgd"], *ADAPTERS, "engine.zero=3", "engine.recompute=true"], folder / "adapters", None)]
     train_on_two_ranks(runs, folder)
     return folder
 
@@ -81,6 +84,26 @@ def test_accumulation_changes_no_weight(exact, reference, two_ranks, tmp_path):
     assert_same_weights(final_weights(tmp_path), reference["sgd"])
     for zero in (1, 2):
         assert_same_weights(final_weights(two_ranks / f"accumulated-{zero}"), reference["sgd"])
+
+
+def test_zero_3_shards_the_frozen_weights_below_adapters(exact, tmp_path, monkeypatch):
+    held = {}
+    step = engine.Engine.train_step
+
+    def watched(self, batch):
+        outcome = step(self, batch)
+        held.update({name: p.numel() for name, p in self._network.named_parameters() if "base_layer.weight" in name})
+        return outcome
+
+    monkeypatch.setattr(engine.Engine, "train_step", watched)
+    train_inline([*exact["sgd"], *ADAPTERS, "engine.zero=3"], tmp_path)
+    assert held and not any(held.values())
+
+
+@pytest.mark.slow
+def test_adapters_on_sharded_frozen_weights_learn_what_they_do_on_whole_ones(exact, two_ranks, tmp_path):
+    train_inline([*exact["sgd"], *ADAPTERS], tmp_path)
+    assert_same_weights(final_weights(two_ranks / "adapters"), final_weights(tmp_path))
 
 
 @pytest.mark.parametrize("zero", (1, 2, 3))
