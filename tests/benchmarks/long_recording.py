@@ -1,6 +1,6 @@
 """One recording of 30 minutes, from the raw file to a packed target, on two cores against one.
 
-VDA_TEST_DATA=DIR python -m tests.benchmarks.long_recording [--container mpegts] [--launcher ray]
+VDA_TEST_DATA=DIR python -m tests.benchmarks.long_recording [--minutes 30] [--container mpegts] [--launcher ray]
 
 The recording repeats one that `recordings.compose` makes of real clips and idle scenes. Each side has a new process and
 an empty cache. Starting Python and Ray is not timed, and starting the processes that decode is.
@@ -16,7 +16,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import av
+import numpy as np
 
+from tests.benchmarks.process_tree import ProcessTree
 from tests.benchmarks.recordings import compose
 from vda_dist.config.schema import Packing
 from vda_dist.core.events import ignore
@@ -27,13 +29,12 @@ from vda_dist.inference.window_reader import Windowing, WindowReader
 from vda_dist.jobs.recordings import in_windows
 from vda_dist.launchers.factory import make_launcher
 
-SECONDS = 30 * 60
 SOURCE_SECONDS = 4.0  # The usual length of a source video, which the windows take
 TARGET = 1.7
 
 
-def write_repeated(short, long, container):
-    """Copy the packets of `short`, which has no B-frames, again and again until they last `SECONDS`."""
+def write_repeated(short, long, container, seconds):
+    """Copy the packets of `short`, which has no B-frames, again and again until they last `seconds`."""
     with av.open(str(long), "w", format=container) as output:
         track = None
         written = 0
@@ -42,7 +43,7 @@ def write_repeated(short, long, container):
                 stream = source.streams.video[0]
                 track = track or output.add_stream_from_template(stream)
                 for packet in (packet for packet in source.demux(stream) if packet.size):
-                    if written >= SECONDS * stream.average_rate:
+                    if written >= seconds * stream.average_rate:
                         return
                     packet.pts = packet.dts = round(written / stream.average_rate / stream.time_base)
                     packet.stream = track
@@ -51,22 +52,28 @@ def write_repeated(short, long, container):
 
 
 def measure(recording, launcher_name):
-    """What `vda train` does with a target, on the cores that this process may use."""
+    """Do what `vda train` does with a target, on this process's cores. Return wall and CPU seconds, and the result."""
     reader = WindowReader(stillness.samplings_for([], None), Packing(), Windowing.of(SOURCE_SECONDS))
     with TemporaryDirectory(prefix="vda-") as folder, make_launcher(launcher_name) as launcher:
         cache = Location.parse(folder)
         list(launcher.map(repr, [reader] * 8))  # Ray starts, and its workers import the package.
-        began = time.perf_counter()
+        tree = ProcessTree(os.getpid())
+
+        def clocks():
+            tree.sample()
+            return np.array([time.perf_counter(), tree.cpu_seconds])
+
+        began = clocks()
         target = DataInput.find("target", str(recording), Packing())
         target, still = in_windows(target, reader, cache, launcher.map, ignore)
-        watched = time.perf_counter()
+        watched = clocks()
         dataset = target.open(cache, launcher.map, ignore)
-        packed = time.perf_counter()
+        packed = clocks()
         return {
             "seconds": {
-                "Hashing, and finding what moves": watched - began,
-                "Packing those windows": packed - watched,
-                "Both": packed - began,
+                "Hashing, and finding what moves": (watched - began).tolist(),
+                "Packing those windows": (packed - watched).tolist(),
+                "Both": (packed - began).tolist(),
             },
             "result": [dataset.videos, still, dataset.index().fingerprint, sorted(dataset.column("checksum"))],
         }
@@ -82,6 +89,7 @@ def on_cores(count, recording, launcher_name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--folder", type=Path, default="runs/recordings", help="where the recordings are kept")
+    parser.add_argument("--minutes", type=float, default=30, help="the length of the recording")
     parser.add_argument("--container", default="mp4", choices=["mp4", "matroska", "mpegts"])
     parser.add_argument("--launcher", default="inline", choices=["inline", "ray"])
     parser.add_argument("--measure", type=Path, help="measure this recording in this process")
@@ -91,16 +99,17 @@ def main():
         return
 
     short, _ = compose("set2", Path(os.environ["VDA_TEST_DATA"]), arguments.folder)
-    recording = arguments.folder.absolute() / f"thirty_minutes.{arguments.container}"
-    write_repeated(short, recording, arguments.container)
+    recording = arguments.folder.absolute() / f"repeated.{arguments.container}"
+    write_repeated(short, recording, arguments.container, 60 * arguments.minutes)
     one, two = (on_cores(count, recording, arguments.launcher) for count in (1, 2))
     assert one["result"] == two["result"], "The packed target depends on the number of cores."
     moving, still, fingerprint, _ = one["result"]
     print(f"{moving} windows are packed and {still} are still. The fingerprint is {fingerprint} on both sides.\n")
-    print("| Seconds | One core | Two cores | Ratio | Target |\n|---|---|---|---|---|")
+    print("| Wall (CPU) seconds | One core | Two cores | Ratio | Target |\n|---|---|---|---|---|")
     for work, alone in one["seconds"].items():
         shared = two["seconds"][work]
-        print(f"| {work} | {alone:.1f} | {shared:.1f} | {alone / shared:.2f} | {TARGET if work == 'Both' else ''} |")
+        cells = " | ".join(f"{wall:.1f} ({cpu:.1f})" for wall, cpu in (alone, shared))
+        print(f"| {work} | {cells} | {alone[0] / shared[0]:.2f} | {TARGET if work == 'Both' else ''} |")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ def is_still(thumbnails: Pixels) -> bool:
     """Whether no place in [clips, 1, size, size, 3] varies more than noise and a change of exposure explain."""
     grey = thumbnails.mean(-1, dtype=np.float32).reshape(len(thumbnails), -1)
     scene = np.stack([grey.mean(0), np.ones(grey.shape[1], np.float32)], 1)
-    variation = (grey.T - scene @ np.linalg.lstsq(scene, grey.T, rcond=1e-6)[0]).std(1)
+    # `np.linalg.lstsq` would wake OpenBLAS's threads, which then spin on the cores that decode.
+    exposures = np.linalg.pinv(scene, rcond=1e-6) @ grey.T
+    variation = (grey.T - scene @ exposures).std(1)
     usual = float(np.median(variation))
     return usual < _NOISIEST and float(np.partition(variation, -3)[-3]) < max(_FLICKER, _STANDS_OUT * usual)
