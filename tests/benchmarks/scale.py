@@ -43,6 +43,7 @@ SETTINGS = [
 VDA = "from vda_dist.cli import display; display._SECONDS_BETWEEN_LINES = 0; import vda_dist.__main__"
 PHASES = {"Reading": "Hashing", "Packing": "Packing", "Features": "Features", "Training": "Training"}
 BETWEEN = "Starting, listing, indexing and saving"
+_MEASURING = "Finding the lengths"  # This counts as listing, and its many lines are not logged.
 _PROGRESS = re.compile(rf"(?P<task>(?P<word>{'|'.join(PHASES)})\b.*?) (?P<done>\d+)/(?P<total>\d+)")
 
 
@@ -135,6 +136,8 @@ class Rehearsal:
             cpu_before = tree.cpu_seconds
 
         for line in lines_of(driver, every_second=tree.sample):
+            if line.startswith(_MEASURING):
+                continue
             if not (progress := _PROGRESS.match(line)):
                 log(line)
                 continue

@@ -8,12 +8,13 @@ import pytest
 
 from tests.footage import Pipe, add_picture_track, filmed, picture, remuxed
 from vda_dist.config.schema import Packing
-from vda_dist.core.events import ignore
+from vda_dist.core.events import Progress, ignore
 from vda_dist.core.parallel import thread_map
 from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
 from vda_dist.inference import stillness, stretches
 from vda_dist.inference.window_reader import Windowing, WindowReader
+from vda_dist.jobs import recordings
 from vda_dist.jobs.recordings import in_windows
 
 READER = WindowReader(stillness.samplings_for([], None), Packing(), Windowing(1, 1))
@@ -123,3 +124,12 @@ def test_the_stretches_that_were_watched_survive_a_kill(tmp_path, one_pass, pass
     assert windows_of(file) == windows_of(file) == expected
     assert len(passes) == len(set(passes)) == 6
     assert (len(expected[0]), expected[2]) == (12, 18)
+
+
+def test_finding_the_lengths_of_many_videos_shows_progress(videos, tmp_path, monkeypatch):
+    monkeypatch.setattr(recordings, "_MEASURED_IN_SILENCE", 2)
+    target = DataInput.find("target", str(videos / "target"), Packing())
+    events = []
+    in_windows(target, READER, Location.parse(tmp_path), thread_map, events.append)
+    *_, last = (event for event in events if isinstance(event, Progress) and "lengths" in event.task)
+    assert last.done == last.total > 1

@@ -65,11 +65,12 @@ class WatchedStretch:
 
 
 def is_worth_sharing(seconds: float) -> bool:
+    """Return whether a recording of this length has room for two stretches."""
     return seconds >= 2 * STRETCH_SECONDS
 
 
 def divide(reader: WindowReader, original: Original) -> list[Stretch]:
-    """Two or more stretches, or none if the recording cannot be divided, as when it has only one key frame."""
+    """Return two or more stretches, or none if the recording cannot be divided, as when it has only one key frame."""
     if not (cut := reader.cut_of(original)):
         return []
     count = min(int(cut.count * cut.hop / STRETCH_SECONDS), cut.count // _FEWEST_WINDOWS, _MOST_STRETCHES)
@@ -85,7 +86,9 @@ def divide(reader: WindowReader, original: Original) -> list[Stretch]:
 
 
 def watch(reader: WindowReader, original: Original, stretch: Stretch) -> WatchedStretch:
-    verdicts, remarks = [], []
+    """Decode a stretch, and judge its windows up to the first that cannot be read."""
+    verdicts = []
+    remarks = []
     for attempt in reader.attempts(original, "", stretch.cut, range(stretch.first, stretch.stop)):
         if isinstance(attempt, Lost):
             break
@@ -97,7 +100,10 @@ def watch(reader: WindowReader, original: Original, stretch: Stretch) -> Watched
 
 
 def joined(parts: Sequence[WatchedStretch]) -> Iterator[Verdict | Skipped] | None:
-    """What one pass would give for a video whose name is empty, or None if the stretches cannot tell."""
+    """Return what one pass would give, or None if a stretch is incomplete or two disagree at their seam.
+
+    The paths of the `Skipped` parts lack the recording's name, as that is no part of what is cached.
+    """
     if not parts or not all(part.is_complete for part in parts):
         return None
     if any(before.verdicts[-1] != after.verdicts[0] for before, after in pairwise(parts)):

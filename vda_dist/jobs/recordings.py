@@ -38,13 +38,16 @@ from vda_dist.inference.windows import Window
 
 T = TypeVar("T")
 _RECIPE = 2  # Raise it when other windows would be kept, so that cached ones are found again.
+_MEASURED_IN_SILENCE = 256  # The lengths of more videos than this are found with a progress bar.
+_MEASURING = "Finding the lengths of the target's videos"
+_WATCHING = "Finding what moves in the target"
 _STRETCHES = TypeAdapter(list[stretches.Stretch])
 _WATCHED = TypeAdapter(stretches.WatchedStretch)
 
 
 @dataclass(frozen=True, slots=True)
-class _Question:
-    """What is asked about a video, or about one `stretch` of it. The answer is cached under `key`."""
+class _Query:
+    """A video, or one `stretch` of it, about which a task finds something out. That is cached under `key`."""
 
     key: int
     owner: int  # The hash of the video's original
@@ -54,16 +57,17 @@ class _Question:
 
 @dataclass(frozen=True)
 class _Recording:
-    """Each of the `unreadable` stretches is what follows the video's path in its name, and a reason."""
+    """What was found in the windows of one long video."""
 
-    moving: list[tuple[float, float]]
-    still: int
-    unreadable: list[tuple[str, str]]
+    moving: list[tuple[float, float]]  # The start and the end of each window in which something moves
+    still: int  # How many other windows could be read
+    unreadable: list[tuple[str, str]]  # Each lost part, as in " from 2.00 to 4.00 s", and the reason
 
     @staticmethod
     def of(windows: Iterable[Window | stretches.Verdict | Skipped]) -> "_Recording":
-        """The `windows` are those of a video whose name is empty."""
-        moving, unreadable = [], []
+        """Sum up `windows` that were read without the video's name, so that the result serves under any name."""
+        moving = []
+        unreadable = []
         still = 0
         for window in windows:
             if isinstance(window, Skipped):
@@ -78,8 +82,9 @@ class _Recording:
 def in_windows(
     target: DataInput, reader: WindowReader, cache: Location, run: ParallelMap, listen: Listener
 ) -> tuple[DataInput, int]:
-    """The target with its long videos cut, and the number of still windows that were left out."""
-    content, windowing = target.content, reader.windowing
+    """Return the target with its long videos cut, and the number of still windows that were left out."""
+    content = target.content
+    windowing = reader.windowing
     assert windowing
     if isinstance(content, Dataset):
         rows = (row for batch in content.batches("start", "frames", "fps") for row in batch.to_pylist())
@@ -95,13 +100,13 @@ def in_windows(
     entries: list[Entry] = []
     skipped: list[Skipped] = []
     for place, entry in enumerate(listing.entries):
-        own = recordings.get(place)
-        entries += [replace(entry, span=Span(*times)) for times in own.moving] if own else [entry]
-        skipped += [Skipped(entry.path + stretch, reason) for stretch, reason in own.unreadable] if own else []
-    moving, still = (
-        sum(len(each.moving) for each in recordings.values()),
-        sum(each.still for each in recordings.values()),
-    )
+        if recording := recordings.get(place):
+            entries += [replace(entry, span=Span(*times)) for times in recording.moving]
+            skipped += [Skipped(entry.path + part, reason) for part, reason in recording.unreadable]
+        else:
+            entries.append(entry)
+    moving = sum(len(recording.moving) for recording in recordings.values())
+    still = sum(recording.still for recording in recordings.values())
     if not entries:
         cause = f"{skipped[0].path}: {skipped[0].reason}" if skipped and not still else "nothing moves in it"
         raise UserError(f"target: {target.location} has nothing to adapt to, as {cause}. Give other footage.")
@@ -119,11 +124,12 @@ def _recordings(
     run: ParallelMap,
     listen: Listener,
 ) -> dict[int, _Recording]:
-    """The long videos at those `places` of the listing. What is found is cached by each one's content."""
+    """Return what is in each long video at those `places` of the listing. It is cached by the video's content."""
     assert reader.windowing
     cache.check_writable("cache")
     reserve(cache, target.location)
-    root, entries = listing.root, listing.entries
+    root = listing.root
+    entries = listing.entries
     found = hashes_of(root, [entries[place] for place in places], cache, run, listen)
     hashes = {place: hashed for place, hashed in zip(places, found, strict=True) if isinstance(hashed, int)}
     claim(cache, target.location, np.array(list(hashes.values()), np.uint64))
@@ -135,46 +141,47 @@ def _recordings(
 
     videos = {hashed: entries[place] for place, hashed in hashes.items()}
     store = store_of(cache, "lengths", RECIPE, reader.packing.frame_rate)
-    questions = [_Question(hashed, hashed, entry) for hashed, entry in videos.items()]
-    seconds = _answers(store, questions, partial(_seconds, root, reader.packing), in_tasks, run, ignore)
-    long_videos = [question for question in questions if reader.windowing.cut(float(seconds[question.key]))]
+    queries = [_Query(hashed, hashed, entry) for hashed, entry in videos.items()]
+    if_many = listen if len(queries) > _MEASURED_IN_SILENCE else ignore
+    seconds = _answers(store, queries, partial(_seconds, root, reader.packing), in_tasks, run, if_many, _MEASURING)
+    long_videos = [query for query in queries if reader.windowing.cut(float(seconds[query.key]))]
 
     store = store_of(cache, "windows", RECIPE, _RECIPE, repr(reader))
-    watched = store.notes(question.key for question in long_videos)
+    watched = store.notes(query.key for query in long_videos)
     to_share = [
-        question
-        for question in long_videos
-        if question.key not in watched and stretches.is_worth_sharing(float(seconds[question.key]))
+        query
+        for query in long_videos
+        if query.key not in watched and stretches.is_worth_sharing(float(seconds[query.key]))
     ]
     recordings = _watched_in_stretches(to_share, root, reader, cache, run, listen)
-    others = [question for question in long_videos if question.key not in recordings]
+    others = [query for query in long_videos if query.key not in recordings]
     notes = _answers(store, others, partial(_watch, root, reader), _one_a_task, run, listen)
     recordings |= {hashed: _Recording(*json.loads(note)) for hashed, note in notes.items()}
     return {place: recordings[hashed] for place, hashed in hashes.items() if hashed in recordings}
 
 
 def _watched_in_stretches(
-    videos: Sequence[_Question],
+    videos: Sequence[_Query],
     root: Location,
     reader: WindowReader,
     cache: Location,
     run: ParallelMap,
     listen: Listener,
 ) -> dict[int, _Recording]:
-    """Each recording by its hash, with a task for each stretch of it. Those that need one pass are left out."""
+    """Watch the `videos` with a task for each stretch, and return them by hash. Any that needs one pass is left out."""
     store = store_of(cache, "windows", RECIPE, _RECIPE, repr(reader), stretches.RECIPE)
     notes = _answers(store, videos, partial(_divide, root, reader), _one_a_task, run, ignore)
     parts = {
         video.owner: [
-            _Question(key_of(video.owner, stretch.first, stretch.stop), video.owner, video.entry, stretch)
+            _Query(key_of(video.owner, stretch.first, stretch.stop), video.owner, video.entry, stretch)
             for stretch in _STRETCHES.validate_json(notes[video.key])
         ]
         for video in videos
     }
     notes = _answers(store, [*chain(*parts.values())], partial(_watch_stretch, root, reader), _one_a_task, run, listen)
     recordings = {}
-    for hashed, questions in parts.items():
-        watched = [_WATCHED.validate_json(notes[question.key]) for question in questions]
+    for hashed, queries in parts.items():
+        watched = [_WATCHED.validate_json(notes[query.key]) for query in queries]
         if (windows := stretches.joined(watched)) is not None:
             recordings[hashed] = _Recording.of(windows)
     return recordings
@@ -182,69 +189,73 @@ def _watched_in_stretches(
 
 def _answers(
     store: Store,
-    questions: Sequence[_Question],
-    answer: Callable[[_Question], str],
-    divide: Callable[[Sequence[_Question]], Sequence[Sequence[_Question]]],
+    queries: Sequence[_Query],
+    answer: Callable[[_Query], str],
+    divide: Callable[[Sequence[_Query]], Sequence[Sequence[_Query]]],
     run: ParallelMap,
     listen: Listener,
+    title: str = _WATCHING,
 ) -> dict[int, str]:
-    """The `answer` to each question, by its key. Only those that the store lacks are asked."""
-    notes = store.notes(question.key for question in questions)
-    tasks = divide([question for question in questions if question.key not in notes])
+    """Return the `answer` to each query by its key. Those that the store lacks are run in the tasks of `divide`."""
+    notes = store.notes(query.key for query in queries)
+    tasks = divide([query for query in queries if query.key not in notes])
     for done, found in enumerate(run(partial(_answer_and_store, store, answer), tasks), start=1):
         notes.update(found)
-        listen(Progress("Finding what moves in the target", done, len(tasks)))
+        listen(Progress(title, done, len(tasks)))
     if tasks:
         store.merge()
     return notes
 
 
-def _one_a_task(questions: Sequence[_Question]) -> list[Sequence[_Question]]:
-    return [[question] for question in questions]
+def _one_a_task(queries: Sequence[_Query]) -> list[Sequence[_Query]]:
+    return [[query] for query in queries]
 
 
-def _answer_and_store(
-    store: Store, answer: Callable[[_Question], str], questions: Sequence[_Question]
-) -> dict[int, str]:
-    notes, lasting = {}, []
-    for question in questions:
+def _answer_and_store(store: Store, answer: Callable[[_Query], str], queries: Sequence[_Query]) -> dict[int, str]:
+    """Return the answers, and store those that no passing fault can have changed."""
+    notes = {}
+    lasting = []
+    for query in queries:
         with noting_faults() as faults:
-            notes[question.key] = answer(question)
+            notes[query.key] = answer(query)
         if not faults:
-            lasting.append(Record(question.key, question.owner, note=notes[question.key]))
+            lasting.append(Record(query.key, query.owner, note=notes[query.key]))
     store.add(lasting)
     return notes
 
 
-def _seconds(root: Location, packing: Packing, question: _Question) -> str:
-    entry = question.entry
+def _seconds(root: Location, packing: Packing, query: _Query) -> str:
+    entry = query.entry
     try:
-        return str(float(_surely(root, entry, partial(isolated, seconds_of, Original(root, entry), packing))))
+        return str(float(_read_or_stop(root, entry, partial(isolated, seconds_of, Original(root, entry), packing))))
     except UnreadableVideo:  # Packing will give the reason.
         return "0"
 
 
-def _watch(root: Location, reader: WindowReader, question: _Question) -> str:
-    # With another stamp, the helper takes up no reader that a stretch has left. Near damage, that would matter.
-    entry = replace(question.entry, stamp=f"{question.entry.stamp} in one pass")
-    recording = _surely(root, entry, lambda: _Recording.of(reader.read(Original(root, entry), "").results))
+def _watch(root: Location, reader: WindowReader, query: _Query) -> str:
+    """Watch a whole recording in one pass."""
+    # A helper keeps a file's decoder open under its stamp. One that a stretch has used may read damage differently.
+    entry = replace(query.entry, stamp=f"{query.entry.stamp} in one pass")
+    recording = _read_or_stop(root, entry, lambda: _Recording.of(reader.read(Original(root, entry), "").results))
     return json.dumps(astuple(recording))
 
 
-def _divide(root: Location, reader: WindowReader, question: _Question) -> str:
-    entry = question.entry
-    return _STRETCHES.dump_json(_surely(root, entry, partial(stretches.divide, reader, Original(root, entry)))).decode()
+def _divide(root: Location, reader: WindowReader, query: _Query) -> str:
+    entry = query.entry
+    return _STRETCHES.dump_json(
+        _read_or_stop(root, entry, partial(stretches.divide, reader, Original(root, entry)))
+    ).decode()
 
 
-def _watch_stretch(root: Location, reader: WindowReader, question: _Question) -> str:
-    entry = question.entry
-    assert question.stretch
-    watched = _surely(root, entry, partial(stretches.watch, reader, Original(root, entry), question.stretch))
+def _watch_stretch(root: Location, reader: WindowReader, query: _Query) -> str:
+    entry = query.entry
+    assert query.stretch
+    watched = _read_or_stop(root, entry, partial(stretches.watch, reader, Original(root, entry), query.stretch))
     return _WATCHED.dump_json(watched).decode()
 
 
-def _surely(root: Location, entry: Entry, read: Callable[[], T]) -> T:
-    """The file has been hashed, so a refusal to open it now is no fact about it."""
+def _read_or_stop(root: Location, entry: Entry, read: Callable[[], T]) -> T:
+    """Return the result of `read`. The file was readable when it was hashed, so a refusal now ends the job."""
     try:
         return despite_faults(root, entry, read)
     except NotPermitted as error:
@@ -252,7 +263,7 @@ def _surely(root: Location, entry: Entry, read: Callable[[], T]) -> T:
 
 
 def _as_listing(dataset: Dataset) -> Listing:
-    """A dataset's videos, as members of its shards."""
+    """List a dataset's videos as members of its shards."""
     table = dataset.table("path", "shard", "offset", "size")
     stamps = {shard: (dataset.location / shard_name(shard)).stamp() for shard in table["shard"].unique().to_pylist()}
     entries = [

@@ -28,6 +28,7 @@ _USUAL_ENGINES = 4
 
 
 def _graph(streams: Sequence[DecodeSettings]) -> Any:
+    """Define a pipeline with one decoder, and one output for each of the `streams`."""
     encoded = fn.external_source(name="encoded", dtype=types.UINT8, ndim=1)
     frames = fn.external_source(name="frames", dtype=types.INT32, ndim=1)
     backend = "mixed" if streams[0].device.type == "cuda" else "cpu"
@@ -38,7 +39,10 @@ def _graph(streams: Sequence[DecodeSettings]) -> Any:
 
 
 def _branch(video: Any, settings: DecodeSettings, number: int, is_shared: bool) -> Any:
-    """The operators that make the clips of the stream with this `number`. `_branch_inputs` feeds them."""
+    """Add the operators that make the clips of the stream with this `number`. `_branch_inputs` feeds them.
+
+    If the decoded `video` `is_shared` with other streams, this stream's frames are first picked out of it.
+    """
 
     def source(name: str, dtype: Any, ndim: int) -> Any:
         return fn.external_source(name=f"{name}_{number}", dtype=dtype, ndim=ndim)
@@ -65,7 +69,7 @@ def _branch(video: Any, settings: DecodeSettings, number: int, is_shared: bool) 
 
 
 def _branch_inputs(views: Views, decoded: Sequence[Rows], number: int, is_shared: bool) -> dict[str, Any]:
-    """What one branch is fed. `decoded` has the rising numbers of the frames that are decoded of each video."""
+    """Return the inputs of one branch. `decoded` has the rising numbers of the decoded frames of each video."""
     distinct, orders = zip(*(np.unique(frames.ravel(), return_inverse=True) for frames in views.frames), strict=True)
     boxes = views.boxes.astype(np.float32)
     inputs: dict[str, Any] = {
@@ -113,7 +117,7 @@ class DaliDecoder:
         return self.together(videos, [(self, views)])[0]
 
     def together(self, videos: Sequence[bytes], wanted: Sequence[tuple["DaliDecoder", Views]]) -> list[Tensor]:
-        """What each of several decoders would give for its views. A frame is decoded once for them all."""
+        """Return the clips that each decoder would give for its views. A frame is decoded once for them all."""
         streams = tuple(decoder.settings for decoder, _ in wanted)
         batches = []
         with self._lock:
@@ -126,7 +130,7 @@ class DaliDecoder:
     def _run(
         self, videos: Sequence[bytes], streams: tuple[DecodeSettings, ...], stream_views: Sequence[Views]
     ) -> list[Tensor]:
-        """Each stream's clips of at most `_MAX_BATCH` videos."""
+        """Return each stream's clips of at most `_MAX_BATCH` videos."""
         needed = np.concatenate([views.frames.reshape(len(videos), -1) for views in stream_views], axis=1)
         decoded = [np.unique(numbers) for numbers in needed]
         excerpts = list(self._pool.map(excerpt, videos, (numbers.tolist() for numbers in decoded)))
