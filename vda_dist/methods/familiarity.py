@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from vda_dist.models.motion import liveliness
+from vda_dist.models.motion import temporal_variance_ratio
 
 Features = NDArray[np.floating]
 Aspects = Mapping[str, tuple[int, int]]  # The first column and the end of each part that is compared on its own
@@ -67,7 +67,9 @@ class Familiarity:
     def _idleness(self, features: Features) -> Features:
         if MOVES not in self.aspects:
             return np.zeros(len(features))
-        return self.still / (liveliness(features[:, slice(*self.aspects[MOVES])].astype(np.float64)) + 1e-12)
+        return self.still / (
+            temporal_variance_ratio(features[:, slice(*self.aspects[MOVES])].astype(np.float64)) + 1e-12
+        )
 
     def _distances(self, features: Features, aspect: str, skip: int = 0) -> Features:
         """`skip` leaves out the very nearest exemplars, for videos that are among them."""
@@ -81,7 +83,7 @@ class Familiarity:
 
 def least_liveliness(histograms: Features) -> float:
     """Half of what the source's calmest videos have, but above a sensor's noise unless the source is as calm."""
-    least, low = np.percentile(liveliness(histograms.astype(np.float64)), (1, 5))
+    least, low = np.percentile(temporal_variance_ratio(histograms.astype(np.float64)), (1, 5))
     return float(max(least / 2, min(USUAL_STILL, low)))
 
 

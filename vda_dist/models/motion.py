@@ -147,7 +147,7 @@ class MotionHistograms(nn.Module):
         return (histograms / (histograms.sum(3, keepdim=True).mean(1, keepdim=True) + 1e-4)).sqrt().flatten(2)
 
 
-def liveliness(histograms: NDArray[np.float64]) -> NDArray[np.float64]:
+def temporal_variance_ratio(histograms: NDArray[np.float64]) -> NDArray[np.float64]:
     """The share of each video's histograms [n, WIDTH] that changes over time. Noise on a still scene does not."""
     mean, deviation, _ = (np.square(part).sum(1) for part in np.split(histograms, 3, 1))
     return np.asarray(deviation / (mean + deviation + 1e-9))

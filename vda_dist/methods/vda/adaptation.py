@@ -12,7 +12,7 @@ from vda_dist.methods.vda.accounts import Account, accounts_of, spreads
 from vda_dist.methods.vda.linear_map import EMBEDDING, MOTION, Array, Layout, LinearMap, Mask, centred
 from vda_dist.methods.vda.self_training import SelfTraining
 from vda_dist.methods.vda.source import NAMES_SHARE, SourceModel, View, zero_shot
-from vda_dist.models.motion import liveliness
+from vda_dist.models.motion import temporal_variance_ratio
 
 _NAMES_IF_SHIFTED = 0.5  # What a large shift adds to `NAMES_SHARE`
 _NOISE_MARGIN = 2.0  # Videos from one recording resemble each other, so a mean is noisier than their count says.
@@ -26,7 +26,9 @@ _ZERO_SHOT_SCALE = 100.0  # X-CLIP's own temperature
 def lively(features: Array, layout: Layout, still: float) -> Mask:
     """Which videos show something happening. Without motion features, all count."""
     return (
-        liveliness(features[:, layout.columns(MOTION)]) >= still if MOTION in layout else np.ones(len(features), bool)
+        temporal_variance_ratio(features[:, layout.columns(MOTION)]) >= still
+        if MOTION in layout
+        else np.ones(len(features), bool)
     )
 
 
