@@ -21,7 +21,7 @@ from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.loading.split import Split
 from vda_dist.data.loading.streams import StreamOpener
-from vda_dist.inference.evaluation.verdict import verdict_without_labels
+from vda_dist.evaluation.verdict import verdict_without_labels
 from vda_dist.jobs.class_names import class_vectors
 from vda_dist.methods.base import TrainingData
 from vda_dist.methods.recipe import Recipe

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import vda_dist
 from tests.benchmarks.recordings import SCRIPTS, compose
-from vda_dist.inference.events.merging import Event
-from vda_dist.inference.events.scoring import score_events
+from vda_dist.evaluation.event_merging import Event
+from vda_dist.evaluation.event_scoring import score_events
 
 BACKGROUND = {"fights/hockey": "nofight"}  # The clips of this class are in a recording, and are no events.
 COLUMNS = (

@@ -14,10 +14,9 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.events import Note, StepReport
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DAY, FRAMES, encode, generate
-from vda_dist.inference.evaluation.accuracy import Answers, score_answers
+from vda_dist.evaluation.accuracy import Answers, OpenSetScore, score_answers
 from vda_dist.inference.predictions_csv import predictions_csv
 from vda_dist.runs.model_file import SavedModel
-from vda_dist.runs.result import OpenSetScore
 
 
 @pytest.fixture(scope="module")

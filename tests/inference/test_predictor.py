@@ -12,7 +12,7 @@ import vda_dist
 from tests.support import pack_folder, snapshot, train_inline
 from vda_dist.core.errors import UserError
 from vda_dist.data.synthetic import MOTIONS, NIGHT, draw, encode
-from vda_dist.inference.evaluation.accuracy import Answers, score_answers
+from vda_dist.evaluation.accuracy import Answers, score_answers
 from vda_dist.inference.predictions_csv import predictions_csv
 from vda_dist.inference.predictor import Prediction, Predictor
 

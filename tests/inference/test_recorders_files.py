@@ -11,10 +11,11 @@ import pytest
 
 from tests import footage
 from vda_dist.config.schema import Packing, Sampling
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.data.packing.originals import Original
 from vda_dist.data.packing.transcode import transcode
-from vda_dist.data.sources.entries import Entry, Skipped, Span
+from vda_dist.data.sources.entries import Entry, Span
 from vda_dist.inference import window_reader
 from vda_dist.inference.window_reader import Cut, Windowing, WindowReader
 

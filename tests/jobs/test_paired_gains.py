@@ -13,9 +13,10 @@ from vda_dist.config.settings import from_python
 from vda_dist.config.sweep import parse_sweep, parse_table
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
+from vda_dist.evaluation.accuracy import Score
 from vda_dist.jobs.paired_gains import compare
 from vda_dist.jobs.result_table import RunOutcome, tabulate
-from vda_dist.runs.result import RunResult, Score
+from vda_dist.runs.result import RunResult
 
 FILE = {"multirun": {"row": {"base": {}, "=new": {}, "a, b": {}}, "pair": {"x": {}, "y": {}}, "seed": [0, 1, 2]}}
 TOP1 = {

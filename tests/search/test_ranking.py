@@ -10,7 +10,7 @@ from tests.planted import World
 from tests.support import configure, configure_search
 from vda_dist.config.presets import choices
 from vda_dist.config.schema import Rule
-from vda_dist.inference.evaluation.label_free import Reference, combined, information, nuclear_norm
+from vda_dist.evaluation.label_free import Reference, combined, information, nuclear_norm
 from vda_dist.methods.recipe import Recipe
 from vda_dist.methods.vda.referee import Referee
 from vda_dist.search.folder import Trial

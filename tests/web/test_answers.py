@@ -8,7 +8,7 @@ from dataclasses import asdict
 import pytest
 
 from tests.web.serving import recording, remuxed
-from vda_dist.inference.events.merging import merge_events
+from vda_dist.evaluation.event_merging import merge_events
 
 
 @pytest.mark.parametrize("kind", ["video/mp4", "application/json", "multipart/form-data", "text/plain"])

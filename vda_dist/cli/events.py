@@ -16,8 +16,8 @@ from vda_dist.core.errors import UserError
 
 if TYPE_CHECKING:
     from vda_dist.core.storage import Location
+    from vda_dist.evaluation.event_scoring import EventScore
     from vda_dist.inference.events.page import EventsPage
-    from vda_dist.inference.events.scoring import EventScore
 
 
 def events(
@@ -50,8 +50,8 @@ def events(
 ) -> None:
     """Find when each action happens in uncut videos or a live stream."""
     from vda_dist.core.storage import Location
+    from vda_dist.evaluation.event_scoring import score_events
     from vda_dist.inference.events.outputs import GrowingFile, Subtitles
-    from vda_dist.inference.events.scoring import score_events
     from vda_dist.inference.events.stream_source import StreamSource
     from vda_dist.inference.events.truth import read_truth, true_events
     from vda_dist.inference.predictions_csv import EVENTS_HEADER, check_replaceable, event_row

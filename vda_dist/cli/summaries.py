@@ -13,12 +13,13 @@ from vda_dist.cli.display import console, printable
 
 if TYPE_CHECKING:
     from vda_dist.config.table import PublishedFigure
+    from vda_dist.evaluation.accuracy import Score
     from vda_dist.inference.export_description import ExportDescription
     from vda_dist.jobs.bench import BenchResult
     from vda_dist.jobs.inspect import DatasetSummary
     from vda_dist.jobs.paired_gains import Gain
     from vda_dist.jobs.result_table import Accuracies, ResultTable
-    from vda_dist.runs.result import RunResult, Score, SearchResult
+    from vda_dist.runs.result import RunResult, SearchResult
 
 
 def print_dataset(summary: DatasetSummary) -> None:

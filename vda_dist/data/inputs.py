@@ -7,6 +7,7 @@ from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Note
 from vda_dist.core.parallel import ParallelMap
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import claim, union
 from vda_dist.data.cache.layout import is_writable
@@ -16,7 +17,6 @@ from vda_dist.data.dataset.members import packed_videos
 from vda_dist.data.packing.into_cache import CachedListing
 from vda_dist.data.packing.pack import UNFINISHED
 from vda_dist.data.sources.class_map import ClassMap
-from vda_dist.data.sources.entries import Skipped
 from vda_dist.data.sources.listing import EVERYTHING, Listing, Selection, list_videos
 from vda_dist.data.sources.numbering import check_first_number
 from vda_dist.data.sources.splits import named_like_splits, shared_subfolders

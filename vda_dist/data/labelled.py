@@ -11,10 +11,10 @@ from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener
 from vda_dist.core.hashing import digest
+from vda_dist.core.skipped import Skipped
 from vda_dist.data.footage import Footage
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.class_map import ClassMap
-from vda_dist.data.sources.entries import Skipped
 from vda_dist.data.sources.listing import Listing, Selection
 from vda_dist.data.sources.tables import loosely
 

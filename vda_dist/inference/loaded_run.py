@@ -110,8 +110,8 @@ class LoadedRun:
             if gate := self.cameras[place].gate:
                 rows = places == place
                 misfits[rows], lively[rows] = (
-                    gate.misfit(given[rows], probabilities[rows]),
-                    gate.familiarity.lively(given[rows]),
+                    gate.rejection_score(given[rows], probabilities[rows]),
+                    gate.detector.is_active(given[rows]),
                 )
         cameras = [self.cameras[place].name for place in places.tolist()]
         return RunAnswers(probabilities, misfits if self.has_gate else None, cameras, given, looks, lively)

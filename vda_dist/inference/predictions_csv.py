@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.core.text import csv_text, inert
-from vda_dist.inference.events.merging import Event
+from vda_dist.evaluation.event_merging import Event
 from vda_dist.inference.predictor import Prediction
 
 _HEADER = "path,label,confidence"

@@ -16,6 +16,7 @@ from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Progress, log, warning
 from vda_dist.core.gpus import choose_device
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location, PathLike
 from vda_dist.data.boxes.given_boxes import GivenBoxes, on_key_frames
 from vda_dist.data.dataset.dataset import Dataset
@@ -25,12 +26,12 @@ from vda_dist.data.inputs import DataInput, report_skipped
 from vda_dist.data.labelled import find_labelled, without_taught
 from vda_dist.data.loading.readers import pass_size
 from vda_dist.data.packing.upright import Pixels
-from vda_dist.data.sources.entries import Skipped
 from vda_dist.data.sources.listing import Selection
+from vda_dist.evaluation.accuracy import Answers, Score, score_answers
+from vda_dist.evaluation.rejection import reject_background, rejection_threshold
 from vda_dist.inference import stillness
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.drift import LATEST, Drift
-from vda_dist.inference.evaluation.accuracy import Answers, score_answers
 from vda_dist.inference.events.connection import Patience, Watch
 from vda_dist.inference.events.finding import EventFinder, checked_hop, whole_recordings
 from vda_dist.inference.events.live import Follower
@@ -41,8 +42,6 @@ from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_boxes import boxes_beside
 from vda_dist.inference.window_reader import Windowing, WindowReader
 from vda_dist.inference.windows import Window
-from vda_dist.runs.gate import tolerance, without_background
-from vda_dist.runs.result import Score
 
 _SHORTEST_WINDOW = 0.2
 _SHORTEST_HOP = 0.05
@@ -268,7 +267,7 @@ class Predictor:
                 start=window.start,
                 end=window.end,
                 probabilities=dict(zip(self.classes, chances.tolist(), strict=True)),
-                fits=bool(misfit <= tolerance(self.sensitivity)),
+                fits=bool(misfit <= rejection_threshold(self.sensitivity)),
                 is_window=window.is_cut,
                 camera=name if len(self.cameras) > 1 else None,
             )
@@ -303,7 +302,7 @@ class Predictor:
         misfits = [own.misfits for own in each if own.misfits is not None]
         probabilities, still = np.mean(aligned, 0), [window.is_still for window in windows]
         misfit = np.where(still, np.inf, np.mean(misfits, 0) if misfits else 0.0)
-        misfit = without_background(misfit, probabilities, self.classes, self.background)
+        misfit = reject_background(misfit, probabilities, self.classes, self.background)
         return probabilities, misfit, each[self._runs.index(self._watching)]
 
     def _new_call(self) -> list[Skipped]:

@@ -12,9 +12,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from vda_dist.core.skipped import Skipped
 from vda_dist.data.packing.decode_subprocess import isolated
 from vda_dist.data.packing.originals import Original, seek_landings
-from vda_dist.data.sources.entries import Skipped, UnreadableVideo
+from vda_dist.data.sources.entries import UnreadableVideo
 from vda_dist.inference.window_reader import Cut, Lost, WindowReader, with_gaps_named
 from vda_dist.inference.windows import Window
 

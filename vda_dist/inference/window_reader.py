@@ -13,13 +13,14 @@ import av
 import numpy as np
 
 from vda_dist.config.schema import Packing, Sampling
+from vda_dist.core.skipped import Skipped
 from vda_dist.data.packing import timeline
 from vda_dist.data.packing.clock import thinning
 from vda_dist.data.packing.decode_subprocess import isolated, isolated_each
 from vda_dist.data.packing.originals import Original, pictured, seconds_of, stored_end, timeline_of
 from vda_dist.data.packing.timeline import Onward, Tick, Timeline
 from vda_dist.data.packing.upright import Pixels, upright_frames
-from vda_dist.data.sources.entries import Entry, Skipped, Span, UnreadableVideo
+from vda_dist.data.sources.entries import Entry, Span, UnreadableVideo
 from vda_dist.inference.windows import Window, cut_windows, whole_window
 
 MAX_RECORDING_SECONDS = 24 * 3600

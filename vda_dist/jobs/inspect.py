@@ -9,11 +9,12 @@ from vda_dist.config.schema import Packing, default_cache
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener
 from vda_dist.core.parallel import thread_map
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import Claim
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.sources.entries import Skipped, suffix
+from vda_dist.data.sources.entries import suffix
 from vda_dist.data.sources.listing import Selection
 from vda_dist.jobs.cache import using_the_cache
 

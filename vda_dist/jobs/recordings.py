@@ -14,6 +14,7 @@ from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Note, Progress, ignore
 from vda_dist.core.parallel import ParallelMap
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import claim, reserve
 from vda_dist.data.cache.layout import store_of
@@ -29,7 +30,7 @@ from vda_dist.data.packing.encoding import RECIPE
 from vda_dist.data.packing.originals import Original, seconds_of
 from vda_dist.data.packing.passing_faults import NotPermitted
 from vda_dist.data.packing.retrying import despite_faults
-from vda_dist.data.sources.entries import Entry, Member, Skipped, Span, UnreadableVideo
+from vda_dist.data.sources.entries import Entry, Member, Span, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
 from vda_dist.inference import stretches
 from vda_dist.inference.packed_windows import is_long

@@ -15,9 +15,9 @@ from vda_dist.core.events import Listener
 from vda_dist.data.batch import Batch, LabelledVideos, Purpose, Videos, the_source, the_target
 from vda_dist.data.domains import SOURCE, TARGET, Domain
 from vda_dist.data.loading.split import Split
-from vda_dist.methods.comparison import Review
+from vda_dist.evaluation.comparison import Review
+from vda_dist.evaluation.ood import APPEARANCE_ASPECT, Aspects
 from vda_dist.methods.encoder import VideoEncoder
-from vda_dist.methods.familiarity import LOOKS, Aspects
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.models.backbone import TextSide
 from vda_dist.models.weights import Weights
@@ -89,7 +89,7 @@ class Network(nn.Module, ABC):
 
     def aspects(self, width: int) -> Aspects:
         """The parts of its classifier's input, of `width` channels, in which videos are compared with the source's."""
-        return {LOOKS: (0, width)}
+        return {APPEARANCE_ASPECT: (0, width)}
 
     def explain(self, videos: Videos) -> dict[str, Tensor]:
         """For the report: the "attention" on each clip, [B, clips], or "masks", [B, clips, h, w]."""

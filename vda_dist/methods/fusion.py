@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from vda_dist.data.batch import Batch, LabelledVideos, Videos
 from vda_dist.data.loading.split import Split
+from vda_dist.evaluation.comparison import Review
+from vda_dist.evaluation.ood import Aspects
 from vda_dist.methods.base import Network, Outcome, Stage, TrainingData, source_accuracy
-from vda_dist.methods.comparison import Review
-from vda_dist.methods.familiarity import Aspects
 from vda_dist.models.weights import Weights
 
 

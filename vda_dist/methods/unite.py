@@ -88,7 +88,7 @@ class Unite(Vda):
             features = network.features(videos)[videos.valid > 0]
             logits = network.classifier(features, split.domain).cpu().masked_fill(ruled_out, RULED_OUT)
             confidences, labels = logits.softmax(-1).max(-1)
-            live = torch.from_numpy(familiarity.strangeness(features.cpu().numpy()) <= 1)
+            live = torch.from_numpy(familiarity.ood_score(features.cpu().numpy()) <= 1)
             parts.append((labels, confidences * (live & (confidences >= self.confidence))))
         return [torch.cat(data.context.gather(torch.cat(column))) for column in zip(*parts, strict=True)]
 

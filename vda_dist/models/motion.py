@@ -7,10 +7,8 @@ pyramidal Lucas-Kanade. The camera's motion is taken out of it, and a static bac
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from vda_dist.config.schema import Sampling
@@ -145,9 +143,3 @@ class MotionHistograms(nn.Module):
         """Each field is scaled over the whole video, so that a clip in which little happens stays small."""
         histograms = histograms.flatten(2).unflatten(0, (-1, clips, pairs)).mean(2) + self.noise.votes
         return (histograms / (histograms.sum(3, keepdim=True).mean(1, keepdim=True) + 1e-4)).sqrt().flatten(2)
-
-
-def temporal_variance_ratio(histograms: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The share of each video's histograms [n, WIDTH] that changes over time. Noise on a still scene does not."""
-    mean, deviation, _ = (np.square(part).sum(1) for part in np.split(histograms, 3, 1))
-    return np.asarray(deviation / (mean + deviation + 1e-9))

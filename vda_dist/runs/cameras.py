@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from vda_dist.runs.gate import Gate
+from vda_dist.evaluation.rejection import RejectionRule
 
 Looks = NDArray[np.floating]  # [videos, D]
 MAX_LOOKS = 500  # Videos of a camera
@@ -28,7 +28,7 @@ class Camera:
 
     name: str | None = None
     looks: Looks | None = None  # Of a sample of its videos
-    gate: Gate | None = None
+    gate: RejectionRule | None = None
 
     def distances(self, looks: Looks) -> NDArray[np.float32]:
         """One less each video's cosine with the nearest of its own."""

@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from vda_dist.data.footage import Footage
-from vda_dist.methods.familiarity import Familiarity
+from vda_dist.evaluation.ood import KnnOodDetector
+from vda_dist.evaluation.rejection import LabelledExamples, RejectionRule
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.models.weights import Weights
 from vda_dist.runs.cameras import Camera
-from vda_dist.runs.gate import Answered, Gate
 
 _PREFIX, _STATISTICS, _TAUGHT = "extras.", "statistics.", "taught."
 
@@ -40,13 +40,17 @@ class ModelExtras:
             arrays[f"{number}.looks"] = camera.looks
             facts.append({"name": camera.name})
             if gate := camera.gate:
-                familiarity = gate.familiarity
+                familiarity = gate.detector
                 arrays[f"{number}.exemplars"] = None if memory else familiarity.exemplars
-                arrays |= {
-                    f"{number}.{name}": each for name, each in (vars(gate.answered) if gate.answered else {}).items()
+                if gate.examples:
+                    arrays[f"{number}.nothing"] = gate.examples.negatives
+                    arrays[f"{number}.actions"] = gate.examples.positives
+                limits = {
+                    "aspects": familiarity.aspects,
+                    "limits": familiarity.limits,
+                    "still": familiarity.idle_threshold,
                 }
-                limits = {"aspects": familiarity.aspects, "limits": familiarity.limits, "still": familiarity.still}
-                facts[-1] |= {"familiarity": limits, "doubt": gate.doubt}
+                facts[-1] |= {"familiarity": limits, "doubt": gate.max_uncertainty}
         return {f"{_PREFIX}{name}": torch.tensor(each) for name, each in arrays.items() if each is not None}, facts
 
     @staticmethod
@@ -63,8 +67,13 @@ class ModelExtras:
             if "familiarity" in each:
                 exemplars = memory.exemplars if memory else arrays[f"{number}.exemplars"]
                 nothing = arrays.get(f"{number}.nothing")
-                answered = None if nothing is None else Answered(nothing, arrays[f"{number}.actions"])
-                gate = Gate(Familiarity(exemplars, **each["familiarity"]), each["doubt"], answered)
+                answered = None if nothing is None else LabelledExamples(nothing, arrays[f"{number}.actions"])
+                stored = each["familiarity"]
+                gate = RejectionRule(
+                    KnnOodDetector(exemplars, stored["aspects"], stored["limits"], stored["still"]),
+                    each["doubt"],
+                    answered,
+                )
             cameras.append(Camera(each["name"], arrays.get(f"{number}.looks"), gate))
         shown = {name.removeprefix(_TAUGHT): each for name, each in arrays.items() if name.startswith(_TAUGHT)}
         taught = Footage(**shown) if shown else None

@@ -2,76 +2,17 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from vda_dist.data.domains import kind_of
-from vda_dist.data.sources.entries import Skipped
-from vda_dist.methods.comparison import TargetUse
+from vda_dist.evaluation.accuracy import Score
+from vda_dist.evaluation.comparison import TargetUse
+from vda_dist.evaluation.verdict import Verdict, VerdictKind
 
-VerdictKind = Literal["helped", "harmed", "unclear"] | None
 TEST_COLUMN = "test_top1_uses_labels"
 DOMAIN_COLUMNS = ("Name", "Kind", "Videos", "Held-out top-1", "Adapted to", "Labelled", "Verdict")
-_HEADLINES: dict[VerdictKind, str] = {
-    None: "There is no verdict.",
-    "helped": "The evidence is that adaptation helped.",
-    "harmed": "The evidence is that adaptation harmed.",
-    "unclear": "It is unclear whether adaptation helped.",
-}
-
-
-@dataclass(frozen=True)
-class ClassScore:
-    """The accuracy on the videos of one class."""
-
-    videos: int
-    top1: float
-    predicted: dict[str, int]  # Its row of the confusion matrix, without the zeros
-
-
-@dataclass(frozen=True)
-class OpenSetScore:
-    """The scores of open-set adaptation (Bucci et al., ECCV 2020). Those that need unknown videos are None without."""
-
-    unknown_videos: int  # Of the classes that the model lacks, and of its background class
-    os_star: float | None  # The mean over the known classes of the share that fits and is named rightly
-    unk: float | None  # The share of unknown videos that fit nothing
-    hos: float | None  # The harmonic mean of those two
-    auroc: float | None  # The chance that a known video fits better than an unknown one
-
-
-@dataclass(frozen=True)
-class Score:
-    """Accuracies run from 0 to 1. `top1_interval` is Wilson's 95% interval, which takes videos as independent.
-
-    `videos` and the accuracies are of the classes that the model has, and go by the best class, whether or not it fits.
-    """
-
-    videos: int
-    top1: float
-    top1_interval: tuple[float, float]
-    mean_class_top1: float
-    per_class: dict[str, ClassScore]
-    skipped: list[Skipped]
-    fitting: int | None = None  # How many of the `videos` fit a class. Earlier releases did not count them.
-    open_set: OpenSetScore | None = None
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """Whether adapting beat not adapting, and why the evidence says so. With no `kind`, nothing could be compared."""
-
-    kind: VerdictKind
-    reason: str
-
-    @property
-    def headline(self) -> str:
-        return _HEADLINES[self.kind]
-
-    @property
-    def explanation(self) -> str:
-        return f"{self.headline} {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -172,7 +113,11 @@ class RunResult:
     def from_json(stored: dict[str, Any]) -> "RunResult":
         values = stored | {"test_fingerprint": (stored["test"] or {}).get("fingerprint")}
         if "verdict" in stored:
-            reason = stored.get("search", stored)["explanation"].removeprefix(_HEADLINES[stored["verdict"]]).strip()
+            reason = (
+                stored.get("search", stored)["explanation"]
+                .removeprefix(Verdict(stored["verdict"], "").headline)
+                .strip()
+            )
             values["verdict"] = {"kind": stored["verdict"], "reason": reason}
         if search := stored.get("search"):
             fields = LeaderboardRow.__annotations__

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from vda_dist.core.checksums import read_arrays, write_arrays
 from vda_dist.core.storage import Location
 from vda_dist.data.loading.split import sample_of
-from vda_dist.inference.evaluation import label_free
-from vda_dist.inference.evaluation.label_free import Reference
+from vda_dist.evaluation import label_free
+from vda_dist.evaluation.label_free import Reference
 from vda_dist.inference.passes import class_probabilities
 from vda_dist.methods.base import Network
 from vda_dist.methods.vda.referee import Referee

@@ -10,7 +10,7 @@ from vda_dist.core.checksums import is_intact
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.events import Listener
 from vda_dist.data.loading.split import labels_of, sample_of
-from vda_dist.inference.evaluation.label_free import Reference
+from vda_dist.evaluation.label_free import Reference
 from vda_dist.inference.passes import starting_features
 from vda_dist.methods.parts.standardise import block_scale
 from vda_dist.methods.vda.network import VdaNetwork

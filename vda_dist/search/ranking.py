@@ -8,10 +8,9 @@ from functools import reduce
 import numpy as np
 
 from vda_dist.config.schema import Rule
-from vda_dist.inference.evaluation.verdict import verdict_with_labels, verdict_without_labels
-from vda_dist.methods.comparison import CLEAR
+from vda_dist.evaluation.comparison import CLEAR_Z_SCORE
+from vda_dist.evaluation.verdict import Verdict, verdict_with_labels, verdict_without_labels
 from vda_dist.methods.vda.referee import Referee
-from vda_dist.runs.result import Verdict
 from vda_dist.search.folder import Trial
 from vda_dist.search.predictions import TrialPredictions
 
@@ -68,8 +67,10 @@ class _Judge:
         if len(self.predictions[defaults.number].validation_right):
             return ranking[0] if self.has_more_right(ranking[0], defaults) else defaults
         if self.rule != "referee":  # The user's own rule decides, but never for a model that is clearly worse.
-            return next(trial for trial in ranking if not self._clearly_beats(defaults, trial, CLEAR))
-        bar = math.sqrt(CLEAR**2 + 2 * math.log(max(self.rivals, 1)))  # The largest of many chance leads is larger.
+            return next(trial for trial in ranking if not self._clearly_beats(defaults, trial, CLEAR_Z_SCORE))
+        bar = math.sqrt(
+            CLEAR_Z_SCORE**2 + 2 * math.log(max(self.rivals, 1))
+        )  # The largest of many chance leads is larger.
         return next((trial for trial in ranking if self._clearly_beats(trial, defaults, bar)), defaults)
 
     def verdict(self, adapted: Trial, baseline: Trial) -> Verdict:
@@ -85,7 +86,7 @@ class _Judge:
 
     def _clearly_beats(self, first: Trial, second: Trial, errors: float) -> bool:
         comparison = self.referee.compare(*(self.predictions[trial.number].classes for trial in (first, second)))
-        return comparison.lead > 0 and comparison.is_clear(errors)
+        return comparison.margin > 0 and comparison.is_clear(errors)
 
 
 def _ranked(

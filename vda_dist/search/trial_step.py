@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.events import Listener, OfTrial
-from vda_dist.inference.evaluation.label_free import Reference
+from vda_dist.evaluation.label_free import Reference
 from vda_dist.methods.vda.referee import Referee
 from vda_dist.search.folder import SearchFolder
 from vda_dist.search.predictions import predict_for_scoring

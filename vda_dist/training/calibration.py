@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from vda_dist.data.domains import titles_of
 from vda_dist.data.loading.split import Split, labels_of, sample_of
+from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD, MAX_EXEMPLARS, KnnOodDetector
+from vda_dist.evaluation.rejection import LabelledExamples, RejectionRule
 from vda_dist.inference.passes import class_probabilities, probabilities_and_features
 from vda_dist.methods.base import Network
 from vda_dist.methods.encoder import encoders_of
-from vda_dist.methods.familiarity import MAX_EXEMPLARS, USUAL_STILL, Familiarity
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.methods.vda.source import sharpness
 from vda_dist.runs.cameras import Camera
-from vda_dist.runs.gate import Answered, Gate
 from vda_dist.training.loaded_job import LoadedJob
 
 _FEWEST_HELD_OUT = 20  # Fewer videos say too little about how often a model errs.
@@ -52,29 +52,29 @@ def fit_cameras(loaded: LoadedJob, network: Network, memory: SourceMemory | None
     """Each gate comes from samples of the source and of its target. With no source, the target is all that is known."""
     targets, nothing = loaded.targets(MAX_EXEMPLARS), loaded.answered("target_labels", nothing=True)
     if not targets:
-        known = memory and Familiarity.of(memory.exemplars, None, network.aspects(memory.exemplars.shape[1]))
-        return [Camera(gate=Gate(known, answered=_answered(loaded, network, nothing)) if known else None)]
+        known = memory and KnnOodDetector.fit(memory.exemplars, None, network.aspects(memory.exemplars.shape[1]))
+        return [Camera(gate=RejectionRule(known, examples=_answered(loaded, network, nothing)) if known else None)]
     cameras, titles = [], titles_of(loaded.job.config)
     for split, looks in zip(targets, loaded.looks(encoders_of(network)[-1]), strict=True):
         probabilities, features = probabilities_and_features(network, split, loaded.context)
         aspects = network.aspects(features.shape[1])
         if memory:
-            familiarity = Familiarity.of(memory.exemplars, features, aspects)
+            familiarity = KnnOodDetector.fit(memory.exemplars, features, aspects)
         else:
-            familiarity = Familiarity.of(features, None, aspects, USUAL_STILL)
+            familiarity = KnnOodDetector.fit(features, None, aspects, DEFAULT_IDLE_THRESHOLD)
         answered = _answered(loaded, network, [each for each in nothing if each.domain == split.domain])
-        gate = replace(Gate.of(familiarity, features, probabilities), answered=answered)
+        gate = replace(RejectionRule.fit(familiarity, features, probabilities), examples=answered)
         cameras.append(Camera(titles[split.domain.name], looks, gate))
     return cameras
 
 
-def _answered(loaded: LoadedJob, network: Network, nothing: Sequence[Split]) -> Answered | None:
+def _answered(loaded: LoadedJob, network: Network, nothing: Sequence[Split]) -> LabelledExamples | None:
     """`nothing` has one camera's videos that are labelled "none of these"."""
     if not nothing:
         return None
     features = _features(loaded, network, sample_of(nothing, MAX_EXEMPLARS))
     actions = [split for split in loaded.training.target_labels if split.domain == nothing[0].domain]
-    return Answered(
+    return LabelledExamples(
         features, _features(loaded, network, sample_of(actions, MAX_EXEMPLARS)) if actions else features[:0]
     )
 

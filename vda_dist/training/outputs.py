@@ -9,21 +9,21 @@ from vda_dist.core.events import Note
 from vda_dist.data.domains import titles_of
 from vda_dist.data.footage import Footage
 from vda_dist.data.loading.split import Split
-from vda_dist.inference.evaluation.accuracy import Answers, score_answers
-from vda_dist.inference.evaluation.verdict import verdict_without_labels
+from vda_dist.evaluation.accuracy import Answers, Score, score_answers
+from vda_dist.evaluation.comparison import Comparison, Review, TargetUse
+from vda_dist.evaluation.rejection import reject_background
+from vda_dist.evaluation.verdict import verdict_without_labels
 from vda_dist.inference.passes import probabilities_and_features
 from vda_dist.inference.report.collect import collect_report_data
 from vda_dist.methods.base import Network
-from vda_dist.methods.comparison import Comparison, Review, TargetUse
 from vda_dist.methods.encoder import encoders_of
 from vda_dist.models.weights import Weights
 from vda_dist.runs.cameras import Camera
 from vda_dist.runs.folder import RunFolder
-from vda_dist.runs.gate import without_background
 from vda_dist.runs.metrics import VALIDATION
 from vda_dist.runs.model_extras import ModelExtras
 from vda_dist.runs.model_file import SavedModel
-from vda_dist.runs.result import DomainRow, RunResult, Score
+from vda_dist.runs.result import DomainRow, RunResult
 from vda_dist.training.calibration import fit_cameras, fit_temperature, remember_source
 from vda_dist.training.loaded_job import VIDEOS_HELD, LoadedJob
 
@@ -136,8 +136,8 @@ def score_on_test(loaded: LoadedJob, network: Network, cameras: Sequence[Camera]
             probabilities, features = probabilities_and_features(
                 network, replace(split, rows=rows), context, loaded.listen
             )
-            misfit = gate.misfit(features, probabilities) if gate else np.zeros(len(features))
+            misfit = gate.rejection_score(features, probabilities) if gate else np.zeros(len(features))
             guesses[rows] = probabilities.argmax(1)
-            misfits[rows] = without_background(misfit, probabilities, job.classes, config.background)
+            misfits[rows] = reject_background(misfit, probabilities, job.classes, config.background)
     answers = Answers(guesses, misfits, config.sensitivity)
     return score_answers(answers, test.column("label"), job.classes, test.skipped, config.open_set, config.background)

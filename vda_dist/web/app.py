@@ -13,8 +13,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
 from vda_dist.core.errors import UserError
+from vda_dist.evaluation.event_merging import merge_events
 from vda_dist.inference.events.finding import checked_hop
-from vda_dist.inference.events.merging import merge_events
 from vda_dist.inference.predictor import Predictor
 from vda_dist.web import schemas
 from vda_dist.web.access import TokenCheck, refuse_other_sites

@@ -12,10 +12,11 @@ import numpy as np
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
+from vda_dist.core.skipped import Skipped
 from vda_dist.data.packing.decode_subprocess import Cancellation, cancellation, isolated
-from vda_dist.data.sources.entries import Skipped, UnreadableVideo
+from vda_dist.data.sources.entries import UnreadableVideo
+from vda_dist.evaluation.event_merging import Answer
 from vda_dist.inference.events.finding import answers
-from vda_dist.inference.events.merging import Answer
 from vda_dist.inference.predictor import Prediction, Predictor
 from vda_dist.inference.window_reader import Windowing
 from vda_dist.inference.windows import MAX_OVERLAP, Window

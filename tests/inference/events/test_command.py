@@ -22,8 +22,8 @@ from tests.support import ROOT, VDA, snapshot, train_inline
 from vda_dist.cli.main import app
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
+from vda_dist.evaluation.event_merging import Event
 from vda_dist.inference.events.finding import Watched
-from vda_dist.inference.events.merging import Event
 from vda_dist.inference.events.page import MAX_EVENTS, EventsPage
 from vda_dist.inference.predictor import Predictor
 

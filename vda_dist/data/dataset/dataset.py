@@ -17,11 +17,11 @@ from numpy.typing import ArrayLike, NDArray
 from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.hashing import digest
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location, check_format
 from vda_dist.data.dataset import integrity, video_index
 from vda_dist.data.dataset.video_index import VideoIndex, shard_name
 from vda_dist.data.sources.class_map import ClassMap
-from vda_dist.data.sources.entries import Skipped
 
 FORMAT = "vda_dist.dataset"
 VERSION = 2

@@ -17,6 +17,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Progress
 from vda_dist.core.hashing import digest
 from vda_dist.core.parallel import ParallelMap
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import Claim, claim, reserve
 from vda_dist.data.cache.layout import is_writable
@@ -49,7 +50,7 @@ from vda_dist.data.packing.packer import (
 )
 from vda_dist.data.packing.passing_faults import PassingFault
 from vda_dist.data.packing.retrying import despite_faults
-from vda_dist.data.sources.entries import Entry, Skipped, UnreadableVideo
+from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
 
 _REASON = "unreadable"  # In the note of a video that cannot be packed

@@ -11,6 +11,7 @@ from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Progress
 from vda_dist.core.parallel import ParallelMap
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset import dataset
 from vda_dist.data.dataset.dataset import Dataset
@@ -27,7 +28,7 @@ from vda_dist.data.packing.packer import (
     signature_of,
     write_index,
 )
-from vda_dist.data.sources.entries import Entry, Skipped, UnreadableVideo
+from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
 
 UNFINISHED = "unfinished"

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.hashing import digest
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset import dataset, integrity
 from vda_dist.data.dataset.dataset import Dataset
@@ -25,7 +26,7 @@ from vda_dist.data.packing.encoding import RECIPE, PackedVideo
 from vda_dist.data.packing.originals import Packed, copy_original, pack_original
 from vda_dist.data.packing.passing_faults import PassingFault
 from vda_dist.data.packing.retrying import despite_faults
-from vda_dist.data.sources.entries import Entry, Skipped, UnreadableVideo
+from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
 
 

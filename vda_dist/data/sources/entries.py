@@ -50,11 +50,5 @@ class Entry:
         return f"{self.path} from {self.span.start:.2f} to {self.span.end:.2f} s" if self.span else self.path
 
 
-@dataclass(frozen=True, slots=True)
-class Skipped:
-    path: str
-    reason: str
-
-
 class UnreadableVideo(Exception):
     """The message is the reason that the video is skipped."""

@@ -11,8 +11,9 @@ from itertools import takewhile
 from urllib.parse import unquote
 
 from vda_dist.core.errors import UserError
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, Skipped, suffix
+from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, suffix
 from vda_dist.data.sources.folders import scan
 from vda_dist.data.sources.probing import why_no_video
 from vda_dist.data.sources.rows import Row

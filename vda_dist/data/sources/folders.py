@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from vda_dist.core.parallel import thread_map
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, Skipped, suffix
+from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, suffix
 from vda_dist.data.sources.frame_folders import every_frame_folder, frame_folders
 from vda_dist.data.sources.frames import PICTURE_SUFFIXES
 from vda_dist.data.sources.own_files import without_own_files

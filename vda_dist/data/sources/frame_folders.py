@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.hashing import digest
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import Entry, Skipped, UnreadableVideo
+from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.frames import COMPANIONS, frames_in_order, is_flow
 
 _COMPANIONS = re.compile(rf"(.*[-_. ])?({COMPANIONS})s?", re.IGNORECASE)

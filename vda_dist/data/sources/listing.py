@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vda_dist.core.errors import UserError
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.core.text import WORKBOOK_SUFFIXES
 from vda_dist.data.sources.class_map import ClassMap
-from vda_dist.data.sources.entries import Entry, Skipped, suffix
+from vda_dist.data.sources.entries import Entry, suffix
 from vda_dist.data.sources.finder import find_listed
 from vda_dist.data.sources.folders import scan
 from vda_dist.data.sources.named_folders import PackedVideos, find_in_folders

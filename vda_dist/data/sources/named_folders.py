@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from vda_dist.core.errors import UserError
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import Entry, Skipped, Span
+from vda_dist.data.sources.entries import Entry, Span
 from vda_dist.data.sources.finder import find_listed
 from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.tar_files import scan_shard

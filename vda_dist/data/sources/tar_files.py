@@ -5,8 +5,9 @@ import os
 import tarfile
 
 from vda_dist.core.errors import UserError
+from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, Member, Skipped, suffix
+from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, Member, suffix
 from vda_dist.data.sources.tables import clean_name
 
 _MAX_LABEL_BYTES = 1 << 20

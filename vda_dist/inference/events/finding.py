@@ -10,7 +10,7 @@ from vda_dist.config.schema import Sampling
 from vda_dist.core.errors import UserError
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.listing import Listing
-from vda_dist.inference.events.merging import Answer, Event, EventMerger
+from vda_dist.evaluation.event_merging import Answer, Event, EventMerger
 from vda_dist.inference.windows import MAX_OVERLAP, Window
 
 _LONGEST_WINDOW = 600.0

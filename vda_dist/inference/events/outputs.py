@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.inference.events.merging import Event
+from vda_dist.evaluation.event_merging import Event
 
 _WEBVTT = "WEBVTT\n\nNOTE Events found by vda_dist\n"
 

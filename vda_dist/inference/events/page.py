@@ -11,10 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from vda_dist.core.storage import Location
+from vda_dist.evaluation.event_merging import Event
+from vda_dist.evaluation.event_scoring import EventScore
 from vda_dist.inference.events.finding import Watched
-from vda_dist.inference.events.merging import Event
 from vda_dist.inference.events.outputs import check_ours, clock
-from vda_dist.inference.events.scoring import EventScore
 from vda_dist.inference.report import figures
 
 MAX_EVENTS = 500  # The surest are kept.

@@ -13,7 +13,7 @@ from vda_dist.data.sources.numbering import check_numbering
 from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.tables import loosely
 from vda_dist.data.sources.video_lists import VideoList
-from vda_dist.inference.events.merging import Event
+from vda_dist.evaluation.event_merging import Event
 
 
 def read_truth(file: Location, split: str | None) -> list[Row]:

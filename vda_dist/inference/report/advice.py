@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from vda_dist.data.domains import TARGET
+from vda_dist.evaluation.verdict import VerdictKind
 from vda_dist.inference.report.data import ReportData
-from vda_dist.runs.result import RunResult, VerdictKind
+from vda_dist.runs.result import RunResult
 
 _ONE_CLASS = 0.95  # A model that gives one class this share of the videos may have collapsed.
 _LABEL = "label a few dozen target videos with `vda label`, and give them to `vda tune` as `validation=FILE`."

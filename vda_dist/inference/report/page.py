@@ -7,12 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.data.domains import kind_of
+from vda_dist.evaluation.accuracy import Score
 from vda_dist.inference.report import figures
 from vda_dist.inference.report.advice import banner
 from vda_dist.inference.report.data import ReportData, ShownVideos
 from vda_dist.methods.recipe import Recipe
 from vda_dist.runs.folder import RunFolder
-from vda_dist.runs.result import DOMAIN_COLUMNS, Score
+from vda_dist.runs.result import DOMAIN_COLUMNS
 
 _MAX_MATRIX = 40  # Classes. With more, the commonest mistakes are listed.
 _SIGNATURE = b"<!doctype html><!-- vda_dist report -->"

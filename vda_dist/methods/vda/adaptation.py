@@ -6,13 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from vda_dist.methods.comparison import CLEAR_IF_SPREAD, TargetUse
-from vda_dist.methods.familiarity import USUAL_STILL, Familiarity
+from vda_dist.evaluation.comparison import CLEAR_Z_SCORE_IF_MORE_BALANCED, TargetUse
+from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD, KnnOodDetector, temporal_variance_ratio
 from vda_dist.methods.vda.accounts import Account, accounts_of, spreads
 from vda_dist.methods.vda.linear_map import EMBEDDING, MOTION, Array, Layout, LinearMap, Mask, centred
 from vda_dist.methods.vda.self_training import SelfTraining
 from vda_dist.methods.vda.source import NAMES_SHARE, SourceModel, View, zero_shot
-from vda_dist.models.motion import temporal_variance_ratio
 
 _NAMES_IF_SHIFTED = 0.5  # What a large shift adds to `NAMES_SHARE`
 _NOISE_MARGIN = 2.0  # Videos from one recording resemble each other, so a mean is noisier than their count says.
@@ -43,13 +42,13 @@ class Target:
     exemplars: Array  # [m, D]: the features of some source videos
 
     @cached_property
-    def familiarity(self) -> Familiarity:
-        return Familiarity.of(self.exemplars, self.sample, self.layout.aspects, self.source.still)
+    def familiarity(self) -> KnnOodDetector:
+        return KnnOodDetector.fit(self.exemplars, self.sample, self.layout.aspects, self.source.still)
 
     @cached_property
     def live(self) -> Mask:
         """Which videos are neither idle nor foreign."""
-        return self.familiarity.strangeness(self.sample) <= 1
+        return self.familiarity.ood_score(self.sample) <= 1
 
     @property
     def use(self) -> TargetUse:
@@ -97,7 +96,9 @@ class Target:
         ours, theirs = model(self.features).argmax(1), plain(self.features).argmax(1)
         lopsided = sum(each.probability for each in self.accounts if each.even) < 0.5
         return (
-            lopsided and spreads(ours, theirs, len(self.allowed)) and int((ours != theirs).sum()) < CLEAR_IF_SPREAD**2
+            lopsided
+            and spreads(ours, theirs, len(self.allowed))
+            and int((ours != theirs).sum()) < CLEAR_Z_SCORE_IF_MORE_BALANCED**2
         )
 
     def under(self, account: Account, training: SelfTraining) -> LinearMap:
@@ -151,7 +152,7 @@ class Target:
 
 def from_names(class_vectors: Array, layout: Layout, sample: Array, allowed: Mask, training: SelfTraining) -> LinearMap:
     """With no source, a name's bias cannot be told from its class's share. So all allowed ones count as there."""
-    names, features = zero_shot(layout, class_vectors), sample[lively(sample, layout, USUAL_STILL)]
+    names, features = zero_shot(layout, class_vectors), sample[lively(sample, layout, DEFAULT_IDLE_THRESHOLD)]
     if len(features) < 2:
         return names.times(_ZERO_SHOT_SCALE)
     classes, scores = int(allowed.sum()), centred(names(features)[:, allowed])

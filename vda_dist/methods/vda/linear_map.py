@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from vda_dist.evaluation.ood import APPEARANCE_ASPECT, MOTION_ASPECT, Aspects
 from vda_dist.methods.base import RULED_OUT
 from vda_dist.methods.encoder import Block
-from vda_dist.methods.familiarity import LOOKS, MOVES, Aspects
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -56,7 +56,7 @@ class Layout:
     def aspects(self) -> Aspects:
         """The motion, which comes last, is compared with the source's apart from the rest."""
         width, looks = len(self.columns()), int((~self.columns(MOTION)).sum())
-        return {LOOKS: (0, looks), **({MOVES: (looks, width)} if MOTION in self else {})}
+        return {APPEARANCE_ASPECT: (0, looks), **({MOTION_ASPECT: (looks, width)} if MOTION in self else {})}
 
     def weighted(self, name: str, weight: float) -> "Layout":
         return Layout(tuple(replace(block, weight=weight) if block.stream == name else block for block in self.blocks))

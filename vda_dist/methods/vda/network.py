@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
 from vda_dist.data.loading.split import Split, labels_of, sample_of
+from vda_dist.evaluation.comparison import Review, TargetUse
+from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD, MAX_EXEMPLARS, Aspects
 from vda_dist.methods.base import Blueprint, Network, TrainingData
-from vda_dist.methods.comparison import Review, TargetUse
 from vda_dist.methods.encoder import Block
-from vda_dist.methods.familiarity import MAX_EXEMPLARS, USUAL_STILL, Aspects
 from vda_dist.methods.vda.adaptation import Target, lively
 from vda_dist.methods.vda.domain_linear import DomainLinear
 from vda_dist.methods.vda.linear_map import EMBEDDING, Array, Layout, LinearMap, Mask
@@ -66,7 +66,7 @@ class VdaNetwork(Network):
 
     def review(self, target: Split, data: TrainingData) -> Review:
         if not self.source.is_known:  # Only a source can say what is foreign, or give a baseline.
-            live = lively(self.sample(target, data), self.layout, USUAL_STILL)
+            live = lively(self.sample(target, data), self.layout, DEFAULT_IDLE_THRESHOLD)
             return Review(TargetUse(len(live), int(live.sum()), int((~live).sum()), 0), None)
         seen = self.target(target, data)
         teach = self.teacher(target.domain, seen.features, data)

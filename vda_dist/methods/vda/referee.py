@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from vda_dist.core.checksums import read_arrays, write_arrays
 from vda_dist.core.storage import Location
-from vda_dist.methods.comparison import Comparison
+from vda_dist.evaluation.comparison import Comparison
 from vda_dist.methods.vda.accounts import spreads
 from vda_dist.methods.vda.adaptation import Target
 from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask

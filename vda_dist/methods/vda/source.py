@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.special import log_softmax
 
-from vda_dist.methods.familiarity import least_liveliness
+from vda_dist.evaluation.ood import fit_idle_threshold
 from vda_dist.methods.vda.linear_map import EMBEDDING, MOTION, Array, Layout, LinearMap, Mask, centred
 
 NAMES_SHARE = 0.25  # The spread of the names' scores against the regression's, where there is no shift
@@ -140,7 +140,7 @@ def fit_source(
     named_scores = np.zeros_like(whole_scores)
     if MOTION in layout:
         motion = ridge(layout.columns(MOTION))[0]
-        still = least_liveliness(source.sample[:, layout.columns(MOTION)])
+        still = fit_idle_threshold(source.sample[:, layout.columns(MOTION)])
     if class_vectors is not None:
         scores = zero_shot(layout, class_vectors)
         scores = scores.plus(-scores(mean))

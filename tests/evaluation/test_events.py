@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from vda_dist.inference.events.merging import Event, EventMerger, merge_events
-from vda_dist.inference.events.scoring import score_events
+from vda_dist.evaluation.event_merging import Event, EventMerger, merge_events
+from vda_dist.evaluation.event_scoring import score_events
 
 
 def windows(letters, hop=1.0, path="v"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vda_dist.inference.events.merging import Event
+from vda_dist.evaluation.event_merging import Event
 
 OVERLAP = 0.3
 USUAL_OVERLAPS = (0.3, 0.4, 0.5, 0.6, 0.7)  # Those of THUMOS14

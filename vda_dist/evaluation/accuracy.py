@@ -10,14 +10,50 @@ import scipy  # It loads `scipy.stats`, which takes 60 MB, only when that is use
 from numpy.typing import NDArray
 
 from vda_dist.core.errors import UserError
-from vda_dist.data.sources.entries import Skipped
-from vda_dist.runs.gate import tolerance
-from vda_dist.runs.result import ClassScore, OpenSetScore, Score
+from vda_dist.core.skipped import Skipped
+from vda_dist.evaluation.rejection import rejection_threshold
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """The accuracy on the videos of one class."""
+
+    videos: int
+    top1: float
+    predicted: dict[str, int]  # Its row of the confusion matrix, without the zeros
+
+
+@dataclass(frozen=True)
+class OpenSetScore:
+    """The scores of open-set adaptation (Bucci et al., ECCV 2020). Those that need unknown videos are None without."""
+
+    unknown_videos: int  # Of the classes that the model lacks, and of its background class
+    os_star: float | None  # The mean over the known classes of the share that fits and is named rightly
+    unk: float | None  # The share of unknown videos that fit nothing
+    hos: float | None  # The harmonic mean of those two
+    auroc: float | None  # The chance that a known video fits better than an unknown one
+
+
+@dataclass(frozen=True)
+class Score:
+    """Accuracies run from 0 to 1. `top1_interval` is Wilson's 95% interval, which takes videos as independent.
+
+    `videos` and the accuracies are of the classes that the model has, and go by the best class, whether or not it fits.
+    """
+
+    videos: int
+    top1: float
+    top1_interval: tuple[float, float]
+    mean_class_top1: float
+    per_class: dict[str, ClassScore]
+    skipped: list[Skipped]
+    fitting: int | None = None  # How many of the `videos` fit a class. Earlier releases did not count them.
+    open_set: OpenSetScore | None = None
 
 
 @dataclass(frozen=True)
 class Answers:
-    """For each video, the place of its best class among the model's, and its misfit as `Gate` measures it."""
+    """For each video, the place of its best class among the model's, and its misfit as measured."""
 
     guesses: NDArray[np.int64]
     misfits: NDArray[np.float64]
@@ -25,7 +61,7 @@ class Answers:
 
     @property
     def fit(self) -> NDArray[np.bool_]:
-        return self.misfits <= tolerance(self.sensitivity)
+        return self.misfits <= rejection_threshold(self.sensitivity)
 
 
 def score_answers(
