@@ -52,6 +52,6 @@ def test_a_server_that_is_down_is_given_up_on(monkeypatch):
     address = f"gs://bucket/file?scheme=http&endpoint_override=127.0.0.1:{free_port()}"
     options = Location.parse(address).filesystem.__reduce__()[1][0]
     assert options["anonymous"] and options["retry_time_limit"].total_seconds() == 5
-    monkeypatch.setattr(storage, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(storage, "RETRY_SECONDS", 0)
     with pytest.raises(OSError, match="UNAVAILABLE"):
         Location.parse(f"{address}&retry_limit_seconds=0.1").read()

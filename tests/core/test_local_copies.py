@@ -67,7 +67,7 @@ def test_a_damaged_copy_of_a_shard_or_of_records_is_fetched_again(videos, remote
 def test_nothing_is_copied_past_the_limit_or_onto_a_full_disk(s3, requests, disk, monkeypatch, limit, free):
     (s3 / "shard").write(b"content")
     monkeypatch.setenv("VDA_LOCAL_LIMIT", limit)
-    monkeypatch.setattr("vda_dist.core.local_copies._MOST_IN_MEMORY", 6)
+    monkeypatch.setattr("vda_dist.core.local_copies._MAX_MEMORY_BYTES", 6)
     disk.free, reader = free, RangeReader(s3, keeps_copies=True)
     assert [reader.read([("shard", 1, 2)]) for _ in range(5)] == [[b"on"]] * 5
     assert requests == [("shard", 1, 2)] * 5

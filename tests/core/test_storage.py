@@ -94,7 +94,7 @@ def test_passing_faults_are_retried_for_a_while_and_lasting_ones_are_not(s3, mon
     with pytest.raises(OSError, match="ACCESS_DENIED"):
         (s3 / "file").read()
     faults *= 10_000
-    monkeypatch.setattr(storage, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(storage, "RETRY_SECONDS", 0.5)
     with pytest.raises(OSError, match="SLOW_DOWN"):
         (s3 / "file").read()
 

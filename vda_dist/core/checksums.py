@@ -25,11 +25,15 @@ class Damaged(UserError):
 
     @staticmethod
     def file(file: Location, remedy: str = COPY_AGAIN) -> "Damaged":
+        """Return the error for a damaged `file`. The `remedy` is a sentence that says what to do."""
         return Damaged(f"{file} is damaged. {remedy}".strip())
 
 
 def read_parsed(file: Location, parse: Callable[[bytes], T], remedy: str = COPY_AGAIN) -> T:
-    """What `parse` makes of a file's content. A fault in reading it is no damage, and stays an `OSError`."""
+    """Read a file and return `parse(content)`, raising `Damaged` if it is empty or cannot be parsed.
+
+    A failure to read the file is not damage, so it stays an `OSError`.
+    """
     content = file.read()
     try:
         if not content:
@@ -42,7 +46,7 @@ def read_parsed(file: Location, parse: Callable[[bytes], T], remedy: str = COPY_
 
 
 def is_intact(file: Location, load: Callable[[Location], object], listen: Listener) -> bool:
-    """Whether a file that can be made again is there and loads. Damage is warned of."""
+    """Return whether a file that could be made again exists and loads, and warn if it is damaged."""
     if not file.is_file():
         return False
     try:
@@ -54,13 +58,13 @@ def is_intact(file: Location, load: Callable[[Location], object], listen: Listen
 
 
 def write_record(file: Location, values: Mapping[str, Any]) -> None:
-    """A JSON object with a checksum of its values, which a change of spacing or line ends leaves valid."""
+    """Write a JSON object with a checksum of its values. A change of spacing or line ends leaves that valid."""
     plain = json.loads(json.dumps(values))
     file.write_json(plain | {KEY: digest(plain)})
 
 
 def read_record(file: Location, build: Callable[[dict[str, Any]], T], remedy: str = COPY_AGAIN) -> T:
-    """What `build` makes of the values that `write_record` stored."""
+    """Check the values that `write_record` stored, and return `build(values)`."""
 
     def parse(content: bytes) -> T:
         values = json.loads(content)
@@ -73,7 +77,10 @@ def read_record(file: Location, build: Callable[[dict[str, Any]], T], remedy: st
 
 @dataclass(frozen=True)
 class TensorFile:
-    """The content of a safetensors file: a header that places each tensor, its metadata, and the tensors' bytes."""
+    """The content of a safetensors file.
+
+    `places` has each tensor's entry of the header: its type, its shape and its offsets in `data`.
+    """
 
     places: dict[str, Any]
     metadata: dict[str, str]
@@ -81,7 +88,10 @@ class TensorFile:
 
     @staticmethod
     def of(content: bytes) -> "TensorFile":
-        """The library reads metadata from local files only. It is in the header, which follows its 8-byte length."""
+        """Split a safetensors file into its parts, without checking it.
+
+        The library reads metadata from local files only, so this parses the header, which follows its 8-byte length.
+        """
         end = 8 + int.from_bytes(content[:8], "little")
         header = json.loads(content[8:end])
         metadata = header.pop(_METADATA, {})
@@ -89,16 +99,19 @@ class TensorFile:
 
     @staticmethod
     def checked(content: bytes) -> "TensorFile":
+        """Split a safetensors file into its parts, and raise ValueError if it has a checksum that is wrong."""
         tensors = TensorFile.of(content)
         if KEY in tensors.metadata and tensors.metadata[KEY] != tensors.checksum():
             raise ValueError("The checksum differs.")
         return tensors
 
     def checksum(self) -> str:
+        """Return a hash of everything in the file except the stored checksum."""
         metadata = {key: value for key, value in self.metadata.items() if key != KEY}
         return digest(self.places, metadata, hashlib.sha256(self.data).hexdigest())
 
     def write(self, file: Location) -> None:
+        """Write a safetensors file with the checksum in its metadata."""
         header = json.dumps({_METADATA: self.metadata | {KEY: self.checksum()}} | self.places).encode()
         header += b" " * (-len(header) % 8)  # The format aligns the tensors.
         with file.create() as stream:
@@ -107,17 +120,16 @@ class TensorFile:
 
 
 def write_arrays(file: Location, arrays: Mapping[str, Any]) -> None:
-    """NumPy arrays, as a safetensors file with a checksum."""
+    """Write NumPy arrays as a safetensors file with a checksum."""
     import numpy as np
     import safetensors.numpy
 
-    TensorFile.of(safetensors.numpy.save({name: np.ascontiguousarray(each) for name, each in arrays.items()})).write(
-        file
-    )
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    TensorFile.of(safetensors.numpy.save(contiguous)).write(file)
 
 
 def read_arrays(file: Location, build: Callable[..., T], remedy: str = COPY_AGAIN) -> T:
-    """What `build` makes of the arrays that `write_arrays` stored, which it gets by name."""
+    """Check the arrays that `write_arrays` stored, and return `build(**arrays)`."""
     import safetensors.numpy
 
     def parse(content: bytes) -> T:

@@ -17,10 +17,10 @@ CPU = torch.device("cpu")
 class Heartbeat:
     """How far a rank has come, for the watchdog, and whether it has been asked to stop."""
 
-    collectives: int = 0  # Collectives entered. All ranks enter the same ones.
-    batches: int = 0  # Batches finished between collectives
-    stepping: bool = False  # There is work that no checkpoint holds.
-    stop: bool = False
+    collectives: int = 0  # How many collectives the rank has entered. All ranks enter the same ones.
+    batches: int = 0  # How many batches it has finished, which shows progress between collectives.
+    stepping: bool = False  # Whether it has done work that no checkpoint holds yet.
+    stop: bool = False  # Whether it has been asked to stop.
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,16 @@ class DistributedContext:
         dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.world_size)
 
     def join_alone(self) -> None:
-        """A lone process keeps its group for good: DeepSpeed holds on to the first one that it sees."""
+        """Start a process group of one rank, unless there is a group already.
+
+        The group is never destroyed, because DeepSpeed holds on to the first one that it sees.
+        """
         if not dist.is_initialized():
             stay_on_loopback()
             self.join(dist.HashStore())
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's `value`, on every rank."""
+        """Return the list of every rank's `value`, on every rank."""
         self.heartbeat.collectives += 1
         if self.world_size == 1:
             return [value]
@@ -68,7 +71,7 @@ class DistributedContext:
         return values
 
     def broadcast(self, value: T) -> T:
-        """The main rank's `value`, on every rank."""
+        """Return the main rank's `value`, on every rank."""
         self.heartbeat.collectives += 1
         values = [value]
         if self.world_size > 1:
@@ -76,22 +79,22 @@ class DistributedContext:
         return values[0]
 
     def on_main(self, compute: Callable[[], T]) -> T:
-        """The result of `compute`, which only the main rank calls, as the ranks might round differently."""
+        """Call `compute` on the main rank and return its result on every rank, as ranks might round differently."""
         return self.broadcast(compute() if self.is_main else cast(T, None))
 
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The sum of every rank's `tensor`, on every rank's device."""
-        return self._reduced(tensor, dist.ReduceOp.SUM)
+        """Return the sum of every rank's `tensor`, on this rank's device."""
+        return self._all_reduce(tensor, dist.ReduceOp.SUM)
 
     def max(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The largest of the ranks' values of each element of `tensor`, on every rank's device."""
-        return self._reduced(tensor, dist.ReduceOp.MAX)
+        """Return the element-wise maximum of every rank's `tensor`, on this rank's device."""
+        return self._all_reduce(tensor, dist.ReduceOp.MAX)
 
     def barrier(self) -> None:
         self.gather(None)
 
     def peak_gpu_bytes(self) -> int:
-        """The most GPU memory that this rank's tensors have taken at once, or 0 on a CPU."""
+        """Return the most GPU memory that this rank's tensors have taken at once, or 0 on a CPU."""
         return torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else 0
 
     def free_gpu_bytes(self) -> int | None:
@@ -101,7 +104,7 @@ class DistributedContext:
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(self.device)[0]
 
-    def _reduced(self, tensor: torch.Tensor, operation: dist.ReduceOp.RedOpType) -> torch.Tensor:
+    def _all_reduce(self, tensor: torch.Tensor, operation: dist.ReduceOp.RedOpType) -> torch.Tensor:
         self.heartbeat.collectives += 1
         result = tensor.to(self.device, copy=True)
         if self.world_size > 1:
@@ -115,6 +118,9 @@ def stay_on_loopback() -> None:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """Copy through pinned memory, as any other copy makes the host wait for all that the GPU has queued."""
+    """Return an array as a tensor on `device`.
+
+    It reaches a GPU through pinned memory, as any other copy makes the host wait for all that the GPU has queued.
+    """
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

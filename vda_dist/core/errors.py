@@ -17,7 +17,7 @@ class UserError(VdaError):
 
 
 class Stopped(VdaError):
-    """SIGTERM has come, and what there was to save is saved."""
+    """The job received SIGTERM, and has saved whatever it had to save."""
 
     exit_code = 143
 
@@ -26,6 +26,6 @@ class Stopped(VdaError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to a misspelt one, or nothing if none is near."""
+    """Return a sentence, with a space in front, that offers the known name nearest to `word`, or "" if none is near."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean '{close[0]}'?" if close else ""

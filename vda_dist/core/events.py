@@ -1,4 +1,4 @@
-"""What a running job tells its terminal and its metrics endpoint."""
+"""The events that a running job sends to its listeners, such as the terminal and the metrics endpoint."""
 
 import logging
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Progress:
     task: str
     done: int
     total: int
-    kept: bool = False  # A restart will not repeat what is done.
+    kept: bool = False  # Whether the finished part is stored, so that a restart will not repeat it.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,10 @@ class Work:
 
 @dataclass(frozen=True)
 class StepReport:
-    """Losses and measures are means over the steps since the previous report; the lists are by rank."""
+    """The state of training at one step.
+
+    `losses` and `measures` are means over the steps since the previous report. The lists have one entry a rank.
+    """
 
     stage: str
     step: int
@@ -57,7 +60,7 @@ class StepReport:
 
     @property
     def data_wait(self) -> float:
-        """The share of its time that the worst-fed rank waited for data."""
+        """The largest fraction of its time that any rank spent waiting for data."""
         return max(rank.wait_seconds / rank.seconds for rank in self.work)
 
 
@@ -70,7 +73,7 @@ class Saved:
 
 @dataclass(frozen=True)
 class Restarted:
-    """New workers have taken over."""
+    """The job's workers were lost, and new ones have taken over."""
 
 
 @dataclass(frozen=True)
@@ -94,14 +97,17 @@ Listener = Callable[[Event], None]
 
 def counted(count: int, noun: str) -> str:
     """Return a number with its noun for a message, as in "1 worker" or "2 workers"."""
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def ignore(event: Event) -> None:
-    """The listener of every rank but the first."""
+    """Discard an event. This is the listener of every rank but the first."""
 
 
 def log(event: Event) -> None:
-    """The Python API's listener. With no logging set up, Python prints the warnings and nothing else."""
+    """Send notes to the `vda_dist` logger. This is the Python API's default listener.
+
+    With no logging set up, Python prints the warnings and nothing else.
+    """
     if isinstance(event, Note):
         logging.getLogger("vda_dist").log(logging.WARNING if event.warning else logging.INFO, "%s", event.text)

@@ -1,6 +1,6 @@
-"""One live job a folder. Object stores have no locks, so a job holds a file that it keeps rewriting.
+"""Letting only one live job use a folder. Object stores have no locks, so a job holds a file that it keeps rewriting.
 
-Each contender writes a file of its own and then looks for others, so two can never both believe that they are alone.
+Each job writes its own file first and then looks for others, so two jobs can never both believe that they are alone.
 """
 
 import json
@@ -21,14 +21,23 @@ EXPIRY_SECONDS = 30.0
 
 
 class Lease:
+    """One job's claim on a folder. It expires `EXPIRY_SECONDS` after the job last renewed it."""
+
     def __init__(self, folder: Location) -> None:
-        self._folder, self._holders = folder, folder / ".lease"
-        self._own = self._holders / uuid.uuid4().hex
-        self._released, self._lost, self._alone = threading.Event(), False, False
+        self._folder = folder
+        self._holders = folder / ".lease"
+        self._file = self._holders / uuid.uuid4().hex
+        self._released = threading.Event()
+        self._lost = False
+        self._acquired = False
 
     @contextmanager
     def held(self, listen: Listener) -> Iterator[Listener]:
-        """Yields a listener that ends the job if another has taken over, as after a long freeze of this one."""
+        """Hold the lease for the length of the block, or raise `UserError` if a live job has it.
+
+        Yield a listener that passes events on to `listen`, and that ends this job if another has taken the folder
+        over. That can happen after this job has been frozen for a long time.
+        """
 
         def guarded(event: Event) -> None:
             if self._lost:
@@ -36,48 +45,57 @@ class Lease:
             listen(event)
 
         existed = self._folder.is_folder()
-        renewing = threading.Thread(target=self._keep, daemon=True)
+        renewing = threading.Thread(target=self._keep_renewing, daemon=True)
         self._renew()
         renewing.start()
         try:
-            for name in set(self._holders.names()) - {self._own.name}:
-                self._outlast(self._holders / name, listen)
-            self._alone = True
+            for name in set(self._holders.names()) - {self._file.name}:
+                self._wait_for_expiry(self._holders / name, listen)
+            self._acquired = True
             yield guarded
         finally:
             self._released.set()
             renewing.join()
             with suppress(OSError):  # It expires anyway.
-                self._own.delete()
+                self._file.delete()
                 self._holders.delete_if_empty()
                 if not existed:
                     self._folder.delete_if_empty()
 
     def _renew(self) -> None:
-        # A time in whole nanoseconds keeps the file's size, so a reader gets one renewal whole, however fast they come.
-        self._own.write_json({"host": socket.gethostname(), "pid": os.getpid(), "time_ns": time.time_ns()})
+        # Whole nanoseconds keep the file's size constant, so a reader gets a whole renewal however fast they come.
+        self._file.write_json({"host": socket.gethostname(), "pid": os.getpid(), "time_ns": time.time_ns()})
 
-    def _keep(self) -> None:
+    def _keep_renewing(self) -> None:
+        """Renew the lease until it is released or lost."""
         renewed = time.monotonic()
         while not self._lost and not self._released.wait(RENEW_SECONDS):
             with suppress(OSError):  # The next try may succeed, and the job's own writes report a lasting fault.
-                self._lost = not self._own.is_file()
+                self._lost = not self._file.is_file()
                 if not self._lost:
                     self._renew()
                     # After a long pause, that write may have brought back a file that a successor had removed.
-                    late, renewed = time.monotonic() - renewed > 2 * RENEW_SECONDS, time.monotonic()
-                    self._lost = late and self._alone and self._holders.names() != [self._own.name]
+                    now = time.monotonic()
+                    was_late = now - renewed > 2 * RENEW_SECONDS
+                    renewed = now
+                    self._lost = was_late and self._acquired and self._holders.names() != [self._file.name]
 
-    def _outlast(self, other: Location, listen: Listener) -> None:
-        """Wait until another job's lease expires. Clocks may differ, so its time never cuts that below two renewals."""
-        if (first := _read(other)) is None:
+    def _wait_for_expiry(self, other: Location, listen: Listener) -> None:
+        """Wait until another job's lease expires and delete it, or raise `UserError` if that job renews it.
+
+        The machines' clocks may differ, so the wait covers at least two renewals, however old the lease looks.
+        """
+        first = _read_if_present(other)
+        if first is None:
             return
         holder, age = _holder_and_age(first)
-        deadline = time.monotonic() + min(max(EXPIRY_SECONDS - age, 2.5 * RENEW_SECONDS), EXPIRY_SECONDS)
+        wait_seconds = min(max(EXPIRY_SECONDS - age, 2.5 * RENEW_SECONDS), EXPIRY_SECONDS)
+        deadline = time.monotonic() + wait_seconds
         listen(Note(f"{self._folder} is held by {holder}. Waiting to see whether that job is alive."))
         while time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / 10)
-            if (latest := _read(other)) is None:
+            latest = _read_if_present(other)
+            if latest is None:
                 return
             if latest != first:
                 raise UserError(
@@ -87,6 +105,7 @@ class Lease:
 
 
 def _holder_and_age(content: bytes) -> tuple[str, float]:
+    """Return a description of the job that wrote a lease file, and the seconds since it did."""
     try:
         lease = json.loads(content)
         return f"process {lease['pid']} on {lease['host']}", time.time() - lease["time_ns"] / 1e9
@@ -94,7 +113,7 @@ def _holder_and_age(content: bytes) -> tuple[str, float]:
         return "a job whose lease is damaged", EXPIRY_SECONDS
 
 
-def _read(file: Location) -> bytes | None:
+def _read_if_present(file: Location) -> bytes | None:
     try:
         return file.read()
     except FileNotFoundError:

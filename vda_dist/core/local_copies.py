@@ -16,16 +16,18 @@ from vda_dist.core.sizes import parse_size
 
 LIMIT_VARIABLE = "VDA_LOCAL_LIMIT"
 _DEFAULT_LIMIT = "8GB"
-_BYTES_A_REQUEST = 1 << 18  # A download of this many takes less time than waiting for one more answer.
-_CHUNK = 1 << 23
-_SHARE_LEFT_FREE, _MOST_LEFT_FREE = 0.2, 50 * 10**9
-_MOST_IN_MEMORY = 10**9  # For a process whose disk has no room
+_BYTES_A_REQUEST = 1 << 18  # Downloading this many more bytes takes less time than one more request.
+_CHUNK_BYTES = 1 << 23
+# The copies leave this fraction of the disk free, or this many bytes if that is less.
+_FREE_DISK_FRACTION = 0.2
+_FREE_DISK_BYTES = 50 * 10**9
+_MAX_MEMORY_BYTES = 10**9  # The limit for a process whose disk has no room
 _reserving = threading.Lock()
-_living: "weakref.WeakSet[LocalCopies]" = weakref.WeakSet()
+_instances: "weakref.WeakSet[LocalCopies]" = weakref.WeakSet()
 
 
 class LocalCopies:
-    """The copies of one reader. Threads may share it. Whoever reads a record checks its checksum."""
+    """The copies of one reader. Threads may share it. It verifies nothing: callers check each record's checksum."""
 
     def __init__(self) -> None:
         self.bytes = 0
@@ -33,45 +35,54 @@ class LocalCopies:
         self._descriptor: int | None = None
         self._in_memory = False
         self._requests = Counter[str]()
-        self._places: dict[str, tuple[int, int]] = {}  # Each whole copy's start and size
+        self._extents: dict[str, tuple[int, int]] = {}  # The start and the size of each complete copy
 
     def read(self, name: str, offset: int, size: int) -> bytes | None:
-        """None if there is no copy of that range."""
-        start, length = self._places.get(name, (0, -1))
+        """Return a range of the object `name`, or None if there is no copy of that range."""
+        start, length = self._extents.get(name, (0, -1))
         if self._descriptor is None or offset + size > length:
             return None
         return os.pread(self._descriptor, size, start + offset)
 
     def note_request(self, name: str, size: int, fetch: Callable[[int, int], bytes]) -> None:
-        """Copy an object of `size` bytes, if it fits, once the requests for it have cost more than that will.
+        """Count a request for an object of `size` bytes, and copy it once its requests have cost more than a copy will.
 
-        `fetch` takes an offset and a size.
+        `fetch(offset, size)` downloads a range of the object. An object that does not fit is not copied.
         """
         with _reserving:
             self._requests[name] += 1
-            if self._requests[name] != max(2, size // _BYTES_A_REQUEST) or (start := self._reserve(size)) is None:
+            if self._requests[name] != max(2, size // _BYTES_A_REQUEST):
                 return
+            start = self._reserve(size)
+        if start is None:
+            return
         assert self._descriptor is not None
-        for at in range(0, size, _CHUNK):
-            os.pwrite(self._descriptor, fetch(at, min(_CHUNK, size - at)), start + at)
-        self._places[name] = start, size
+        for offset in range(0, size, _CHUNK_BYTES):
+            chunk = fetch(offset, min(_CHUNK_BYTES, size - offset))
+            os.pwrite(self._descriptor, chunk, start + offset)
+        self._extents[name] = start, size
 
     def _reserve(self, size: int) -> int | None:
-        """Where a copy may start. Its room is taken at once, so the other ranks of this node see that it is gone."""
-        total, disk = size + sum(each.bytes for each in _living), shutil.disk_usage(tempfile.gettempdir())
-        disk_has_room = disk.free - size >= min(_SHARE_LEFT_FREE * disk.total, _MOST_LEFT_FREE)
+        """Reserve room for a copy and return its offset in the file, or None if it does not fit.
+
+        The room is allocated at once, so that the other ranks of this node see that it is gone.
+        """
+        total = size + sum(copies.bytes for copies in _instances)
+        disk = shutil.disk_usage(tempfile.gettempdir())
+        disk_has_room = disk.free - size >= min(_FREE_DISK_FRACTION * disk.total, _FREE_DISK_BYTES)
         if self._descriptor is None:
             self._in_memory = not disk_has_room
-        if total > self._limit or not (total <= _MOST_IN_MEMORY if self._in_memory else disk_has_room):
+        has_room = total <= _MAX_MEMORY_BYTES if self._in_memory else disk_has_room
+        if total > self._limit or not has_room:
             return None
         if self._descriptor is None:
             with open(os.memfd_create("copies"), "wb") if self._in_memory else tempfile.TemporaryFile() as file:
                 self._descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, self._descriptor)
-            _living.add(self)
+            _instances.add(self)
         try:
             os.posix_fallocate(self._descriptor, self.bytes, size)
-        except OSError:  # A quota leaves less room than the disk has. The bucket still serves.
+        except OSError:  # A quota leaves less room than the disk has. Reads then go on to the bucket.
             return None
         self.bytes += size
         return self.bytes - size

@@ -12,7 +12,7 @@ R = TypeVar("R")
 
 class ParallelMap(Protocol):
     def __call__(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
-        """The results, in any order. With `gpu`, each call has a GPU as torch's current device."""
+        """Return `function(item)` for all items, in any order. With `gpu`, each call has a GPU as torch's device."""
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterator[R]:

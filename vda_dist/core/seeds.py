@@ -9,7 +9,7 @@ Seeds = NDArray[np.uint64]
 
 
 def derive(*parts: str | ArrayLike) -> Seeds:
-    """Well-mixed 64-bit seeds from names and integer arrays, which broadcast (SplitMix64's mixer)."""
+    """Return well-mixed 64-bit seeds from names and integer arrays, which broadcast. The mixer is SplitMix64's."""
     state = np.zeros(1, np.uint64)
     for part in parts:
         value = np.asarray(zlib.crc32(part.encode()) if isinstance(part, str) else part).astype(np.uint64)
@@ -21,5 +21,5 @@ def derive(*parts: str | ArrayLike) -> Seeds:
 
 
 def uniform(seeds: Seeds, purpose: str, count: int) -> NDArray[np.float64]:
-    """Numbers [len(seeds), count] in [0, 1). Each purpose gets numbers of its own."""
+    """Return uniform numbers in [0, 1), [len(seeds), count]. Different purposes get independent numbers."""
     return (derive(seeds[:, None], purpose, np.arange(count)) >> np.uint64(11)) / 2.0**53

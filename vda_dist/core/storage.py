@@ -25,16 +25,16 @@ from vda_dist.core.walking import is_hidden, walk_local
 
 _URI = re.compile(r"([a-z][a-z0-9]+)://([^?]*)(\?.*)?", re.DOTALL)
 
-# What PyArrow reads from an address, apart from credentials.
+# These are the options that PyArrow reads from a URI, apart from credentials.
 _OPTIONS = frozenset(
     {"region", "scheme", "endpoint_override", "allow_bucket_creation", "allow_bucket_deletion", "location"}
     | {"project_id", "retry_limit_seconds", "tls_ca_file_path", "tls_ca_dir_path", "tls_verify_certificates"}
 )
-_LASTING = re.compile(r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE")
-PATIENCE_SECONDS = 60.0
+_PERMANENT = re.compile(r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE")
+RETRY_SECONDS = 60.0
 PARALLEL_REQUESTS = 64
-GOOGLE = ("gs", "gcs")
-_GOOGLE_RETRY_SECONDS = 5  # Its client would repeat each of our attempts for 15 minutes.
+GCS_SCHEMES = ("gs", "gcs")
+_GCS_RETRY_SECONDS = 5  # Without this limit, Google's client would repeat each attempt of `retried` for 15 minutes.
 
 PathLike = str | os.PathLike[str]
 P = ParamSpec("P")
@@ -42,23 +42,23 @@ R = TypeVar("R")
 
 
 def retried(operation: Callable[Concatenate["Location", P], R]) -> Callable[Concatenate["Location", P], R]:
-    """An object store's passing faults are waited out. A missing file or a refusal is not."""
+    """Make an operation retry an object store's transient faults. A missing file or a refusal is raised at once."""
 
-    def passing(error: BaseException) -> bool:
-        lasting = isinstance(error, FileNotFoundError | PermissionError) or _LASTING.search(str(error))
-        return isinstance(error, OSError) and not lasting
+    def is_transient(error: BaseException) -> bool:
+        is_permanent = isinstance(error, FileNotFoundError | PermissionError) or _PERMANENT.search(str(error))
+        return isinstance(error, OSError) and not is_permanent
 
     @wraps(operation)
     def call(location: "Location", /, *arguments: P.args, **options: P.kwargs) -> R:
         if not location.scheme:
             return operation(location, *arguments, **options)
-        patiently = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(passing),
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(is_transient),
             wait=tenacity.wait_random_exponential(0.2, 10),
-            stop=tenacity.stop_before_delay(PATIENCE_SECONDS),
+            stop=tenacity.stop_before_delay(RETRY_SECONDS),
             reraise=True,
         )
-        return patiently(operation, location, *arguments, **options)
+        return retrying(operation, location, *arguments, **options)
 
     return call
 
@@ -68,10 +68,11 @@ def _filesystem(scheme: str, bucket: str, query: str) -> fs.FileSystem:
     if not scheme:
         return fs.LocalFileSystem()
     pa.set_io_thread_count(max(pa.io_thread_count(), PARALLEL_REQUESTS))  # It also limits a client's connections.
-    user, options = "", parse_qs(query[1:])
-    if scheme in GOOGLE and "retry_limit_seconds" not in options:
-        query = f"?retry_limit_seconds={_GOOGLE_RETRY_SECONDS}&{query[1:]}".rstrip("&")
-    if scheme in GOOGLE and options.get("scheme") == ["http"]:  # Google's credentials never travel unencrypted.
+    user = ""
+    options = parse_qs(query[1:])
+    if scheme in GCS_SCHEMES and "retry_limit_seconds" not in options:
+        query = f"?retry_limit_seconds={_GCS_RETRY_SECONDS}&{query[1:]}".rstrip("&")
+    if scheme in GCS_SCHEMES and options.get("scheme") == ["http"]:  # Google's credentials never travel unencrypted.
         user = "anonymous@"
     try:
         return fs.FileSystem.from_uri(f"{scheme}://{user}{bucket}{query}")[0]
@@ -89,15 +90,18 @@ class Location:
 
     @staticmethod
     def parse(text: PathLike, root: "Location | None" = None) -> "Location":
-        """A relative path starts from `root`, or else from the working directory."""
+        """Parse a path or a URI. A relative path starts from `root`, or else from the working directory."""
         text = os.fspath(text).removeprefix("file://")
         if text != text.encode(errors="replace").decode():
             raise UserError(f"The name {text!a} is not UTF-8. Rename it.")
-        if not (uri := _URI.fullmatch(text)):
+        uri = _URI.fullmatch(text)
+        if not uri:
             path = os.path.expanduser(text)
             return root / path if root and not os.path.isabs(path) else Location(os.path.abspath(path))
         scheme, path, query = uri.groups("")
-        if re.match(r"[^/]*:.*@", path) or parse_qs(query[1:], keep_blank_values=True).keys() - _OPTIONS:
+        has_credentials = re.match(r"[^/]*:.*@", path)
+        unknown_options = parse_qs(query[1:], keep_blank_values=True).keys() - _OPTIONS
+        if has_credentials or unknown_options:
             raise UserError(
                 f"An address that starts with {scheme}:// holds credentials or an unknown option, which would be "
                 "written to the run's config. Give credentials through the environment instead."
@@ -132,10 +136,10 @@ class Location:
 
     @retried
     def names(self) -> list[str]:
-        """What this folder holds, without hidden entries; nothing if it does not exist."""
+        """Return the sorted names in this folder, without hidden ones. A folder that does not exist has none."""
         if self.scheme:
             # On GCS, PyArrow lists only the folders that have a marker object. The others show in their files' paths.
-            below = fs.FileSelector(self.path, allow_not_found=True, recursive=self.scheme in GOOGLE)
+            below = fs.FileSelector(self.path, allow_not_found=True, recursive=self.scheme in GCS_SCHEMES)
             paths = (entry.path[len(self.path) + 1 :] for entry in self.filesystem.get_file_info(below))
             names = list({path.partition("/")[0] for path in paths} - {""})
         else:  # PyArrow fails on a name that is not UTF-8.
@@ -144,17 +148,17 @@ class Location:
 
     @retried
     def walk(self) -> dict[str, str | None]:
-        """The relative path and `stamp` of every file below this folder that is not hidden."""
+        """Map the relative path of every file below this folder that is not hidden to its `stamp`, in sorted order."""
         if not self.scheme:
-            stamps = {path: _local_stamp(whole) for path, whole in walk_local(self.path)}
+            stamps = {path: _local_stamp(full_path) for path, full_path in walk_local(self.path)}
             return {path: stamps[path] for path in sorted(stamps)}
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=True))
-        found = {os.path.relpath(e.path, self.path): _remote_stamp(e) for e in entries if e.is_file}
-        return {path: found[path] for path in sorted(found) if not any(map(is_hidden, path.split("/")))}
+        stamps = {os.path.relpath(entry.path, self.path): _remote_stamp(entry) for entry in entries if entry.is_file}
+        return {path: stamps[path] for path in sorted(stamps) if not any(map(is_hidden, path.split("/")))}
 
     @retried
     def stamp(self) -> str | None:
-        """Text that changes whenever this file does, or None if there is no such file."""
+        """Return text that changes whenever this file does, or None if there is no such file."""
         if self.scheme:
             return _remote_stamp(self.filesystem.get_file_info(self.path))
         return _local_stamp(self.path)
@@ -165,7 +169,8 @@ class Location:
 
     @retried
     def read(self) -> bytes:
-        if self.scheme in GOOGLE:  # A stream is one request. A file asks for a version, which a renewal deletes.
+        if self.scheme in GCS_SCHEMES:
+            # A stream is one request. Random access would ask for one version, which a lease's renewal deletes.
             with self.filesystem.open_input_stream(self.path, compression=None) as stream:
                 return bytes(stream.read())
         with self.filesystem.open_input_file(self.path) as file:
@@ -180,7 +185,7 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        """A file that appears here whole when the block ends, and not at all if the block fails."""
+        """Yield a file to write. It appears here whole when the block ends, and not at all if the block fails."""
         if self.scheme:
             with TemporaryFile() as spool:
                 yield spool
@@ -229,12 +234,12 @@ class Location:
             os.rmdir(self.path)
 
     def free_bytes(self) -> float:
-        """The room that is left here. An object store tells no limit, and counts as endless."""
-        return math.inf if self.scheme else shutil.disk_usage(self._nearest().path).free
+        """Return the free space here. An object store reports no limit, so its space is infinite."""
+        return math.inf if self.scheme else shutil.disk_usage(self._nearest_existing().path).free
 
-    def _nearest(self) -> "Location":
-        """This, or the closest folder above it that exists."""
-        return self if self.scheme or os.path.lexists(self.path) else self.parent._nearest()
+    def _nearest_existing(self) -> "Location":
+        """Return this location if it exists, and otherwise the closest folder above it that does."""
+        return self if self.scheme or os.path.lexists(self.path) else self.parent._nearest_existing()
 
     def copy_to(self, copy: "Location") -> None:
         """Copy this file, or this folder's files in order of name."""
@@ -246,20 +251,23 @@ class Location:
             shutil.copyfileobj(original, file, 1 << 23)
 
     def holds_other_than(self, signature: str) -> bool:
-        """Whether a file is here that is not empty, and does not begin with `signature`."""
+        """Return whether there is a file here that is not empty and does not begin with `signature`.
+
+        A command checks this before it writes, so that it replaces only files of the kind that it makes.
+        """
         if not self.is_file():
             return False
         with self.open() as existing:
             return existing.read(len(signature)) not in (b"", signature.encode())
 
     def check_writable(self, key: str) -> None:
-        """Refuse a folder that cannot be made or written, without making it."""
+        """Refuse a folder that cannot be made or written, without making it. `key` names the setting in the error."""
         if "/runtime_resources/working_dir_files/" in self.path:  # Where `ray job submit` runs a job.
             raise UserError(
                 f"{key}: a relative path lies in Ray's temporary copy of the working directory, and would be "
                 "deleted with it. Give an absolute path on a shared disk, or a URI."
             )
-        nearest = self._nearest()
+        nearest = self._nearest_existing()
         try:
             nearest._probe()
         except OSError as error:
@@ -267,6 +275,7 @@ class Location:
             raise UserError(f"{key}: cannot write to {self}: {reason}. Choose another place.") from error
 
     def _probe(self) -> None:
+        """Write and remove a hidden file in this folder, raising `OSError` if that fails."""
         if self.scheme:
             probe = self / f".{uuid.uuid4().hex}.probe"
             probe.write(b"")
@@ -279,7 +288,8 @@ class Location:
     def clear_leftovers(self, held: bool = False) -> None:
         """Remove the partial files of dead jobs below this folder. If it is `held`, no other job can be writing here.
 
-        An object store gets each file in one request, and so has only probes, which no job needs once they are written.
+        An object store gets each file in one request, so its only leftovers are the files of `_probe`. No job needs
+        those once they are written.
         """
         if not self.scheme:
             temporary.clear_leftovers(self.path, 0.0 if held else temporary.DAY)
@@ -290,6 +300,7 @@ class Location:
 
 
 def check_format(found: object, supported: int, what: Location) -> None:
+    """Refuse the stored file or folder `what` if its format version is not the supported one."""
     if found != supported:
         raise UserError(
             f"{what} has format version {found}, and this release reads version {supported}. Upgrade vda_dist."

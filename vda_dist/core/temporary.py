@@ -27,29 +27,29 @@ DAY = 24 * 3600.0
 
 @contextmanager
 def partial_file(folder: str) -> Iterator[str]:
-    """The path of a new, hidden file in `folder`. It is removed when the block ends, unless it has been renamed."""
+    """Yield the path of a new, hidden file in `folder`. It is removed when the block ends, unless it was renamed."""
     _clear_once(folder)
-    with _held(os.path.join(folder, "."), 26, ".partial", Path.touch) as path:
+    with _locked_entry(os.path.join(folder, "."), 26, ".partial", Path.touch) as path:
         yield path
 
 
 @contextmanager
 def scratch_folder(parent: str | None = None) -> Iterator[str]:
-    """The path of a new, private folder, which is removed when the block ends."""
+    """Yield the path of a new, private folder, which is removed when the block ends."""
     parent = parent or tempfile.gettempdir()
     _clear_once(parent)
-    with _held(os.path.join(parent, "vda-"), 12, "", lambda path: path.mkdir(0o700)) as path:
+    with _locked_entry(os.path.join(parent, "vda-"), 12, "", lambda path: path.mkdir(0o700)) as path:
         yield path
 
 
-def clear_leftovers(root: str, patience: float) -> None:
+def clear_leftovers(root: str, min_age: float) -> None:
     """Remove what dead processes left anywhere below `root`.
 
-    A file whose lock cannot be trusted, such as another machine's, goes once `patience` seconds have not changed it.
+    The lock of another machine's file cannot be trusted, so that file is removed once it is `min_age` seconds old.
     """
-    for folder, inner, names in os.walk(root):
-        _clear(folder, [*inner, *names], patience)
-        inner[:] = [name for name in inner if not name.startswith(".")]
+    for folder, subfolders, names in os.walk(root):
+        _clear(folder, [*subfolders, *names], min_age)
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
 
 
 @lru_cache(maxsize=4096)
@@ -58,37 +58,41 @@ def _clear_once(folder: str) -> None:
         _clear(folder, os.listdir(folder), DAY)
 
 
-def _clear(folder: str, names: list[str], patience: float) -> None:
+def _clear(folder: str, names: list[str], min_age: float) -> None:
     for name in names:
-        path, file = os.path.join(folder, name), _FILE.fullmatch(name)
+        path = os.path.join(folder, name)
+        file_match = _FILE.fullmatch(name)
         with suppress(OSError):  # It is in use, has just gone, or is another user's.
-            if _FOLDER.fullmatch(name) or (file and file[1] == _MACHINE):
-                with _opened(path) as descriptor:
+            if _FOLDER.fullmatch(name) or (file_match and file_match[1] == _MACHINE):
+                with _open_for_locking(path) as descriptor:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     _remove(path)
-            elif file and time.time() - os.stat(path).st_mtime >= patience:
+            elif file_match and time.time() - os.stat(path).st_mtime >= min_age:
                 os.unlink(path)
 
 
 @contextmanager
-def _held(start: str, digits: int, end: str, make: Callable[[Path], None]) -> Iterator[str]:
-    """Another process may clear a new entry before it is locked, and then another is made."""
+def _locked_entry(prefix: str, digits: int, suffix: str, make: Callable[[Path], None]) -> Iterator[str]:
+    """Make a file or folder with `digits` random digits in its name, lock it, yield its path, and then remove it.
+
+    Another process may clear the new entry before it is locked. Then this tries again with a new name.
+    """
     while True:
-        path = f"{start}{_MACHINE}{uuid.uuid4().hex[:digits]}{end}"
+        path = f"{prefix}{_MACHINE}{uuid.uuid4().hex[:digits]}{suffix}"
         with ExitStack() as stack:
             make(Path(path))
             stack.callback(_remove, path)
-            # It may be gone. Or the disk has no locks, and then nobody can take one to clear it either.
+            # Locking fails if the entry is gone, or if the disk has no locks. On such a disk nobody can clear it.
             with suppress(OSError):
-                fcntl.flock(stack.enter_context(_opened(path)), fcntl.LOCK_EX)
+                fcntl.flock(stack.enter_context(_open_for_locking(path)), fcntl.LOCK_EX)
             if os.path.exists(path):
                 yield path
                 return
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[int]:
-    """NFS locks a file only if it is open for writing, and a folder cannot be opened that way."""
+def _open_for_locking(path: str) -> Iterator[int]:
+    """Yield a descriptor to lock. A file is opened for writing, as NFS requires, but a folder cannot be."""
     descriptor = os.open(path, (os.O_RDONLY if os.path.isdir(path) else os.O_RDWR) | os.O_NOFOLLOW)
     try:
         yield descriptor

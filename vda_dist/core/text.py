@@ -15,6 +15,7 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_text(file: Location) -> str:
+    """Return the content of a user's UTF-8 file, and refuse anything that is not text with advice on what to do."""
     if not file.is_file():
         raise UserError(f"There is no file {file}. Check the path.")
     if file.name.lower().endswith((".pkl", ".pickle")):
@@ -34,22 +35,27 @@ def read_text(file: Location) -> str:
 
 
 def read_lines(file: Location) -> list[str]:
+    """Return the lines of a user's text file, with every kind of line end turned into a newline."""
     return io.StringIO(read_text(file), newline=None).readlines()
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Return a table as CSV, with floats to four decimals and no cell that a spreadsheet would run as a formula."""
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in (header, *rows))
+    csv.writer(text).writerows(map(_format_cell, row) for row in (header, *rows))
     return text.getvalue()
 
 
-def _cell(value: object) -> object:
-    """An apostrophe is how a spreadsheet marks text."""
-    return inert(value, "'") if isinstance(value, str) else f"{value:.4f}" if isinstance(value, float) else value
+def _format_cell(value: object) -> object:
+    if isinstance(value, str):
+        return inert(value, "'")  # An apostrophe is how a spreadsheet marks text.
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return value
 
 
 def inert(cell: str, prefix: str) -> str:
-    """The cell with `prefix` in front if a spreadsheet would run it as a formula.
+    """Return the cell, with `prefix` in front if a spreadsheet would run it as a formula.
 
     Where the semicolon is the separator, a spreadsheet starts a new cell after one, so that is guarded too.
     """
@@ -58,5 +64,5 @@ def inert(cell: str, prefix: str) -> str:
 
 
 def as_meant(cell: str) -> str:
-    """A cell of our own without the apostrophes that `inert` has added."""
+    """Return a cell that this package wrote, without the apostrophes that `inert` added."""
     return re.sub(r"(^|[;\t])'(?= *[=+@-])", r"\1", cell)

@@ -1,11 +1,11 @@
-"""Walking a local folder, past what systems keep in it for themselves and past links that lead in a circle."""
+"""Walking a local folder, skipping system files and circular links."""
 
 import os
 import re
 from collections.abc import Iterator
 
-# Windows, macOS, Linux, Android, and the NAS boxes of Synology, QNAP and NetApp. Case counts, as "recycled" may
-# well be a class.
+# These are the system files of Windows, macOS, Linux, Android, and the NAS boxes of Synology, QNAP and NetApp.
+# Case matters for some of them, as "recycled" may well be a class.
 _SYSTEM_NAMES = re.compile(
     r"\..*|~\$.*|__MACOSX|__pycache__|Icon\r|Network Trash Folder|Temporary Items|lost\+found|LOST\.DIR|FOUND\.\d{3}"
     r"|RECYCLE[RD]|System Volume Information"
@@ -17,30 +17,37 @@ CACHE_TAG = "CACHEDIR.TAG"
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a file manager would hide a file or folder of this name."""
+    """Return whether a file manager would hide a file or folder of this name."""
     return bool(_SYSTEM_NAMES.fullmatch(name))
 
 
-def walk_local(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
-    """The relative and the whole path of each file. Of a cache below the first folder, only its tag is given.
+def walk_local(folder: str, prefix: str = "", ancestors: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Yield the relative and the full path of each file below `folder`. Of a cache in a subfolder, yield only its tag.
 
-    Links are followed, as datasets are often assembled from them. `above` has the real paths of the folders so far.
+    Links are followed, as datasets are often assembled from them. The recursion passes the relative path so far as
+    `prefix`, and the real paths of the folders that it has come through as `ancestors`.
     """
-    above = (*above, os.path.realpath(folder))
+    ancestors = (*ancestors, os.path.realpath(folder))
     entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
-    for entry in (prefix and [entry for entry in entries if entry.name == CACHE_TAG]) or entries:
+    cache_tags = [entry for entry in entries if entry.name == CACHE_TAG]
+    if prefix and cache_tags:
+        entries = cache_tags
+    for entry in entries:
         # `entry.is_dir` raises for a link that points at itself.
-        if not (os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()):
+        is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+        if not is_folder:
             yield prefix + entry.name, entry.path
-        elif not (entry.is_symlink() and _leads_back(entry.path, above)):
-            yield from walk_local(entry.path, f"{prefix}{entry.name}/", above)
+        elif not (entry.is_symlink() and _is_circular(entry.path, ancestors)):
+            yield from walk_local(entry.path, f"{prefix}{entry.name}/", ancestors)
 
 
-def _leads_back(link: str, above: tuple[str, ...]) -> bool:
-    """Whether a link leads to a folder that holds it, or to a neighbour that links back."""
+def _is_circular(link: str, ancestors: tuple[str, ...]) -> bool:
+    """Return whether a link leads to a folder that holds it, or to a neighbour that links back."""
     target = os.path.join(os.path.realpath(link), "")
-    if any(os.path.join(folder, "").startswith(target) for folder in above):
+    if any(os.path.join(folder, "").startswith(target) for folder in ancestors):
         return True
-    return target.startswith(os.path.join(above[0], "")) and any(
-        entry.is_symlink() and os.path.realpath(entry.path) in above[1:] for entry in list(os.scandir(target))
-    )
+    root = os.path.join(ancestors[0], "")
+    if not target.startswith(root):
+        return False
+    entries = list(os.scandir(target))
+    return any(entry.is_symlink() and os.path.realpath(entry.path) in ancestors[1:] for entry in entries)
