@@ -1,6 +1,7 @@
 """Showing a job's events on standard error: bars in a terminal, occasional lines in a log."""
 
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,15 +16,24 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def printable(text: object) -> str:
-    """A file or class name must not reach the terminal as a control sequence."""
+    """Replace control characters, so that a file or class name cannot reach the terminal as a control sequence."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", str(text))
 
 
 def console(stderr: bool = False) -> Console:
+    """Return a console that prints text as it is, with no markup, highlighting or wrapping."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def write_csv(text: str) -> None:
+    """Write CSV to standard output at once: as it is to a file or a pipe, and made printable for a terminal."""
+    sys.stdout.write(printable(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text)
+    sys.stdout.flush()
+
+
 class _Display:
+    """A listener that prints notes, and keeps one progress bar for each task."""
+
     def __init__(self, bars: progress.Progress) -> None:
         self._bars = bars
         self._tasks: dict[str, progress.TaskID] = {}
@@ -46,8 +56,8 @@ class _Display:
         if task not in self._tasks:
             self._tasks[task] = self._bars.add_task(task, detail=detail)
         self._bars.update(self._tasks[task], completed=done, total=total, detail=detail)
-        due = self._bars.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
-        if due or done == total:
+        line_is_due = self._bars.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+        if line_is_due or done == total:
             self._bars.console.print(f"{task} {done}/{total} {detail}".rstrip())
             self._last_line = time.monotonic()
         if done == total:
@@ -56,6 +66,7 @@ class _Display:
 
 @contextmanager
 def display() -> Iterator[Listener]:
+    """Yield a listener that shows a job's events on standard error until the block ends."""
     errors = console(stderr=True)
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),

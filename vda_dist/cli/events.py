@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import json
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vda_dist import api
-from vda_dist.cli.display import console, display, printable
-from vda_dist.cli.options import Camera, Decoder, Device
+from vda_dist.cli.display import console, display, write_csv
+from vda_dist.cli.options import Camera, Decoder, Device, Runs, Split, VideoList
 from vda_dist.core.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def events(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="A run's folder. Several runs are fused.")],
+    runs: Runs,
     videos: Annotated[
         str,
         typer.Argument(
@@ -29,23 +28,34 @@ def events(
         ),
     ],
     output: Annotated[str | None, typer.Option(help="CSV file to write, instead of standard output.")] = None,
-    subtitles: Annotated[str | None, typer.Option(help="A .vtt file to write, or a folder for one a video.")] = None,
+    subtitles: Annotated[
+        str | None, typer.Option(help="A .vtt file to write, or a folder that gets one such file for each video.")
+    ] = None,
     page: Annotated[str | None, typer.Option(help="HTML file to write, with the timeline and pictures.")] = None,
-    truth: Annotated[str | None, typer.Option(help="A list of path, label, start and end to score against.")] = None,
-    overlap: Annotated[float, typer.Option(help="The intersection over union that counts as a find.")] = 0.3,
-    window: Annotated[float | None, typer.Option(help="Seconds of a window. By default, as in training.")] = None,
-    hop: Annotated[float | None, typer.Option(help="Seconds between windows. By default, half a window.")] = None,
+    truth: Annotated[
+        str | None, typer.Option(help="Score against this list of true events, with path, label, start and end.")
+    ] = None,
+    overlap: Annotated[
+        float, typer.Option(help="The intersection over union with a true event that makes a found event correct.")
+    ] = 0.3,
+    window: Annotated[
+        float | None, typer.Option(help="The length of a window in seconds. The default is the length in training.")
+    ] = None,
+    hop: Annotated[
+        float | None,
+        typer.Option(help="The seconds from one window's start to the next. The default is half a window."),
+    ] = None,
     sensitivity: Annotated[
-        float | None, typer.Option(help="Between 0 and 1. Higher finds more events, and more false alarms.")
+        float | None, typer.Option(help="Between 0 and 1. A higher value finds more events, with more false alarms.")
     ] = None,
     camera: Camera = None,
     device: Device = "auto",
     decoder: Decoder = "auto",
     live: Annotated[
-        bool | None, typer.Option("--live/--not-live", help="Whether a stream is live. By default, it is found out.")
+        bool | None, typer.Option("--live/--not-live", help="Whether a stream is live. By default, this is detected.")
     ] = None,
-    video_list: Annotated[str | None, typer.Option("--list", help="A list of the folder's videos.")] = None,
-    split: Annotated[str | None, typer.Option(help="The part of the list to take, such as test.")] = None,
+    video_list: VideoList = None,
+    split: Split = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the score as one JSON object.")] = False,
 ) -> None:
     """Find when each action happens in uncut videos or a live stream."""
@@ -60,25 +70,28 @@ def events(
         raise UserError("--json prints the score, which needs --truth.")
     if not 0 < overlap <= 1:
         raise UserError(f"--overlap: {overlap:g} is not a share. Give more than 0 and at most 1.")
-    named = [Location.parse(name) for name in (output, subtitles, page, truth) if name]
-    if len(set(named)) < len(named):
+    files = [Location.parse(name) for name in (output, subtitles, page, truth) if name]
+    if len(set(files)) < len(files):
         raise UserError("Two of --output, --subtitles, --page and --truth name one file. Give each its own.")
     if output:
         check_replaceable(Location.parse(output))
     table = GrowingFile(Location.parse(output), EVENTS_HEADER) if output else None
-    timeline = _page(Location.parse(page)) if page else None
-    rows = read_truth(Location.parse(truth), split) if truth else None
-    prints = not as_json and (not output or StreamSource.of(videos) is not None)
+    timeline = _events_page(Location.parse(page)) if page else None
+    truth_rows = read_truth(Location.parse(truth), split) if truth else None
+    prints_events = not as_json and (not output or StreamSource.of(videos) is not None)
 
     with display() as listen:
         model = api.load(*runs, listen=listen, sensitivity=sensitivity, camera=camera, device=device, decoder=decoder)
         finder = model.events(videos, window, video_list, split, hop=hop, live=live)
-        true = true_events(rows, finder.places, model.classes, model.class_map, listen) if rows else []
-        true = [event for event in true if event.label != model.background]
+        expected = true_events(truth_rows, finder.places, model.classes, model.class_map, listen) if truth_rows else []
+        expected = [event for event in expected if event.label != model.background]
         cues = Subtitles(Location.parse(subtitles), finder.places) if subtitles else None
-        found, score, is_complete = [], None, False
+        found = []
+        score = None
+        is_complete = False
         try:
-            _print(EVENTS_HEADER * prints)
+            if prints_events:
+                write_csv(EVENTS_HEADER)
             for event in finder:
                 if table:
                     table.add(event_row(event))
@@ -86,40 +99,37 @@ def events(
                     cues.add(event)
                 if timeline:
                     timeline.add(event, finder.picture)
-                if rows:
+                if truth_rows:
                     found.append(event)
-                _print(event_row(event) * prints)
+                if prints_events:
+                    write_csv(event_row(event))
             is_complete = True
             if table:
                 table.complete()
             if cues:
                 cues.complete(finder.watched)
-            if rows:
-                score = score_events(found, true, sum(each.seconds for each in finder.watched.values()), overlap)
+            if truth_rows:
+                seconds = sum(recording.seconds for recording in finder.watched.values())
+                score = score_events(found, expected, seconds, overlap)
         finally:
             finder.close()
             if timeline and (is_complete or timeline.count):
-                timeline.write(finder.watched, true, score, is_complete)
+                timeline.write(finder.watched, expected, score, is_complete)
     if score and as_json:
         print(json.dumps(asdict(score)))
     elif score:
-        console(stderr=prints).print(_described(score))
+        console(stderr=prints_events).print(_describe_score(score))
 
 
-def _page(file: Location) -> EventsPage:
+def _events_page(file: Location) -> EventsPage:
     from vda_dist.inference.events.page import EventsPage  # It loads Matplotlib.
 
     return EventsPage(file)
 
 
-def _print(text: str) -> None:
-    sys.stdout.write(printable(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text)
-    sys.stdout.flush()
-
-
-def _described(score: EventScore) -> str:
-    def percent(share: float | None) -> str:
-        return "none" if share is None else f"{share:.1%}"
+def _describe_score(score: EventScore) -> str:
+    def percent(fraction: float | None) -> str:
+        return "none" if fraction is None else f"{fraction:.1%}"
 
     by_overlap = ", ".join(f"{percent(value)} at {overlap}" for overlap, value in score.mean_average_precision.items())
     return (

@@ -1,4 +1,4 @@
-"""`vda label`."""
+"""The `vda label` command."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typer import Option
 
 from vda_dist import api
 from vda_dist.cli.display import console, display, printable
-from vda_dist.cli.options import Decoder, Device
+from vda_dist.cli.options import Decoder, Device, Run, Split, VideoList, Videos, Window
 from vda_dist.core.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,33 +21,38 @@ if TYPE_CHECKING:
 
     from vda_dist.inference.labelling.task import LabellingTask
 
-_USUAL_PORT = 8100  # A page that is still open finds the server there after a restart.
+_DEFAULT_PORT = 8100  # A fixed port lets a page that is still open find the server after a restart.
 
 
 def label(
-    run: Annotated[str, typer.Argument(help="The output folder of `vda train` or `vda tune`.")],
-    videos: Annotated[str, typer.Argument(help="A video, a folder, a CSV list or a packed dataset.")],
-    output: Annotated[str, Option(metavar="FILE.csv", help="The list of labels. An earlier one is continued.")],
+    run: Run,
+    videos: Videos,
+    output: Annotated[
+        str, Option(metavar="FILE.csv", help="The list of labels to write. If it exists, labelling continues in it.")
+    ],
     count: Annotated[
-        int | None, Option(help="How many of these videos the list should hold. The default is 30, or what it has.")
+        int | None,
+        Option(help="How many of these videos the list should hold. The default is 30, or as many as it already has."),
     ] = None,
     no_page: Annotated[bool, Option("--no-page", help="Only write the list, to be filled in by hand.")] = False,
-    window: Annotated[
-        float | None, Option(help="Seconds of each window; 0 for none. By default only long videos are cut.")
-    ] = None,
-    video_list: Annotated[str | None, Option("--list", help="A list of the folder's videos; see docs/data.md.")] = None,
-    split: Annotated[str | None, Option(help="The part of the list to take, such as train or test.")] = None,
+    window: Window = None,
+    video_list: VideoList = None,
+    split: Split = None,
     device: Device = "auto",
     decoder: Decoder = "auto",
     port: Annotated[
-        int | None, Option(min=0, max=65535, help=f"The default is {_USUAL_PORT} or, if that is taken, any free one.")
+        int | None,
+        Option(
+            min=0, max=65535, help=f"The page's port. The default is {_DEFAULT_PORT}, or any free one if it is taken."
+        ),
     ] = None,
 ) -> None:
     """Choose the videos that are most worth labelling, and label them on a page."""
     from vda_dist.data.sources.listing import Selection
     from vda_dist.jobs.label_command import training_command
 
-    with nullcontext() if no_page else _listen(port) as listener:  # First, so that a mistake is reported at once.
+    # The port is opened first, so that a mistake in it is reported at once.
+    with nullcontext() if no_page else _open_port(port) as listener:
         with display() as listen:
             task = api.label(
                 run,
@@ -68,11 +73,11 @@ def label(
     console().print(printable(f"{_progress(task)} {advice}:\n{command}"))
 
 
-def _listen(port: int | None) -> socket.socket:
+def _open_port(port: int | None) -> socket.socket:
     from vda_dist.web.server import listen_on
 
     try:
-        return listen_on("127.0.0.1", _USUAL_PORT if port is None else port, None)
+        return listen_on("127.0.0.1", _DEFAULT_PORT if port is None else port, None)
     except UserError:
         if port is not None:
             raise
@@ -84,15 +89,17 @@ def _serve(task: LabellingTask, command: str, listener: socket.socket) -> None:
     from vda_dist.web.server import address_of, server_of
 
     server = server_of(create_labelling_app(task, command))
-    with suppress(KeyboardInterrupt):  # That is how it is meant to end.
+    with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to end the server.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         console(stderr=True).print(printable(f"{_progress(task)} Label them at {address_of(listener)} (Ctrl-C stops)"))
-        if sys.stderr.isatty() and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
+        has_desktop = sys.platform == "darwin" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+        if sys.stderr.isatty() and has_desktop:
             typer.launch(address_of(listener))
         server.run([listener])
 
 
 def _progress(task: LabellingTask) -> str:
     items = task.items()
-    labelled, skipped = sum(bool(item.label) for item in items), sum(item.skipped for item in items)
+    labelled = sum(bool(item.label) for item in items)
+    skipped = sum(item.skipped for item in items)
     return f"{task.file.location} lists {len(items)} of these videos: {labelled} labelled and {skipped} skipped."

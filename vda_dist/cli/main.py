@@ -12,10 +12,10 @@ import typer
 
 from vda_dist import api
 from vda_dist.cli import cache, serve, summaries
-from vda_dist.cli.display import console, display, printable
+from vda_dist.cli.display import console, display, printable, write_csv
 from vda_dist.cli.events import events
 from vda_dist.cli.label import label
-from vda_dist.cli.options import Camera, Decoder, Device
+from vda_dist.cli.options import Camera, Decoder, Device, Json, Run, Runs, Split, VideoList, Videos, Window
 from vda_dist.core.errors import VdaError
 
 app = typer.Typer(
@@ -26,19 +26,16 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Run = Annotated[str, typer.Argument(help="The output folder of `vda train` or `vda tune`.")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Any key of docs/configuration.md.")]
-Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="A run's folder. Several runs are fused.")]
-VideoList = Annotated[str | None, typer.Option("--list", help="A list of the folder's videos; see docs/data.md.")]
 Classes = Annotated[str | None, typer.Option(help="The classes to keep, or a class map.")]
-Split = Annotated[str | None, typer.Option(help="The part of the list to take, such as train or test.")]
 Files = Annotated[
-    list[str] | None, typer.Option("--config", metavar="FILE.yaml", help="Settings from a file. Later ones win.")
+    list[str] | None,
+    typer.Option("--config", metavar="FILE.yaml", help="Read settings from a file. Later files override earlier ones."),
 ]
 Cfg = Annotated[bool, typer.Option("--cfg", help="Print the resolved settings, and stop.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Sensitivity = Annotated[
-    float | None, typer.Option(help="Between 0 and 1. Higher lets more videos fit a class. The default is the run's.")
+    float | None,
+    typer.Option(help="Between 0 and 1. A higher value lets more videos fit a class. The default is the run's."),
 ]
 
 
@@ -64,13 +61,18 @@ def pack(
     video_list: VideoList = None,
     split: Split = None,
     classes: Classes = None,
-    frame_rate: Annotated[float, typer.Option(min=0.1, max=1000, help="Of folders of frames.")] = 30.0,
-    codec: Annotated[Literal["h264", "vp9"], typer.Option(help="DALI reads only vp9 without a GPU.")] = "h264",
+    frame_rate: Annotated[
+        float, typer.Option(min=0.1, max=1000, help="The frames a second of videos that are folders of frames.")
+    ] = 30.0,
+    codec: Annotated[
+        Literal["h264", "vp9"], typer.Option(help="The codec to encode with. Without a GPU, DALI reads only vp9.")
+    ] = "h264",
     copy: Annotated[
         bool, typer.Option("--copy", help="Keep the videos' own packets: fast to pack, but slower to read often.")
     ] = False,
     launcher: Annotated[
-        Literal["auto", "ray", "inline"], typer.Option(help="auto is Ray on a cluster, else threads.")
+        Literal["auto", "ray", "inline"],
+        typer.Option(help="Where the work runs. auto is Ray on a cluster, and otherwise this machine's threads."),
     ] = "auto",
 ) -> None:
     """Pack videos into WebDataset shards that decode fast."""
@@ -105,9 +107,8 @@ def inspect(
     from vda_dist.jobs.inspect import inspect_videos
 
     with display() as listen:
-        summary = inspect_videos(
-            dataset, Selection(video_list, split, ClassMap.of(classes)), sheet, not as_json, listen
-        )
+        selection = Selection(video_list, split, ClassMap.of(classes))
+        summary = inspect_videos(dataset, selection, sheet, not as_json, listen)
     if as_json:
         print(json.dumps({name: value for name, value in asdict(summary).items() if value is not None}))
     else:
@@ -127,14 +128,15 @@ def train(
 
     vda train source=PATH target=PATH [test=PATH] output=DIR [method=NAME] [backbone=NAME] ...
 
-    source=[A,B] and target=[A,B] name several. target_labels=FILE adds a few labelled target videos. init=RUN starts
-    from a finished model, and then needs no source.
+    source=[A,B] and target=[A,B] name several domains. target_labels=FILE adds a few labelled target videos. init=RUN
+    starts from a finished model, and then needs no source.
     """
     from vda_dist.cli import resolved
     from vda_dist.config.parsing import parse_config
     from vda_dist.runs.result import RunResult
 
-    given, files = _given(settings), files or []
+    given = _parse_settings(settings)
+    files = files or []
     if cfg and multirun:
         sys.stdout.write(resolved.of_sweep(api.stated(files, None), api.stated((), given)))
     elif cfg:
@@ -147,7 +149,7 @@ def train(
         raise typer.Exit(1 if any(row.errors for row in table.rows) else 0)
     else:
         output = parse_config(api.gather(files, given)).output
-        given |= {"output": output}  # It may hold the time, which must be read only once.
+        given |= {"output": output}  # The name may include the current time, so it is resolved only once.
         with display() as listen:
             result = RunResult.from_json(api.train(settings=given, listen=listen, config=files))
         if _is_main_process():
@@ -164,12 +166,13 @@ def tune(settings: Settings = None, files: Files = None, cfg: Cfg = False) -> No
     from vda_dist.runs.result import RunResult
     from vda_dist.search.definition import parse_search
 
-    given, files = _given(settings), files or []
+    given = _parse_settings(settings)
+    files = files or []
     if cfg:
         sys.stdout.write(resolved.of_search(api.gather(files, given)))
         return
     output = parse_search(api.gather(files, given)).baseline.output
-    given |= {"output": output}  # It may hold the time, which must be read only once.
+    given |= {"output": output}  # The name may include the current time, so it is resolved only once.
     with display() as listen:
         result = RunResult.from_json(api.tune(settings=given, listen=listen, config=files))
     summaries.print_result(result, output)
@@ -185,11 +188,12 @@ def doctor(
     from vda_dist.config.schema import default_cache
     from vda_dist.jobs.doctor import examine
 
-    faults = 0
+    all_ok = True
     for finding in examine(places or [default_cache()]):
-        faults += not finding.ok
-        console().print(printable(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.subject}: {finding.detail}"))
-    raise typer.Exit(min(faults, 1))
+        all_ok = all_ok and finding.ok
+        status = "ok  " if finding.ok else "FAIL"
+        console().print(printable(f"{status}  {finding.subject}: {finding.detail}"))
+    raise typer.Exit(0 if all_ok else 1)
 
 
 @app.command()
@@ -203,7 +207,8 @@ def evaluate(
     device: Device = "auto",
     decoder: Decoder = "auto",
     open_set: Annotated[
-        bool, typer.Option("--open-set", help="Accept classes that the model lacks, which should fit nothing.")
+        bool,
+        typer.Option("--open-set", help="Accept videos of classes that the model lacks. These should fit no class."),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -222,11 +227,9 @@ def evaluate(
 @app.command()
 def predict(
     runs: Runs,
-    videos: Annotated[str, typer.Argument(help="A video, a folder, a CSV list or a packed dataset.")],
+    videos: Videos,
     output: Annotated[str | None, typer.Option(help="CSV file to write, instead of standard output.")] = None,
-    window: Annotated[
-        float | None, typer.Option(help="Seconds of each window; 0 for none. By default only long videos are cut.")
-    ] = None,
+    window: Window = None,
     video_list: VideoList = None,
     split: Split = None,
     sensitivity: Sensitivity = None,
@@ -249,7 +252,7 @@ def predict(
     if file:
         file.write(table.encode())
     else:
-        sys.stdout.write(printable(table.replace("\r\n", "\n")) if sys.stdout.isatty() else table)
+        write_csv(table)
 
 
 app.command()(events)
@@ -275,7 +278,7 @@ def report(
 def activations(
     first: Run,
     second: Annotated[str, typer.Argument(help="The run to show beside it.")],
-    videos: Annotated[str, typer.Argument(help="A video, a folder, a CSV list or a packed dataset.")],
+    videos: Videos,
     output: Annotated[str, typer.Option(help="HTML file to write.")] = "activations.html",
     count: Annotated[int, typer.Option(help="The most videos to show. They are taken evenly from all.")] = 12,
     video_list: VideoList = None,
@@ -305,39 +308,43 @@ def export(
 
 @app.command()
 def bench(settings: Settings = None, files: Files = None, cfg: Cfg = False, as_json: Json = False) -> None:
-    """Time a training command's loader, its model and both, and say what to change.
+    """Time a training command's data loader, its model, and the two together, and say what to change.
 
     vda bench source=PATH [backbone=NAME] [bench.seconds=N] [bench.trace=FILE.json] ...
     """
     from vda_dist.cli import resolved
 
-    given, files = _given(settings), files or []
+    given = _parse_settings(settings)
+    files = files or []
     if cfg:
         sys.stdout.write(resolved.of_bench(api.gather(files, given)))
         return
     with display() as listen:
         result = api.bench(given, listen, config=files)
-    if _is_main_process() and as_json:
+    if not _is_main_process():
+        return
+    if as_json:
         print(json.dumps(result.to_json()))
-    elif _is_main_process():
+    else:
         summaries.print_bench(result)
 
 
 app.command()(serve.serve)
 
 
-def _given(arguments: list[str] | None) -> dict[str, object]:
+def _parse_settings(arguments: list[str] | None) -> dict[str, object]:
     from vda_dist.config.settings import from_arguments
 
     return from_arguments(arguments or [])
 
 
 def _is_main_process() -> bool:
-    """torchrun starts this command once for each rank, and only the first prints the result."""
+    """Return whether this process prints the result. torchrun starts the command once for each rank."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def main() -> None:
+    """Run the command line, and turn expected failures into a message and an exit code."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Clean up as after Ctrl-C.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Names must survive a container's ASCII locale.

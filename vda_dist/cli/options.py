@@ -1,13 +1,27 @@
-"""Options that several commands have."""
+"""The arguments and options that several commands share."""
 
 from typing import Annotated, Literal
 
 import typer
 
-Camera = Annotated[
-    str | None, typer.Option(help="Which of the model's targets the videos are from. By default, the nearest.")
+Run = Annotated[str, typer.Argument(help="The output folder of `vda train` or `vda tune`.")]
+Runs = Annotated[
+    list[str], typer.Argument(metavar="RUN...", help="A run's folder. With several runs, their predictions are fused.")
 ]
-Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N. auto is the first GPU, if one works.")]
+Videos = Annotated[str, typer.Argument(help="A video, a folder, a CSV list or a packed dataset.")]
+VideoList = Annotated[str | None, typer.Option("--list", help="A list of the folder's videos; see docs/data.md.")]
+Split = Annotated[str | None, typer.Option(help="The part of the list to take, such as train or test.")]
+Window = Annotated[
+    float | None,
+    typer.Option(help="Cut videos into windows of this many seconds, or 0 for none. By default, long videos are cut."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Camera = Annotated[
+    str | None,
+    typer.Option(help="Which of the model's targets the videos are from. The default is the one they are most like."),
+]
+Device = Annotated[str, typer.Option(help="Run the model on cpu, cuda or cuda:N. auto is the first GPU, if it works.")]
 Decoder = Annotated[
-    Literal["auto", "dali", "pyav"], typer.Option(help="For packed videos. auto is DALI on a GPU, if it works there.")
+    Literal["auto", "dali", "pyav"],
+    typer.Option(help="The decoder for packed videos. auto is DALI on a GPU where that works, and otherwise PyAV."),
 ]

@@ -1,4 +1,4 @@
-"""Results as people read them, on standard output."""
+"""Printing the results of commands on standard output, for people to read."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 
 def print_dataset(summary: DatasetSummary) -> None:
-    out, frames, seconds = console(), summary.frames, summary.seconds
+    out = console()
+    frames = summary.frames
+    seconds = summary.seconds
     out.print(f"{summary.videos} videos, {summary.bytes / 1e6:.1f} MB of {summary.packing.codec}")
     if summary.packing.copy:
         out.print(f"{summary.copied} are copied, and {summary.videos - summary.copied} had to be encoded.")
@@ -49,10 +51,10 @@ def print_score(score: Score) -> None:
 def _print_fit(score: Score) -> None:
     if score.fitting is not None:
         console().print(f"{score.fitting} of these {score.videos} videos fit a class.")
-    if opened := score.open_set:
-        shares = {"OS*": opened.os_star, "UNK": opened.unk, "HOS": opened.hos, "AUROC": opened.auroc}
-        shown = ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
-        console().print(f"Open set, with {opened.unknown_videos} unknown videos: {shown}.")
+    if open_set := score.open_set:
+        metrics = {"OS*": open_set.os_star, "UNK": open_set.unk, "HOS": open_set.hos, "AUROC": open_set.auroc}
+        shown = ", ".join(f"{name} {value:.1%}" for name, value in metrics.items() if value is not None)
+        console().print(f"Open set, with {open_set.unknown_videos} unknown videos: {shown}.")
 
 
 def print_result(result: RunResult, output: str) -> None:
@@ -66,8 +68,8 @@ def print_result(result: RunResult, output: str) -> None:
     if result.verdict:
         out.print(printable(result.verdict.explanation))
     if "accuracy" in result.validation:
-        held = result.videos["validation"]
-        out.print(f"Held-out source top-1: {result.validation['accuracy']:.1%} of {held} videos")
+        held_out = result.videos["validation"]
+        out.print(f"Held-out source top-1: {result.validation['accuracy']:.1%} of {held_out} videos")
     if result.test:
         out.print(f"Test top-1: {top1(result.test)}")
         _print_fit(result.test)
@@ -89,88 +91,99 @@ def _print_leaderboard(search: SearchResult) -> None:
     )
     _print_table(("Trial", "Method", "State", *titles.values(), "Settings"), lines)
     console().print(f"Trial {search.chosen} (*) is chosen.")
-    if (gap := search.test_gap_uses_labels) is not None:
+    gap = search.test_gap_uses_labels
+    if gap is not None:
         console().print(f"Using the test labels: it is {100 * gap:.1f} points below the best trial.")
 
 
 def print_table(table: ResultTable) -> None:
-    """Gains and published figures get columns only if there are some. The means over pairs come last."""
+    """Print a sweep's results, with the means over pairs last. Gains and published figures get columns if any exist."""
     from vda_dist.jobs.result_table import Accuracies
 
-    compared, title = table.compared, table.measure.replace("_", " ").replace("top1", "top-1").capitalize()
+    compared = table.compared
+    mean_rows = compared[len(table.rows) :]
+    title = table.measure.replace("_", " ").replace("top1", "top-1").capitalize()
     columns: list[tuple[str, Sequence[object]]] = [
         *((axis, [row.labels[axis] for row in compared]) for axis in table.rows[0].labels),
-        ("Seeds", [len(row.seeds) for row in table.rows] + [len(row.by_seed) for row in compared[len(table.rows) :]]),
-        (f"{title}, %", [_spread(Accuracies(list(row.by_seed.values()))) for row in compared]),
+        ("Seeds", [len(row.seeds) for row in table.rows] + [len(row.by_seed) for row in mean_rows]),
+        (f"{title}, %", [_format_accuracies(Accuracies(list(row.by_seed.values()))) for row in compared]),
     ]
     if any(row.published for row in compared):
-        columns.append(("Published, %", [_published(row.published) for row in compared]))
+        columns.append(("Published, %", [_format_published(row.published) for row in compared]))
     for label in table.references:
-        columns.append((f"Gain over {label} (95% interval)", [_gain(row.gains.get(label)) for row in compared]))
-    columns.append(("Held-out source top-1, %", [_spread(row.held_out) for row in table.rows]))
-    _print_table([name for name, _ in columns], zip_longest(*(cells for _, cells in columns), fillvalue=""))
+        columns.append((f"Gain over {label} (95% interval)", [_format_gain(row.gains.get(label)) for row in compared]))
+    columns.append(("Held-out source top-1, %", [_format_accuracies(row.held_out) for row in table.rows]))
+    header = [name for name, _ in columns]
+    rows = zip_longest(*(cells for _, cells in columns), fillvalue="")
+    _print_table(header, rows)
     for row in table.rows:
         for error in row.errors:
             console().print(printable(f"Failed, {' '.join(row.labels.values())}: {error}"))
     console().print(printable(f"The table is {table.file}, and its gains and means are in {table.gains_file.name}"))
 
 
-def _published(figure: PublishedFigure | None) -> str:
+def _format_published(figure: PublishedFigure | None) -> str:
     if figure is None:
         return ""
     return f"{figure.percent:.1f} ({figure.note})" if figure.note else f"{figure.percent:.1f}"
 
 
-def _gain(gain: Gain | None) -> str:
+def _format_gain(gain: Gain | None) -> str:
     if gain is None:
         return ""
     interval = " to ".join(f"{100 * end:+.1f}" for end in gain.interval) if gain.interval else "one seed"
     return f"{100 * gain.mean:+.1f} ({interval})"
 
 
-def _spread(accuracies: Accuracies) -> str:
-    """The mean, the standard deviation, and each seed's value."""
-    each = ", ".join(f"{100 * value:.1f}" for value in accuracies.each)
+def _format_accuracies(accuracies: Accuracies) -> str:
+    """Format the mean, the standard deviation and each seed's value, in percent."""
+    by_seed = ", ".join(f"{100 * value:.1f}" for value in accuracies.each)
     if accuracies.mean is None or accuracies.std is None:
-        return each
-    return f"{100 * accuracies.mean:.1f} ± {100 * accuracies.std:.1f} ({each})"
+        return by_seed
+    return f"{100 * accuracies.mean:.1f} ± {100 * accuracies.std:.1f} ({by_seed})"
 
 
 def print_export(description: ExportDescription, difference: float, file: str) -> None:
     out = console()
-    for name, about in description.inputs.items():
-        out.print(printable(f"Input {name}, [videos, {', '.join(map(str, about.shape))}]: {about.how}"))
+    for name, model_input in description.inputs.items():
+        shape = ", ".join(map(str, model_input.shape))
+        out.print(printable(f"Input {name}, [videos, {shape}]: {model_input.how}"))
     out.print("Output probabilities: [videos, classes]. The file's metadata `vda_dist` has all this, and the classes.")
     out.print(printable(f"Wrote {file}. Its log-probabilities are within {difference:.1g}."))
 
 
 def print_bench(result: BenchResult) -> None:
-    out, timings = console(), result.timings
-    ways = {"loader": "Loader alone", "model": "Model alone", "end_to_end": "End to end"}
+    out = console()
+    timings = result.timings
+    titles = {"loader": "Loader alone", "model": "Model alone", "end_to_end": "End to end"}
     out.print(f"Stage '{timings.stage}', {timings.videos_a_step} videos a step, on {timings.device}")
     rows = (
-        (title, f"{1000 * result.seconds_a_step[way]:.1f}", f"{result.videos_per_second[way]:.1f}")
-        for way, title in ways.items()
+        (title, f"{1000 * result.seconds_a_step[mode]:.1f}", f"{result.videos_per_second[mode]:.1f}")
+        for mode, title in titles.items()
     )
     _print_table(("", "Milliseconds a step", "Videos a second"), rows)
     if timings.gpu_bytes:
         out.print(f"GPU memory: {timings.gpu_bytes / 1e9:.1f} GB at most")
     if result.caching:
         out.print(f"Before the first step, caching all features will take about {result.caching / 60:.1f} minutes.")
-    cause = "that the loader and the model share the same cores" if result.bottleneck == "contention" else None
-    out.print(f"The bottleneck is {cause or 'the ' + result.bottleneck}.")
+    if result.bottleneck == "contention":
+        out.print("The bottleneck is that the loader and the model share the same cores.")
+    else:
+        out.print(f"The bottleneck is the {result.bottleneck}.")
     for advice in result.advice:
         out.print(f"- {advice}")
 
 
 def top1(score: Score) -> str:
+    """Format a score's top-1 accuracy with its number of videos and its interval."""
     low, high = score.top1_interval
     return f"{score.top1:.1%} of {score.videos} videos (95% interval {low:.1%} to {high:.1%})"
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The table is as wide as it needs to be, as a folded cell is harder to read than a folded line."""
-    table, out = Table(*map(printable, header), box=box.SIMPLE_HEAD), console()
+    """Print a table as wide as it needs to be, as a folded cell is harder to read than a folded line."""
+    table = Table(*map(printable, header), box=box.SIMPLE_HEAD)
+    out = console()
     for row in rows:
         table.add_row(*map(printable, row))
     out.width = 10_000

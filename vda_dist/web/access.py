@@ -14,32 +14,36 @@ from vda_dist.core.storage import Location
 from vda_dist.core.text import read_text
 
 TOKEN_VARIABLE = "VDA_TOKEN"
-_SHORTEST_TOKEN = 16
-_HOW_TO_MAKE_ONE = "`openssl rand -hex 24` makes one."
+_MIN_TOKEN_LENGTH = 16
+_HOW_TO_MAKE_A_TOKEN = "`openssl rand -hex 24` makes one."
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 def read_token(file: str | None) -> str | None:
-    """The token in `file` or, without one, in the environment. None if neither is given."""
+    """Return the token in `file` or, without a file, in the environment. Return None if neither is given."""
     token = (read_text(Location.parse(file)) if file else os.environ.get(TOKEN_VARIABLE, "")).strip()
-    if (file or token) and not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", token):
+    if (file or token) and not re.fullmatch(rf"[!-~]{{{_MIN_TOKEN_LENGTH},}}", token):
         raise UserError(
-            f"The token in {file or TOKEN_VARIABLE} must be {_SHORTEST_TOKEN} or more ASCII characters, "
-            f"with no space. {_HOW_TO_MAKE_ONE}"
+            f"The token in {file or TOKEN_VARIABLE} must be {_MIN_TOKEN_LENGTH} or more ASCII characters, "
+            f"with no space. {_HOW_TO_MAKE_A_TOKEN}"
         )
     return token or None
 
 
 def needs_a_token(where: str, option: str) -> UserError:
+    """Return the error for serving at `where` without a token. `option` is the setting that names a token file."""
     return UserError(
         f"Other machines may reach {where}, so it needs a token. "
-        f"Put one in {TOKEN_VARIABLE}, or in a file that {option} names. {_HOW_TO_MAKE_ONE}"
+        f"Put one in {TOKEN_VARIABLE}, or in a file that {option} names. {_HOW_TO_MAKE_A_TOKEN}"
     )
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up: any but `localhost` may point elsewhere a moment later."""
+    """Return whether `host` is `localhost` or a loopback address.
+
+    No name is looked up, because any other name may point elsewhere a moment later.
+    """
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -47,7 +51,7 @@ def is_loopback(host: str) -> bool:
 
 
 class TokenCheck:
-    """A dependency of the routes that need the token."""
+    """A FastAPI dependency that answers 401 unless the request carries the token."""
 
     def __init__(self, token: str) -> None:
         self._token = token.encode()
@@ -59,7 +63,7 @@ class TokenCheck:
 
 
 async def refuse_other_sites(request: Request) -> None:
-    """A dependency of every route when there is no token.
+    """Answer 403 to requests from other web sites. Every route depends on this when there is no token.
 
     A browser lets any site post to loopback, which `Origin` shows. A site can also point its own name at loopback,
     which `Host` shows.

@@ -20,7 +20,7 @@ from vda_dist.web import schemas
 from vda_dist.web.access import TokenCheck, refuse_other_sites
 from vda_dist.web.limits import Limits
 from vda_dist.web.metrics import ServerMetrics
-from vda_dist.web.middleware import Counting, LingeringClose
+from vda_dist.web.middleware import LingeringClose, RequestMetrics
 from vda_dist.web.page import render_page
 from vda_dist.web.service import Classified, Service
 
@@ -33,7 +33,7 @@ _TAKES_A_VIDEO: dict[str, Any] = {
 
 
 def create_app(predictor: Predictor, limits: Limits, token: str | None) -> FastAPI:
-    """With no `token`, it must be bound to loopback."""
+    """Return the application that serves `predictor`. With no `token`, the caller must bind it to loopback."""
     predictor.warn_without_gate()
     metrics = ServerMetrics()
     service = Service(predictor, limits, metrics)
@@ -50,9 +50,13 @@ def create_app(predictor: Predictor, limits: Limits, token: str | None) -> FastA
         redoc_url=None,
         lifespan=lifespan,
         dependencies=[] if token else [Depends(refuse_other_sites)],
-        exception_handlers={UserError: _unusable, RequestValidationError: _bad_query, ClientDisconnect: _gone},
+        exception_handlers={
+            UserError: _on_user_error,
+            RequestValidationError: _on_bad_query,
+            ClientDisconnect: _on_disconnect,
+        },
     )
-    app.add_middleware(Counting, metrics=metrics)
+    app.add_middleware(RequestMetrics, metrics=metrics)
     app.add_middleware(LingeringClose)
     guarded = APIRouter(dependencies=[Depends(TokenCheck(token))] if token else [])
 
@@ -60,8 +64,8 @@ def create_app(predictor: Predictor, limits: Limits, token: str | None) -> FastA
     async def predict(request: Request, options: Options) -> schemas.Predictions:
         """Classify a video. By default, only a long one is cut into windows."""
         video = await service.classify(request, options.window, options.hop, options.camera)
-        rows = [vars(each) | {"label": each.shown_label} for each in video.predictions]
-        return schemas.Predictions.model_validate({"predictions": rows, "skipped": _skipped(video)})
+        rows = [vars(prediction) | {"label": prediction.shown_label} for prediction in video.predictions]
+        return schemas.Predictions.model_validate({"predictions": rows, "skipped": _describe_skipped(video)})
 
     @guarded.post("/events", **_TAKES_A_VIDEO)
     async def events(request: Request, options: Options) -> schemas.Events:
@@ -71,16 +75,16 @@ def create_app(predictor: Predictor, limits: Limits, token: str | None) -> FastA
         window = options.window or predictor.window
         video = await service.classify_moving(request, window, checked_hop(window, options.hop), options.camera)
         found = [schemas.Event.model_validate(vars(event)) for event in merge_events(video.predictions)]
-        return schemas.Events(events=found, seconds=video.predictions[-1].end, skipped=_skipped(video))
+        return schemas.Events(events=found, seconds=video.predictions[-1].end, skipped=_describe_skipped(video))
 
     @guarded.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:
-        """Counts and times, in Prometheus's text format."""
+        """Return the server's counts and times, in Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/health")
     async def health() -> schemas.Health:
-        """Answers once the model is loaded, however busy the server is."""
+        """Answer once the model is loaded, however busy the server is."""
         return schemas.Health()
 
     @app.get("/", include_in_schema=False)
@@ -91,21 +95,21 @@ def create_app(predictor: Predictor, limits: Limits, token: str | None) -> FastA
     return app
 
 
-def _skipped(video: Classified[Any]) -> list[str]:
-    return [f"{each.path}: {each.reason}" for each in video.skipped]
+def _describe_skipped(video: Classified[Any]) -> list[str]:
+    return [f"{window.path}: {window.reason}" for window in video.skipped]
 
 
-async def _unusable(_: Request, error: UserError) -> Response:
+async def _on_user_error(_: Request, error: UserError) -> Response:
     return JSONResponse({"detail": str(error)}, 422)
 
 
-async def _bad_query(_: Request, error: RequestValidationError) -> Response:
+async def _on_bad_query(_: Request, error: RequestValidationError) -> Response:
     name = error.errors()[0]["loc"][-1]
     return JSONResponse(
         {"detail": f"The query's `{name}` cannot be used. Give `window` and `hop`, in seconds, and `camera`."}, 422
     )
 
 
-async def _gone(_: Request, error: ClientDisconnect) -> Response:
-    """Only the metrics see this answer. 499 is the status that proxies record for a client that has left."""
+async def _on_disconnect(_: Request, error: ClientDisconnect) -> Response:
+    """Answer 499, as proxies record for a client that has left. Only the metrics see this answer."""
     return Response(status_code=499)

@@ -14,16 +14,24 @@ _Waiting = tuple[Window, Future[Prediction]]
 
 
 class Batcher:
-    """It never waits to fill a batch: windows gather while the network is busy. `on_batch` gets each batch's size."""
+    """Batches the windows of concurrent requests, and calls `on_batch` with the size of each batch.
+
+    It never waits to fill a batch: windows gather while the network is busy.
+    """
 
     def __init__(self, predictor: Predictor, on_batch: Callable[[int], None], drift: Drift | None = None) -> None:
-        self._predictor, self._on_batch, self._drift = predictor, on_batch, drift
+        self._predictor = predictor
+        self._on_batch = on_batch
+        self._drift = drift
         self._waiting: SimpleQueue[_Waiting | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="batcher", daemon=True)
         self._thread.start()
 
     def classify(self, windows: Iterable[Window]) -> Iterator[Prediction]:
-        """A caller has at most one batch waiting, which bounds its memory and the time that it can delay others."""
+        """Yield a prediction for each window, in order.
+
+        A caller has at most one batch waiting, which bounds its memory and the time that it can delay others.
+        """
         pending: deque[Future[Prediction]] = deque()
         try:
             for window in windows:
@@ -38,7 +46,7 @@ class Batcher:
                 future.cancel()
 
     def close(self) -> None:
-        """Call it when no caller is left."""
+        """Stop the thread. Call this only when no call of `classify` is under way."""
         self._waiting.put(None)
         self._thread.join()
 
@@ -46,20 +54,22 @@ class Batcher:
         while first := self._waiting.get():
             batch = [first]
             while len(batch) < self._predictor.batch_size and not self._waiting.empty():
-                if waiting := self._waiting.get():
-                    batch.append(waiting)
-                else:
+                waiting = self._waiting.get()
+                if waiting is None:
                     return
-            if wanted := [(window, future) for window, future in batch if future.set_running_or_notify_cancel()]:
-                self._answer(wanted)
+                batch.append(waiting)
+            uncancelled = [(window, future) for window, future in batch if future.set_running_or_notify_cancel()]
+            if uncancelled:
+                self._answer(uncancelled)
 
     def _answer(self, batch: list[_Waiting]) -> None:
-        """A batch that fails is tried window by window, so that only the request at fault fails."""
+        """Resolve a batch's futures. If it fails, retry window by window, so that only the faulty request fails."""
         try:
             predictions = self._predictor.classify([window for window, _ in batch], self._drift)
         except Exception as error:
             if len(batch) == 1:
-                batch[0][1].set_exception(error)
+                _, future = batch[0]
+                future.set_exception(error)
             else:
                 for waiting in batch:
                     self._answer([waiting])

@@ -9,12 +9,15 @@ from vda_dist.data.packing.video_reader import reading
 
 @dataclass(frozen=True)
 class Extent:
+    """A video's length and size, to compare with the server's limits."""
+
     seconds: float
     side: int  # Pixels of the picture's longer side
 
 
 def extent_of(content: bytes, tick: Tick) -> Extent:
-    """A header may understate the length, so the packets are counted too."""
+    """Measure a video file. Its header may understate the length, so the packets are counted too."""
     with reading(VideoFile(io.BytesIO(content)), tick, None) as reader:
         side = max(reader.stream.width, reader.stream.height)
-        return Extent(max(each.end - each.start for each in (reader.survey, reader.scanned())), side)
+        seconds = max(survey.end - survey.start for survey in (reader.survey, reader.scanned()))
+        return Extent(seconds, side)

@@ -1,4 +1,4 @@
-"""What the server takes at most. Each field is an option of `vda serve`, and an argument under Ray Serve."""
+"""The server's limits on a request. Each field is an option of `vda serve`, and an argument under Ray Serve."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -8,14 +8,14 @@ from vda_dist.core.errors import UserError
 
 @dataclass(frozen=True)
 class Limits:
-    max_megabytes: float = 200  # Of one upload
-    max_seconds: float = 1800  # Of one video
-    max_side: int = 4096  # Pixels of a picture's longer side
-    max_windows: int = 4000  # Of one request
-    max_requests: int = 16  # Videos that are being received or worked on at once
-    max_pause: float = 20  # Seconds for which an upload may send nothing
-    min_upload_rate: float = 50  # Kilobytes a second, on average, once `max_pause` has passed
-    max_work_seconds: float = 3600  # From the end of an upload to its answer
+    max_megabytes: float = 200  # The size of one upload
+    max_seconds: float = 1800  # The length of one video
+    max_side: int = 4096  # The pixels of a picture's longer side
+    max_windows: int = 4000  # The windows of one request
+    max_requests: int = 16  # The videos that are being received or worked on at once
+    max_pause: float = 20  # The seconds for which an upload may send nothing
+    min_upload_rate: float = 50  # The average kilobytes a second of an upload, once `max_pause` has passed
+    max_work_seconds: float = 3600  # The time from the end of an upload to its answer
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():

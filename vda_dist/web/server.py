@@ -8,10 +8,11 @@ from fastapi import FastAPI
 from vda_dist.core.errors import UserError
 from vda_dist.web.access import is_loopback, needs_a_token
 
-_GRACE_SECONDS = 8  # For the requests under way, after SIGTERM. Docker kills after 10.
+_GRACE_SECONDS = 8  # How long requests may go on after SIGTERM. Docker kills the process after 10.
 
 
 def listen_on(host: str, port: int, token: str | None) -> socket.socket:
+    """Return a listening socket. Without a token, any host but loopback is refused."""
     if not token and not is_loopback(host):
         raise needs_a_token(f"--host {host}", "--token-file")
     try:
@@ -24,12 +25,13 @@ def listen_on(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def address_of(listener: socket.socket) -> str:
+    """Return the URL at which a listening socket is reached."""
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def server_of(app: FastAPI) -> uvicorn.Server:
-    """It logs no requests, as a client may have put the token in an address."""
+    """Return a uvicorn server for `app`. It logs no requests, as a client may have put the token in a URL."""
     return uvicorn.Server(
         uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=_GRACE_SECONDS)
     )

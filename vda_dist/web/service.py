@@ -1,4 +1,4 @@
-"""From a request to its predictions. Each request has its own thread and decoder, and all share the network."""
+"""Turning a request into predictions. Each request has its own thread and decoder, and all share the network."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
@@ -27,7 +27,7 @@ from vda_dist.web.metrics import ServerMetrics
 from vda_dist.web.uploads import HOW_TO_SEND, check_size, receive_video
 
 T = TypeVar("T")
-Answering = Callable[[Iterable[Window]], Iterable[T]]
+WindowClassifier = Callable[[Iterable[Window]], Iterable[T]]
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,14 @@ class Classified(Generic[T]):
 
 
 class Service:
+    """Receives uploads and classifies them, within the server's limits."""
+
     def __init__(self, predictor: Predictor, limits: Limits, metrics: ServerMetrics) -> None:
         # A model that cannot work from memory fails here, and the first request finds the network warm.
         predictor.predict(np.zeros((8, 32, 32, 3), np.uint8), rate=8)
-        self._predictor, self._limits, self._active = predictor, limits, 0
+        self._predictor = predictor
+        self._limits = limits
+        self._active = 0
         self._threads = ThreadPoolExecutor(limits.max_requests, "request")
         drift = predictor.watch_drift()
         self._batcher = Batcher(predictor, metrics.batches.observe, drift)
@@ -53,28 +57,30 @@ class Service:
     async def classify(
         self, request: Request, window: float | None, hop: float | None, camera: str | None
     ) -> Classified[Prediction]:
+        """Classify the uploaded video, or each of its windows."""
         self._predictor.check_camera(camera)
         return await self._serve(request, window, hop, partial(self._classify, camera))
 
     async def classify_moving(
         self, request: Request, window: float, hop: float, camera: str | None
     ) -> Classified[Answer]:
-        """Still windows fit no class, and never reach the network."""
+        """Classify the windows in which something moves. Still windows fit no class, and never reach the network."""
         self._predictor.check_camera(camera)
-        return await self._serve(request, window, hop, partial(self._skipping_still, camera))
+        return await self._serve(request, window, hop, partial(self._classify_unless_still, camera))
 
     def _classify(self, camera: str | None, windows: Iterable[Window]) -> Iterator[Prediction]:
         return self._batcher.classify(replace(window, camera=camera) for window in windows)
 
-    def _skipping_still(self, camera: str | None, windows: Iterable[Window]) -> Iterator[Answer]:
+    def _classify_unless_still(self, camera: str | None, windows: Iterable[Window]) -> Iterator[Answer]:
         answered = answers(windows, partial(self._classify, camera), self._predictor.batch_size)
-        return (each[1] for each in answered if each)
+        return (result[1] for result in answered if result)
 
     async def _serve(
-        self, request: Request, window: float | None, hop: float | None, answer: Answering[T]
+        self, request: Request, window: float | None, hop: float | None, answer: WindowClassifier[T]
     ) -> Classified[T]:
-        """What can be refused without the body is refused before it is read."""
-        limits, windowing = self._limits, self._predictor.windowing(window, hop)
+        """Receive the upload and answer it. Whatever can be refused without the body is refused before it is read."""
+        limits = self._limits
+        windowing = self._predictor.windowing(window, hop)
         if windowing and hop and windowing.length > MAX_OVERLAP * hop:
             raise HTTPException(422, f"The hop is too short. Give {windowing.length / MAX_OVERLAP:g} seconds or more.")
         check_size(int(request.headers.get("content-length", 0)), limits)
@@ -83,7 +89,8 @@ class Service:
             raise HTTPException(503, message, {"Retry-After": "1"})
         self._active += 1
         try:
-            return await self._while_wanted(request, await receive_video(request, limits), window, hop, answer)
+            content = await receive_video(request, limits)
+            return await self._run_cancellable(request, content, window, hop, answer)
         finally:
             self._active -= 1
 
@@ -91,28 +98,29 @@ class Service:
         self._threads.shutdown()
         self._batcher.close()
 
-    async def _while_wanted(
-        self, request: Request, content: bytes, window: float | None, hop: float | None, answer: Answering[T]
+    async def _run_cancellable(
+        self, request: Request, content: bytes, window: float | None, hop: float | None, answer: WindowClassifier[T]
     ) -> Classified[T]:
-        """The work is stopped when the client leaves, or when its time is up."""
-        stop, seconds = Cancellation(), self._limits.max_work_seconds
+        """Work on an upload in a thread, and stop that work when the client leaves or its time is up."""
+        stop = Cancellation()
+        seconds = self._limits.max_work_seconds
         work = asyncio.wrap_future(self._threads.submit(Context().run, self._work, content, window, hop, answer, stop))
-        gone: asyncio.Future[Any] = asyncio.create_task(_disconnection(request))
+        disconnected: asyncio.Future[Any] = asyncio.create_task(_wait_for_disconnect(request))
         try:
-            await asyncio.wait([work, gone], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([work, disconnected], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if work.done():
                 return work.result()
-            if gone.done():
+            if disconnected.done():
                 raise ClientDisconnect
             raise HTTPException(503, f"The video took over {seconds:g} seconds. Cut it, or raise --max-work-seconds.")
         finally:
             work.cancel()
-            gone.cancel()
+            disconnected.cancel()
             stop.cancel()
-            del work  # Or a cycle through its error's traceback would keep the upload in memory.
+            del work  # Otherwise a cycle through its error's traceback would keep the upload in memory.
 
     def _work(
-        self, content: bytes, window: float | None, hop: float | None, answer: Answering[T], stop: Cancellation
+        self, content: bytes, window: float | None, hop: float | None, answer: WindowClassifier[T], stop: Cancellation
     ) -> Classified[T]:
         cancellation.set(stop)
         try:
@@ -128,18 +136,21 @@ class Service:
         return Classified(predictions, self._predictor.skipped)
 
 
-async def _disconnection(request: Request) -> None:
+async def _wait_for_disconnect(request: Request) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
 
 
 def _check_extent(extent: Extent, windowing: Windowing | None, limits: Limits) -> None:
+    """Answer 413 if the video is too long or too large, or would be cut into too many windows."""
+
+    def refusal(problem: str, limit: float, remedy: str) -> HTTPException:
+        return HTTPException(413, f"The video {problem}, and the limit is {limit:g}. {remedy}.")
+
     if extent.seconds > limits.max_seconds:
-        problem = f"lasts {extent.seconds:.0f} seconds", limits.max_seconds, "Cut it, or raise --max-seconds"
-    elif extent.side > limits.max_side:
-        problem = f"has a side of {extent.side} pixels", limits.max_side, "Shrink it, or raise --max-side"
-    elif windowing and (cut := windowing.cut(extent.seconds)) and cut.count > limits.max_windows:
-        problem = f"makes {cut.count} windows", limits.max_windows, "Give a longer hop, or raise --max-windows"
-    else:
-        return
-    raise HTTPException(413, "The video {}, and the limit is {:g}. {}.".format(*problem))
+        raise refusal(f"lasts {extent.seconds:.0f} seconds", limits.max_seconds, "Cut it, or raise --max-seconds")
+    if extent.side > limits.max_side:
+        raise refusal(f"has a side of {extent.side} pixels", limits.max_side, "Shrink it, or raise --max-side")
+    cut = windowing.cut(extent.seconds) if windowing else None
+    if cut and cut.count > limits.max_windows:
+        raise refusal(f"makes {cut.count} windows", limits.max_windows, "Give a longer hop, or raise --max-windows")

@@ -11,6 +11,7 @@ HOW_TO_SEND = "Send the bytes of one video file as the body, as `curl --data-bin
 
 
 def check_size(size: int, limits: Limits) -> None:
+    """Answer 413 if an upload of `size` bytes is over the limit."""
     if size > limits.max_megabytes * 1e6:
         raise HTTPException(
             413, f"The upload is over the limit of {limits.max_megabytes:g} MB. Cut it, or raise --max-megabytes."
@@ -18,9 +19,14 @@ def check_size(size: int, limits: Limits) -> None:
 
 
 async def receive_video(request: Request, limits: Limits) -> bytes:
-    """The content type decides nothing alone, as clients set it carelessly."""
-    body, clock = io.BytesIO(), asyncio.get_running_loop().time
-    began, is_form = clock(), request.headers.get("content-type", "").lower().startswith("multipart/")
+    """Return the request's body.
+
+    Clients set the content type carelessly, so a multipart form is refused only if the body also starts like one.
+    """
+    body = io.BytesIO()
+    clock = asyncio.get_running_loop().time
+    began = clock()
+    is_form = request.headers.get("content-type", "").lower().startswith("multipart/")
     try:
         async with asyncio.timeout(limits.max_pause) as deadline:
             async for chunk in request.stream():
@@ -28,6 +34,7 @@ async def receive_video(request: Request, limits: Limits) -> bytes:
                     raise HTTPException(415, f"The body is a multipart form. {HOW_TO_SEND}")
                 check_size(body.tell() + len(chunk), limits)
                 body.write(chunk)
+                # At the slowest allowed rate, the bytes so far would have arrived by this time.
                 due = began + body.tell() / (limits.min_upload_rate * 1e3)
                 deadline.reschedule(min(clock(), due) + limits.max_pause)
     except TimeoutError as error:

@@ -16,9 +16,9 @@ from vda_dist.inference.labelling.task import AnsweredElsewhere, Item, Labelling
 from vda_dist.web.access import refuse_other_sites
 from vda_dist.web.labelling.playback import SHORT_SIDE, playable
 from vda_dist.web.middleware import LingeringClose
-from vda_dist.web.page import guarded_page
+from vda_dist.web.page import page_response
 
-# Another site's <video> or <script> sends no Origin. The first two make the browser keep the answer from it.
+# Another site's <video> or <script> sends no Origin. The first two headers make the browser withhold the answer.
 _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -27,14 +27,16 @@ _HEADERS = {
 
 
 class Answer(BaseModel):
+    """The label that the user gave to one video."""
+
     label: str
     skipped: bool = False
-    was: str = ""  # The label that the page showed. Any other in the file is not replaced.
+    was: str = ""  # The label that the page showed. If the file now has another, it is not replaced.
 
 
 @dataclass(frozen=True)
 class State:
-    """All that the page shows. `command` is what to run next."""
+    """Everything that the page shows. `none` is the label for no class, and `command` is what to run next."""
 
     file: str
     classes: list[str]
@@ -44,22 +46,23 @@ class State:
 
 
 def create_labelling_app(task: LabellingTask, command: str) -> FastAPI:
+    """Return the application for labelling `task`. When all is answered, the page shows `command`."""
     app = FastAPI(
         openapi_url=None,
         dependencies=[Depends(refuse_other_sites)],
-        exception_handlers={VdaError: _failed, OSError: _failed},
+        exception_handlers={VdaError: _on_error, OSError: _on_error},
     )
     app.add_middleware(LingeringClose)
 
     @app.middleware("http")
-    async def kept_from_other_sites(request: Request, call: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = await call(request)
+    async def add_headers(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = await call_next(request)
         response.headers.update(_HEADERS)
         return response
 
     @app.get("/")
     def index() -> Response:
-        return guarded_page("labelling/page.html")
+        return page_response("labelling/page.html")
 
     @app.get("/state")
     def state() -> State:
@@ -67,15 +70,17 @@ def create_labelling_app(task: LabellingTask, command: str) -> FastAPI:
 
     @app.post("/items/{item_id}")
     def answer(item_id: str, given: Answer) -> State:
-        """It answers once the file is saved."""
-        if not (item := next((each for each in task.items() if each.id == item_id), None)):
+        """Save an answer to the file, and only then return the new state."""
+        item = next((item for item in task.items() if item.id == item_id), None)
+        if not item:
             raise _not_listed(task)
         task.answer(replace(item, label=given.was), given.label, given.skipped)
         return state()
 
     @app.get("/items/{item_id}/video")
     def video(item_id: str, codec: Codec = "h264") -> Response:
-        if not (original := task.original(item_id)):
+        original = task.original(item_id)
+        if not original:
             raise _not_listed(task)
         packing = replace(task.catalogue.videos.packing, codec=codec, short_side=SHORT_SIDE)
         try:
@@ -90,6 +95,11 @@ def _not_listed(task: LabellingTask) -> HTTPException:
     return HTTPException(404, f"That video is not listed in {task.file.location}.")
 
 
-async def _failed(_: Request, error: Exception) -> Response:
-    status = 409 if isinstance(error, AnsweredElsewhere) else 500 if isinstance(error, OSError) else 422
+async def _on_error(_: Request, error: Exception) -> Response:
+    if isinstance(error, AnsweredElsewhere):
+        status = 409
+    elif isinstance(error, OSError):
+        status = 500
+    else:
+        status = 422
     return JSONResponse({"detail": str(error)}, status)

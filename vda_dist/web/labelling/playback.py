@@ -1,4 +1,4 @@
-"""Any video in a form that browsers play. The process that decodes videos imports this, so it does without torch."""
+"""Converting a video to a form that browsers play. The decoding process imports this, so it must not import torch."""
 
 from vda_dist.config.schema import Packing
 from vda_dist.data.packing.encoding import encode
@@ -9,6 +9,6 @@ SHORT_SIDE = 480
 
 
 def playable(original: Original, packing: Packing, tick: Tick) -> bytes:
-    """An upright MP4 file of the frames that training would get, and of no others."""
-    with timeline_of(original, packing, tick, MAX_SECONDS) as opened:
-        return encode(opened.frames, opened.rate, opened.pixel_shape, packing, tick).content
+    """Return an upright MP4 file of exactly the frames that training would get."""
+    with timeline_of(original, packing, tick, MAX_SECONDS) as timeline:
+        return encode(timeline.frames, timeline.rate, timeline.pixel_shape, packing, tick).content
