@@ -25,33 +25,36 @@ _WHOLE = Span(0.0, math.inf)
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """What is kept of a window's pixels. `guess` is the model's best class."""
+    """What is kept of a window once its pixels are dropped."""
 
-    guess: str
-    weight: float  # Of a label for it, by how unsure the model is
+    guess: str  # The model's best class
+    weight: float  # How much a label would be worth. It is higher the less sure the model is.
     features: NDArray[np.float32]
-    signature: Signature
+    signature: Signature  # For finding copies of the same video
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A video, or a span of one, that could be chosen for labelling."""
+
     path: str
     span: Span | None
     description: Description
 
 
 def describe(predictor: Predictor, windows: Sequence[Window]) -> list[Description]:
-    # A view of the features would keep those of the whole batch in memory.
+    """Run the model on a batch of windows, and return the description of each."""
     probabilities, features = predictor.describe(windows)
-    described = zip(windows, probabilities.argmax(1), weights_of(probabilities), features, strict=True)
+    rows = zip(windows, probabilities.argmax(1), weights_of(probabilities), features, strict=True)
+    # The features are copied, as a view would keep those of the whole batch in memory.
     return [
-        Description(predictor.classes[best], float(weight), own.copy(), signature_of(window))
-        for window, best, weight, own in described
+        Description(predictor.classes[best], float(weight), window_features.copy(), signature_of(window))
+        for window, best, weight, window_features in rows
     ]
 
 
 class Occupied:
-    """Stretches of videos, by their paths. A span of None is the whole video."""
+    """The spans of videos that are taken already, by the videos' paths. A span of None is the whole video."""
 
     def __init__(self, stretches: Iterable[tuple[str, Span | None]]) -> None:
         self._spans = defaultdict[str, list[Span | None]](list)
@@ -63,28 +66,34 @@ class Occupied:
 
 
 class Sample:
-    """The `size` windows whose pixels have the greatest hashes, so that names and order count for nothing.
+    """A sample of `size` windows: those whose pixels have the greatest hashes, so that names and order do not matter.
 
-    Exact copies share one place. The network runs only on windows that enter it, and `still` counts the idle ones.
+    Exact copies count once. The network runs only on windows that enter the sample. `still` counts the windows that
+    were left out because nothing moves in them.
     """
 
     def __init__(self, predictor: Predictor, catalogue: Catalogue, listed: Occupied, size: int) -> None:
-        self._predictor, self._catalogue, self._listed, self._size = predictor, catalogue, listed, size
-        self._hashes: list[bytes] = []  # A heap, with the least first
+        self._predictor = predictor
+        self._catalogue = catalogue
+        self._listed = listed
+        self._size = size
+        self._hashes: list[bytes] = []  # A min-heap
         self._kept: dict[bytes, Candidate | None] = {}
         self.still = 0
 
     def of(self, windows: Iterable[Window]) -> list[Candidate]:
-        """`windows` come in order of path and time. The result is in order of hash."""
+        """Return the sample of `windows` in order of hash. The windows must come in order of path and time."""
         entering = self._entering(windows)
         while batch := list(islice(entering, self._predictor.batch_size)):
             descriptions = describe(self._predictor, [window for _, window in batch])
             for (hashed, window), description in zip(batch, descriptions, strict=True):
                 if hashed in self._kept:
                     self._kept[hashed] = Candidate(window.name, self._catalogue.span(window), description)
-        return [candidate for hashed in sorted(self._kept) if (candidate := self._kept[hashed])]
+        candidates = (self._kept[hashed] for hashed in sorted(self._kept))
+        return [candidate for candidate in candidates if candidate]
 
     def _entering(self, windows: Iterable[Window]) -> Iterator[tuple[bytes, Window]]:
+        """Yield each window that enters the sample, with its hash. A later window may push it out again."""
         for window in self._eligible(windows):
             hashed = hashlib.sha256(b"".join(pixels.tobytes() for pixels in window.pixels.values())).digest()
             if hashed in self._kept or (len(self._hashes) == self._size and hashed < self._hashes[0]):
@@ -96,18 +105,25 @@ class Sample:
             yield hashed, window
 
     def _eligible(self, windows: Iterable[Window]) -> Iterator[Window]:
-        """Of a list's segments that overlap each other, the earliest counts."""
-        latest_path, latest_span = None, None
+        """Yield the windows that move and are not listed yet. Of segments that overlap, only the earliest counts."""
+        latest_path = None
+        latest_span = None
         for window in windows:
-            path, span = window.name, self._catalogue.span(window)
+            path = window.name
+            span = self._catalogue.span(window)
             if window.is_still:
                 self.still += 1
-            elif can_be_listed(path) and not (path == latest_path and _overlap(span, latest_span)):
-                latest_path, latest_span = path, span
-                if not self._listed.overlaps(path, span):
-                    yield window
+                continue
+            overlaps_latest = path == latest_path and _overlap(span, latest_span)
+            if overlaps_latest or not can_be_listed(path):
+                continue
+            latest_path = path
+            latest_span = span
+            if not self._listed.overlaps(path, span):
+                yield window
 
 
 def _overlap(one: Span | None, other: Span | None) -> bool:
-    one, other = one or _WHOLE, other or _WHOLE
+    one = one or _WHOLE
+    other = other or _WHOLE
     return min(one.end, other.end) - max(one.start, other.start) > ROUNDING

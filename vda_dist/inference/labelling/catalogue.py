@@ -16,36 +16,49 @@ from vda_dist.inference.windows import Window
 
 
 class Catalogue:
-    """`root` is the folder that the videos' paths start from, and `list_folder` is the one that holds the list."""
+    """An index of the videos by path. `root` is the folder that their paths start from.
+
+    `list_folder` is the folder that holds the list of labels.
+    """
 
     def __init__(self, videos: DataInput, list_folder: Location) -> None:
-        content, self._list_folder = videos.content, list_folder
-        self.videos, self._is_packed = videos, isinstance(content, Dataset)
+        self.videos = videos
+        self._list_folder = list_folder
+        content = videos.content
+        self._is_packed = isinstance(content, Dataset)
         self.root = content.location if isinstance(content, Dataset) else content.root
-        self._real_root, self._entries = real(self.root), defaultdict[str, list[Entry]](list)
-        for entry in packed_videos(self.root) or [] if isinstance(content, Dataset) else content.entries:
+        self._real_root = real(self.root)
+        entries = (packed_videos(self.root) or []) if isinstance(content, Dataset) else content.entries
+        self._entries = defaultdict[str, list[Entry]](list)
+        for entry in entries:
             self._entries[_key(self._real_root, entry.path)].append(entry)
 
     def has(self, path: str) -> bool:
         return _key(self._real_root, path) in self._entries
 
     def folder_of(self, row: SheetRow) -> Location:
-        """In a list that names no folder, a path starts from the list's own or, failing that, from `root`."""
-        return row.folder or (self._list_folder if self._found(self._list_folder, row.path) else self.root)
+        """Return the folder that a row's path starts from.
+
+        If the list names none, that is the list's folder if the video is found from there, and otherwise `root`.
+        """
+        if row.folder:
+            return row.folder
+        return self._list_folder if self._lookup(self._list_folder, row.path) else self.root
 
     def entry(self, row: SheetRow) -> Entry | None:
-        """What there is to read for a row, below `root`. None if it is not one of these videos."""
-        if not (entries := self._found(self.folder_of(row), row.path)):
+        """Return the entry below `root` that a row stands for, or None if the row is not one of these videos."""
+        entries = self._lookup(self.folder_of(row), row.path)
+        if not entries:
             return None
         return part_of_member(entries, row.span) if self._is_packed else replace(entries[0], span=row.span)
 
     def span(self, window: Window) -> Span | None:
-        """None for a whole video. The times have the two decimals that the list keeps."""
-        entries = self._found(self._real_root, window.name)
+        """Return a window's span, rounded to the two decimals that the list keeps, or None for a whole video."""
+        entries = self._lookup(self._real_root, window.name)
         is_whole = not window.start and not window.is_cut and any(entry.span is None for entry in entries)
         return None if is_whole else Span(round(window.start, 2), round(window.end, 2))
 
-    def _found(self, folder: Location, path: str) -> list[Entry]:
+    def _lookup(self, folder: Location, path: str) -> list[Entry]:
         return self._entries.get(_key(real(folder), path), [])
 
 

@@ -1,6 +1,6 @@
-"""Telling that two videos are one, even if one of them has been encoded again or resized.
+"""Detecting that two videos are the same, even if one of them has been encoded again or resized.
 
-A model's features cannot: those of two encodings of a video may differ more than those of two videos.
+A model's features cannot do that: those of two encodings of a video may differ more than those of two videos.
 """
 
 import numpy as np
@@ -10,26 +10,33 @@ from vda_dist.inference import stillness
 from vda_dist.inference.windows import Window
 
 Signature = NDArray[np.float32]
-_CELLS = 8  # Along each side of the picture
-_COPY = 0.99  # Two videos are one if both their scenes and their movements correlate by more.
-_ROWS = 512  # Compared at a time
+_CELLS = 8  # The grid has this many cells along each side of the picture.
+_COPY_CORRELATION = 0.99  # Two videos are the same if both their scenes and their movements correlate by more.
+_BLOCK_ROWS = 512  # How many signatures are compared with the earlier ones at a time
 
 
 def signature_of(window: Window) -> Signature:
-    """Each cell's mean brightness, and then its changes, each at length 1. It is empty without thumbnails."""
+    """Return two unit vectors, joined: each grid cell's mean brightness (the scene), and its changes (the movement).
+
+    The signature is empty if the window has no thumbnails.
+    """
     if stillness.THUMBNAILS not in window.pixels:
         return np.zeros(0, np.float32)
     grey = window.pixels[stillness.THUMBNAILS].mean((1, -1), dtype=np.float32)
     cells = grey.reshape(len(grey), _CELLS, -1, _CELLS, grey.shape[-1] // _CELLS).mean((2, 4))
     cells -= cells.mean((1, 2), keepdims=True)
-    parts = cells.mean(0), cells - cells.mean(0)
-    return np.concatenate([part.ravel() / max(float(np.linalg.norm(part)), 1e-6) for part in parts])
+    scene = cells.mean(0)
+    movement = cells - scene
+    return np.concatenate([part.ravel() / max(float(np.linalg.norm(part)), 1e-6) for part in (scene, movement)])
 
 
 def are_copies(signatures: Signature) -> NDArray[np.bool_]:
-    """For each row of [videos, D], whether it is a copy of an earlier one."""
-    parts, found = np.hsplit(signatures, [_CELLS**2]), np.zeros(len(signatures), bool)
-    for at in range(0, len(signatures), _ROWS):
-        scene, movement = (part[at : at + _ROWS] @ part[: at + _ROWS].T > _COPY for part in parts)
-        found[at : at + _ROWS] = np.tril(scene & movement, at - 1).any(1)
-    return found
+    """Return, for each row of `signatures` [videos, D], whether it is a copy of an earlier one."""
+    scenes, movements = np.hsplit(signatures, [_CELLS**2])
+    is_copy = np.zeros(len(signatures), bool)
+    for start in range(0, len(signatures), _BLOCK_ROWS):
+        end = start + _BLOCK_ROWS
+        same_scene = scenes[start:end] @ scenes[:end].T > _COPY_CORRELATION
+        same_movement = movements[start:end] @ movements[:end].T > _COPY_CORRELATION
+        is_copy[start:end] = np.tril(same_scene & same_movement, start - 1).any(1)
+    return is_copy

@@ -13,12 +13,14 @@ from vda_dist.inference.labelling.sheet import Sheet
 
 
 class LabelFile:
+    """A CSV list of labels that several processes may edit."""
+
     def __init__(self, location: Location) -> None:
         if location.is_folder():
             raise UserError(f"--output: {location} is a folder. Give the name of a CSV file.")
         if not location.name.lower().endswith(".csv"):
             raise UserError(f"--output: {location} would not be read as a list. Give a name that ends in .csv.")
-        self.location = real(location)  # Replacing a link would leave the list that it leads to behind.
+        self.location = real(location)  # Otherwise saving would replace a link, and not the list that it leads to.
         self.location.parent.check_writable("--output")
 
     def read(self) -> Sheet:
@@ -26,15 +28,16 @@ class LabelFile:
 
     @contextmanager
     def editing(self) -> Iterator[Sheet]:
-        """The sheet as it is now. It is saved when the block ends, and no other process saves in between."""
+        """Yield the current sheet, and save it when the block ends. No other process can save in between."""
         with self._locked():
-            yield (sheet := self.read())
+            sheet = self.read()
+            yield sheet
             if sheet.is_changed:
                 sheet.save()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """A local lock ends with its process, however that ends. An object store has only leases."""
+        """Hold a file lock, which ends with its process however that ends, or a lease in an object store."""
         lock = self.location.parent / f".{self.location.name}.lock"
         if lock.scheme:
             with Lease(lock).held(ignore):
@@ -47,5 +50,5 @@ class LabelFile:
 
 
 def real(location: Location) -> Location:
-    """The same place, by a path with no link in it."""
+    """Return the location with all symbolic links resolved."""
     return location if location.scheme else Location(os.path.realpath(location.path))

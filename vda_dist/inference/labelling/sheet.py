@@ -18,7 +18,7 @@ _COLUMNS = ("path", "label", "start", "end", "guess", "skipped", FOLDER_COLUMN)
 
 @dataclass(frozen=True)
 class SheetRow:
-    """`line` is where the row begins in the file. `folder` is None if the list names none."""
+    """One row of a list. `line` is where it begins in the file. `folder` is None if the list names none."""
 
     line: int
     folder: Location | None
@@ -30,49 +30,58 @@ class SheetRow:
 
 
 class Sheet:
-    """A file that is absent or empty gives a sheet with no rows. Nothing is written until `save`."""
+    """A list of labels in memory. An absent or empty file gives no rows, and nothing is written until `save`."""
 
     def __init__(self, file: Location) -> None:
-        self._file, lines = file, read_lines(file) if file.is_file() else []
-        lines = lines if "".join(lines).strip() else ["path,label\n"]
+        self._file = file
+        lines = read_lines(file) if file.is_file() else []
+        if not "".join(lines).strip():
+            lines = ["path,label\n"]
         table = Table.find(file, lines, lambda names: {"path", "label"} <= names)
-        # A guess would pass for an answer in the label column of predictions or events.
+        # In a file of predictions or events, the label column holds the model's guesses, which would pass for answers.
         holds_guesses = table and "confidence" in table.header and FOLDER_COLUMN not in table.header
         if not table or holds_guesses or isinstance(table, JsonTable):
             raise UserError(f"--output: {file} exists and is not a list of labels. Choose another name.")
-        self._columns, self._delimiter = list(table.header), table.delimiter
-        self._title = lines[: table.first_line - 2]
+        self._columns = list(table.header)
+        self._delimiter = table.delimiter
+        self._title = lines[: table.first_line - 2]  # The lines above the header
         self._has_bom = file.is_file() and file.read().startswith(codecs.BOM_UTF8)
-        found = list(table.rows(_COLUMNS, required=["path"]))
-        self._mark = "," if any("," in cells["start"] + cells["end"] for _, cells in found) else "."
-        self.rows, self.is_changed = _rows(table, found), False
-        self._header_line = line = table.first_line - 1
-        self._cells: dict[int, list[str]] = {}
-        reader = csv.reader(lines[line - 1 :], delimiter=table.delimiter, skipinitialspace=True)
+        records = list(table.rows(_COLUMNS, required=["path"]))
+        uses_commas = any("," in cells["start"] + cells["end"] for _, cells in records)
+        self._decimal_mark = "," if uses_commas else "."
+        self.rows = _parse_rows(table, records)
+        self.is_changed = False
+
+        self._header_line = table.first_line - 1
+        self._cells: dict[int, list[str]] = {}  # The cells of the header and of each row, by the line where it begins
+        self._next_line = self._header_line
+        reader = csv.reader(lines[self._header_line - 1 :], delimiter=table.delimiter, skipinitialspace=True)
         for cells in reader:
-            self._cells[line], line = cells, self._header_line + reader.line_num
-        self._next_line = line
+            self._cells[self._next_line] = cells
+            self._next_line = self._header_line + reader.line_num
 
     def set(self, line: int, values: Mapping[str, str]) -> None:
-        """A column that the sheet lacks is added after the others."""
+        """Set cells of the row that begins at `line`. A column that the sheet lacks is added after the others."""
         cells = self._cells[line]
         for column, value in values.items():
             if column not in self._columns:
                 self._columns.append(column)
                 self._cells[self._header_line].append(column)
             cells += [""] * (len(self._columns) - len(cells))
-            place, cell = self._columns.index(column), _path_cell(value) if column == "path" else inert(value, "'")
-            self.is_changed |= cells[place] != cell
-            cells[place] = cell
+            index = self._columns.index(column)
+            cell = _path_cell(value) if column == "path" else inert(value, "'")
+            self.is_changed |= cells[index] != cell
+            cells[index] = cell
 
     def append(self, values: Mapping[str, str]) -> None:
-        line, self._next_line = self._next_line, self._next_line + 1
+        line = self._next_line
+        self._next_line += 1
         self._cells[line] = []
         self.set(line, values)
 
     def times(self, span: Span) -> dict[str, str]:
-        """The cells of `span`, with the decimal mark of the sheet's other times."""
-        return {name: f"{getattr(span, name):.2f}".replace(".", self._mark) for name in ("start", "end")}
+        """Return the start and end cells of `span`, with the decimal mark of the sheet's other times."""
+        return {name: f"{getattr(span, name):.2f}".replace(".", self._decimal_mark) for name in ("start", "end")}
 
     def save(self) -> None:
         text = io.StringIO()
@@ -83,18 +92,22 @@ class Sheet:
 
 
 def can_be_listed(path: str) -> bool:
-    """Whether a list gives this path back. It takes a backslash for a slash, and ends a row at a line break."""
-    return clean_path(as_meant(_path_cell(path).strip())) == path and not {"\n", "\r"} & set(path)
+    """Return whether a path is read back unchanged from a list.
+
+    The reader takes a backslash for a slash, and ends a row at a line break.
+    """
+    read_back = clean_path(as_meant(_path_cell(path).strip()))
+    return read_back == path and "\n" not in path and "\r" not in path
 
 
 def _path_cell(path: str) -> str:
-    """As `predict` writes it. The dot also keeps a leading space or apostrophe."""
+    """Return a path's cell as `vda predict` writes it. A leading "./" also protects a space or an apostrophe."""
     return inert(f"./{path}" if path.startswith((" ", "'")) else path, "./")
 
 
-def _rows(table: Table, found: list[tuple[int, dict[str, str]]]) -> list[SheetRow]:
-    """A row that names no folder is in the first that the list names."""
-    first = next((cells[FOLDER_COLUMN] for _, cells in found if cells[FOLDER_COLUMN]), "")
+def _parse_rows(table: Table, records: list[tuple[int, dict[str, str]]]) -> list[SheetRow]:
+    """Parse the cells of each row. A row that names no folder gets the first folder that the list names."""
+    first = next((cells[FOLDER_COLUMN] for _, cells in records if cells[FOLDER_COLUMN]), "")
     return [
         SheetRow(
             line=line,
@@ -105,5 +118,5 @@ def _rows(table: Table, found: list[tuple[int, dict[str, str]]]) -> list[SheetRo
             guess=clean_name(cells["guess"]),
             skipped=bool(cells["skipped"]) and not cells["label"],
         )
-        for line, cells in found
+        for line, cells in records
     ]

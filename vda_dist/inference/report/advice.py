@@ -7,10 +7,10 @@ from vda_dist.evaluation.verdict import VerdictKind
 from vda_dist.inference.report.data import ReportData
 from vda_dist.runs.result import RunResult
 
-_ONE_CLASS = 0.95  # A model that gives one class this share of the videos may have collapsed.
+_COLLAPSE_FRACTION = 0.95  # A model that gives one class to this fraction of the videos may have collapsed.
 _LABEL = "label a few dozen target videos with `vda label`, and give them to `vda tune` as `validation=FILE`."
 _RULE_OUT = "If some classes never occur in the target, `target_classes=[a,b]` should name those that do."
-_NEXT: dict[VerdictKind, str] = {
+_NEXT_STEPS: dict[VerdictKind, str] = {
     "helped": f"Check the predicted class shares below, and then use this model. {_RULE_OUT} To measure the gain, "
     "label some target videos and run `vda evaluate` on them.",
     "unclear": f"You can use this model. {_RULE_OUT} To settle the question, {_LABEL}",
@@ -23,7 +23,7 @@ _AFTER_A_HARMFUL_SEARCH = f"Use this model, which does not adapt. To look furthe
 
 @dataclass(frozen=True)
 class Banner:
-    """`style` is the class of its element. Text between backticks is code."""
+    """The box at the top of a report. `style` is its CSS class. In `next_step`, text between backticks is code."""
 
     style: str
     headline: str
@@ -32,9 +32,10 @@ class Banner:
 
 
 def banner(result: RunResult, data: ReportData, adapted: bool, from_a_model: bool = False) -> Banner:
+    """Return the banner for a run. `from_a_model` says that the run started from another's model, with `init=`."""
     if verdict := result.verdict:
         kept_baseline = result.search and verdict.kind == "harmed"
-        next_step = _AFTER_A_HARMFUL_SEARCH if kept_baseline else _NEXT[verdict.kind]
+        next_step = _AFTER_A_HARMFUL_SEARCH if kept_baseline else _NEXT_STEPS[verdict.kind]
         return Banner(verdict.kind or "unclear", verdict.headline, verdict.reason, next_step)
     compare = "Run `vda tune` with the same arguments. It compares with the baseline, and needs no target labels."
     if not adapted:
@@ -45,7 +46,8 @@ def banner(result: RunResult, data: ReportData, adapted: bool, from_a_model: boo
         reason = f"This model {origin}, so there is no baseline to compare it with."
         next_step = "Check the predicted class shares below, and run `vda evaluate` on a few labelled target videos."
         return Banner("unclear", "No verdict.", reason, next_step)
-    if (target := data.samples.get(TARGET.name)) and (most := target.shares.max()) >= _ONE_CLASS:
-        reason = f"It gives one class to {most:.0%} of {len(target.labels)} target videos."
+    target = data.samples.get(TARGET.name)
+    if target and target.shares.max() >= _COLLAPSE_FRACTION:
+        reason = f"It gives one class to {target.shares.max():.0%} of {len(target.labels)} target videos."
         return Banner("harmed", "This model has collapsed, unless the target really has one class.", reason, compare)
     return Banner("unclear", "No verdict.", "One run of this method cannot show whether adaptation helped.", compare)

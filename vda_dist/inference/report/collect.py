@@ -18,64 +18,86 @@ from vda_dist.inference.report.data import DomainSample, ReportData, ShownVideos
 from vda_dist.methods.base import Network
 from vda_dist.runs.builder import ModelBuilder
 
-_SAMPLE = 600  # Videos of each domain
-_SHOWN, _MAX_CLIPS, _SIDE = 4, 8, 112
+_SAMPLE_SIZE = 600  # How many videos of each domain are plotted
+_SHOWN_VIDEOS = 4
+_MAX_CLIPS = 8  # Shown for one video
+_PICTURE_SIDE = 112
 
 
 def collect_report_data(
     network: Network, builder: ModelBuilder, splits: Sequence[Split], dataset: Dataset, opener: StreamOpener
 ) -> ReportData:
-    """There is one split for each domain. The videos shown are the last one's, from `dataset`. Every rank calls it."""
-    context, encoder = opener.context, builder.encoder()
-    before, after, labels = {}, {}, {}
-    for split in (whole.first(_SAMPLE) for whole in splits):
+    """Return what the report shows of a network. Every rank must call this, and the main one gets the pictures.
+
+    `splits` has one split for each domain. The pictures are of the last split's videos, which are in `dataset`.
+    """
+    context = opener.context
+    encoder = builder.encoder()
+    before = {}
+    after = {}
+    labels = {}
+    for split in (whole.first(_SAMPLE_SIZE) for whole in splits):
         name = split.domain.name
         before[name] = starting_features(encoder, split, context)[:, : encoder.blocks[0].width]
         probabilities, after[name] = probabilities_and_features(network, split, context)
         labels[name] = probabilities.argmax(1) if split.labels is None else split.labels[split.rows]
-    before, after, classes = _on_a_plane(before), _on_a_plane(after), probabilities.shape[1]
-    samples = {
-        name: DomainSample(before[name], after[name], own, np.bincount(own, minlength=classes) / len(own))
-        for name, own in labels.items()
-    }
-    shown = _shown_videos(network, builder, splits[-1].first(_SHOWN), dataset, opener) if context.is_main else None
+    before = _project_to_2d(before)
+    after = _project_to_2d(after)
+    class_count = probabilities.shape[1]
+    samples = {}
+    for name, domain_labels in labels.items():
+        class_fractions = np.bincount(domain_labels, minlength=class_count) / len(domain_labels)
+        samples[name] = DomainSample(before[name], after[name], domain_labels, class_fractions)
+    shown = None
+    if context.is_main:
+        shown = _shown_videos(network, builder, splits[-1].first(_SHOWN_VIDEOS), dataset, opener)
     return ReportData(samples, shown)
 
 
 def _shown_videos(
     network: Network, builder: ModelBuilder, split: Split, dataset: Dataset, opener: StreamOpener
 ) -> ShownVideos:
-    """The cache may hold only the means of the maps, so the backbone runs again."""
-    stream, index = builder.streams[0], dataset.index()
-    live = replace(split, readers=split.readers | replace(opener, cache=None).open([builder.whole_maps()], index))
-    shown = [_show(network, live, opener.clips(stream, index), place) for place in range(len(split.rows))]
+    """Return pictures and activation maps of a split's videos.
+
+    The backbone runs again for this, because the cache may hold only the means of its maps.
+    """
+    stream = builder.streams[0]
+    index = dataset.index()
+    uncached_readers = replace(opener, cache=None).open([builder.whole_maps()], index)
+    uncached = replace(split, readers=split.readers | uncached_readers)
+    videos = [
+        _video_arrays(network, uncached, opener.clips(stream, index), position) for position in range(len(split.rows))
+    ]
     paths = np.array(dataset.first(int(split.rows[-1]) + 1).column("path"))[split.rows]
-    return ShownVideos(paths, **{name: np.concatenate([each[name] for each in shown]) for name in shown[0]})
+    return ShownVideos(paths, **{name: np.concatenate([video[name] for video in videos]) for name in videos[0]})
 
 
-def _on_a_plane(features: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The two principal components of all domains together."""
+def _project_to_2d(features: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Project each domain's features onto the two principal components of all domains together."""
     together = torch.from_numpy(np.concatenate(list(features.values())))
     mean = together.mean(0)
-    axes = F.pad(torch.linalg.svd(together - mean, full_matrices=False).Vh[:2], (0, 0, 0, 2))[:2]
+    components = torch.linalg.svd(together - mean, full_matrices=False).Vh[:2]
+    axes = F.pad(components, (0, 0, 0, 2))[:2]  # With fewer than two components, the missing axes are zero.
     return {domain: ((torch.from_numpy(rows) - mean) @ axes.T).numpy() for domain, rows in features.items()}
 
 
-def _show(network: Network, split: Split, clips: ClipReader, place: int) -> dict[str, np.ndarray]:
-    videos = split.load(np.array([place]), np.ones(1, bool), 1, None)[0]
+def _video_arrays(network: Network, split: Split, clips: ClipReader, position: int) -> dict[str, np.ndarray]:
+    """Return the fields of `ShownVideos`, except the path, for the video at `position` of a split."""
+    videos = split.load(np.array([position]), np.ones(1, bool), 1, None)[0]
     logits, activation = class_activation(network, videos)
     with torch.no_grad():
         explained = network.explain(videos)
         by_clip: dict[str, Tensor] = {name: explained[name] for name in ("attention", "masks") if name in explained}
         by_clip["activation"] = activation
     by_clip["frames"] = _middle_frames(clips, videos.rows)
-    found = {name: value[:, :_MAX_CLIPS] for name, value in by_clip.items()} | {"probabilities": logits.softmax(-1)}
-    return {name: value.detach().cpu().numpy() for name, value in found.items()}
+    tensors = {name: value[:, :_MAX_CLIPS] for name, value in by_clip.items()} | {"probabilities": logits.softmax(-1)}
+    return {name: value.detach().cpu().numpy() for name, value in tensors.items()}
 
 
 def _middle_frames(clips: ClipReader, rows: np.ndarray) -> Tensor:
-    """The middle frame of each clip as bytes, [1, clips, side, side, 3]."""
-    frames, settings = clips.read(rows, None).inputs[0, :, clips.sampling.frames // 2], clips.decoder.settings
+    """Return the middle frame of each clip as bytes, [1, clips, side, side, 3]."""
+    frames = clips.read(rows, None).inputs[0, :, clips.sampling.frames // 2]
+    settings = clips.decoder.settings
     mean, std = (frames.new_tensor(values)[:, None, None] for values in (settings.mean, settings.std))
-    small = F.interpolate(frames * std + mean, _SIDE, mode="bilinear", antialias=True)
+    small = F.interpolate(frames * std + mean, _PICTURE_SIDE, mode="bilinear", antialias=True)
     return (255 * small).round().clamp(0, 255).byte().movedim(1, -1)[None]

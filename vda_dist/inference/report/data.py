@@ -16,15 +16,15 @@ _SHOWN = "shown"
 class DomainSample:
     """A random sample of one domain's videos."""
 
-    before: np.ndarray  # [n, 2]: the starting backbone's features, on a plane
-    after: np.ndarray  # [n, 2]: what the classifier is given in the end, on a plane
+    before: np.ndarray  # [n, 2]: the starting backbone's features, projected to two dimensions
+    after: np.ndarray  # [n, 2]: the trained classifier's inputs, projected to two dimensions
     labels: np.ndarray  # [n]: each video's class, which is the predicted one if it has no label
-    shares: np.ndarray  # [classes]: how common each of those classes is
+    shares: np.ndarray  # [classes]: the fraction of `labels` that each class has
 
 
 @dataclass(frozen=True)
 class ShownVideos:
-    """A few videos, with one frame of each clip and what the model made of it."""
+    """A few videos, with one frame of each clip, the model's prediction, and where it looked."""
 
     paths: np.ndarray  # [n]
     probabilities: np.ndarray  # [n, classes]
@@ -36,25 +36,31 @@ class ShownVideos:
 
 @dataclass(frozen=True)
 class ReportData:
-    """`samples` are by the domain's name. A run that was trained with `report=false` has none."""
+    """Samples by the domain's name, and a few videos. A run that was trained with `report=false` has neither."""
 
     samples: dict[str, DomainSample] = field(default_factory=dict)
     shown: ShownVideos | None = None
 
     def save(self, file: Location) -> None:
         groups = {**self.samples, _SHOWN: self.shown} if self.shown else self.samples
-        arrays = {f"{group}.{name}": value for group, own in groups.items() for name, value in vars(own).items()}
+        arrays = {
+            f"{group_name}.{field_name}": array
+            for group_name, group in groups.items()
+            for field_name, array in vars(group).items()
+            if array is not None
+        }
         with file.create() as stream:
-            np.savez_compressed(stream, allow_pickle=False, **{k: v for k, v in arrays.items() if v is not None})
+            np.savez_compressed(stream, allow_pickle=False, **arrays)
 
     @staticmethod
     def load(file: Location) -> "ReportData":
+        """Return what `save` wrote, or empty data if there is no such file."""
         remedy = "Copy it again, or delete it to get a report without its pictures."
         return read_parsed(file, ReportData._parse, remedy) if file.is_file() else ReportData()
 
     @staticmethod
     def _parse(content: bytes) -> "ReportData":
-        """The archive has a checksum of each array."""
+        """Parse an .npz archive. It needs no further check, as the format has a checksum of each array."""
         groups: dict[str, dict[str, Any]] = {}
         for key, value in np.load(io.BytesIO(content)).items():
             group, _, name = key.rpartition(".")

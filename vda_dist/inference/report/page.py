@@ -15,9 +15,9 @@ from vda_dist.methods.recipe import Recipe
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.result import DOMAIN_COLUMNS
 
-_MAX_MATRIX = 40  # Classes. With more, the commonest mistakes are listed.
+_MAX_MATRIX = 40  # With more classes than this, a list of the commonest mistakes replaces the confusion matrix.
 _SIGNATURE = b"<!doctype html><!-- vda_dist report -->"
-_SCORES = {
+_SCORE_DESCRIPTIONS = {
     "referee": "the accuracy that the default method expects of the trial on the target. It is too kind to models like "
     "itself, so read its differences and not its level",
     "combined": "a sum of how well the predictions fit the target's clusters, its nearest neighbours and the source",
@@ -32,17 +32,20 @@ _SCORES = {
 
 
 def write_report(run: RunFolder, file: Location | None = None) -> Location:
-    """It replaces an earlier report, and no other file."""
-    file, config = file or run.report_file, run.config()
+    """Write a run's report to `file` or into the run, and return where. It replaces no file but an earlier report."""
+    file = file or run.report_file
+    config = run.config()
     if not run.result_file.is_file():
         raise UserError(f"{run.location} has not finished. Repeat its command, and then ask for the report.")
     if file.is_folder() or file.holds_other_than(_SIGNATURE.decode()):
         raise UserError(f"{file} exists and is not a report. Choose another name with --output.")
     file.parent.check_writable("--output")
-    result, metrics, data = run.result(), run.metrics(), ReportData.load(run.report_data_file)
-    titles = {name: name for name in data.samples} | {
-        row.domain: f"{kind_of(row.domain)} {row.name}" for row in result.domains or ()
-    }
+    result = run.result()
+    metrics = run.metrics()
+    data = ReportData.load(run.report_data_file)
+    titles = {name: name for name in data.samples}
+    for row in result.domains or ():
+        titles[row.domain] = f"{kind_of(row.domain)} {row.name}"
     colours = figures.class_colours(data.samples, len(result.classes))
     page = template("page.html").render(
         name=run.location.name,
@@ -56,7 +59,7 @@ def write_report(run: RunFolder, file: Location | None = None) -> Location:
         domain_columns=DOMAIN_COLUMNS,
         colours=colours,
         other_colour=figures.OTHER_CLASSES,
-        scores=_SCORES,
+        scores=_SCORE_DESCRIPTIONS,
         mistakes=_mistakes(result.test) if len(result.classes) > _MAX_MATRIX and result.test else None,
         videos=[_video(data.shown, n, result.classes) for n in range(len(data.shown.paths))] if data.shown else [],
     )
@@ -65,21 +68,28 @@ def write_report(run: RunFolder, file: Location | None = None) -> Location:
 
 
 def template(name: str) -> Template:
-    """It escapes all that it is given."""
+    """Return one of this package's templates. It escapes every value that it is given."""
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters["percent"] = lambda share: f"{share:.1%}"
-    environment.filters["of"] = lambda share, count: f"{share:.1%} ({round(share * count)} of {count})"
+    environment.filters["percent"] = lambda fraction: f"{fraction:.1%}"
+    environment.filters["of"] = lambda fraction, count: f"{fraction:.1%} ({round(fraction * count)} of {count})"
     return environment.get_template(name)
 
 
 def _mistakes(test: Score) -> list[tuple[int, str, str]]:
-    by_class = test.per_class.items()
-    found = [(count, true, said) for true, row in by_class for said, count in row.predicted.items() if said != true]
-    return sorted(found, reverse=True)[:_MAX_MATRIX]
+    """Return the commonest confusions, each as a count, the true class and the predicted class."""
+    confusions = [
+        (count, true_class, predicted_class)
+        for true_class, row in test.per_class.items()
+        for predicted_class, count in row.predicted.items()
+        if predicted_class != true_class
+    ]
+    return sorted(confusions, reverse=True)[:_MAX_MATRIX]
 
 
 def _video(shown: ShownVideos, number: int, classes: list[str]) -> dict[str, Any]:
-    frames, probabilities = shown.frames[number], shown.probabilities[number]
+    """Return what the template shows of the video of that number."""
+    frames = shown.frames[number]
+    probabilities = shown.probabilities[number]
     rows = {"Frames": figures.frames(frames), "Class activation": figures.with_heat(frames, shown.activation[number])}
     if shown.masks is not None:
         rows["Human cells"] = figures.with_masks(frames, shown.masks[number])
