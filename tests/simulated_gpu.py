@@ -142,10 +142,10 @@ class NcclContext(DistributedContext):
         _ForAnotherRank(io.BytesIO()).dump(value)
         return super().broadcast(value)
 
-    def _reduced(self, tensor, operation):
+    def _all_reduce(self, tensor, operation):
         if tensor.dtype not in _TYPES_OF_NCCL:
             raise Refused(f"NCCL does not reduce {tensor.dtype} as gloo does.")
-        return super()._reduced(tensor, operation)
+        return super()._all_reduce(tensor, operation)
 
 
 class PlainEngine:
