@@ -30,8 +30,8 @@ from vda_dist.inference import export as exporting
 from vda_dist.inference.export import export
 from vda_dist.inference.export_description import describe
 from vda_dist.inference.loaded_run import LoadedRun
-from vda_dist.inference.normalising import clips_of
 from vda_dist.inference.predictor import Predictor
+from vda_dist.inference.window_clips import clips_of
 from vda_dist.models.layers.masks import person_mask
 
 OWN = {

@@ -26,10 +26,10 @@ from vda_dist.data.packing.upright import Pixels
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.inference.activation import class_activation
 from vda_dist.inference.cached_inputs import CachedInputs, cache_of
-from vda_dist.inference.normalising import clips_of
 from vda_dist.inference.passes import logits_and_features
 from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_boxes import detected, needs_a_path
+from vda_dist.inference.window_clips import clips_of
 from vda_dist.inference.windows import Window
 from vda_dist.methods.encoder import encoders_of
 from vda_dist.models.cut_backbone import CutBackbone
@@ -40,6 +40,7 @@ from vda_dist.runs.model_file import FLOW, FROZEN, REMEDY, TEXT_HEAD, SavedModel
 from vda_dist.runs.seen_file import read_seen
 from vda_dist.runs.start import starting_backbones
 from vda_dist.runs.streams import Backbones, second_backbone, weights_named
+from vda_dist.video.crop import crop_slices
 
 BOXES = "boxes"  # The name of the detector's frames in `Window.pixels`, and of a user's boxes in `Window.boxes`
 
@@ -185,8 +186,8 @@ def _middle_frames(stream: Stream, window: Window, name: str) -> Pixels:
     if not stream.flow:
         return frames
     box = plan_views([window.frames], [window.aspect], stream.sampling, None).boxes[0]
-    left, top, right, bottom = np.rint(box * stream.flow.size).astype(int)
-    return frames[:, top : max(bottom, top + 1), left : max(right, left + 1)]
+    rows, columns = crop_slices(box, stream.flow.size, stream.flow.size)
+    return frames[:, rows, columns]
 
 
 def _backbones_of(folder: RunFolder, config: Config, saved: SavedModel) -> Backbones:

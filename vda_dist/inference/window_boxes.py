@@ -14,7 +14,7 @@ from vda_dist.data.boxes.given_boxes import GivenBoxes, require_any
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.packing.upright import Pixels
 from vda_dist.inference.given_videos import Given, Stored
-from vda_dist.inference.normalising import normalised
+from vda_dist.inference.window_clips import rgb_clips
 
 
 def boxes_beside(given: Given, masks: Masks) -> GivenBoxes | None:
@@ -41,6 +41,6 @@ def detected(key_frames: Sequence[Pixels], masks: Masks, device: torch.device) -
     """Each video's `key_frames` [K, 1, size, size, 3] to the boxes on them, [videos, K, MAX_BOXES, 5]."""
     detector, boxes = loaded_detector(masks, device), []
     for pixels in key_frames:
-        frames = normalised([pixels], detector.mean, detector.std, device).flatten(0, 2)
+        frames = rgb_clips([pixels], detector.mean, detector.std, device).flatten(0, 2)
         boxes.append([surest(found.numpy()) for found in detector(frames, masks.min_score)])
     return np.array(boxes)

@@ -17,6 +17,7 @@ from vda_dist.config.schema import Sampling
 from vda_dist.data.loading.plan import plan_views
 from vda_dist.data.packing.upright import Pixels, UprightFrame
 from vda_dist.inference import stillness
+from vda_dist.video.crop import crop_slices
 
 if TYPE_CHECKING:
     from vda_dist.data.decoding.decoder import DecoderName
@@ -60,9 +61,8 @@ class _Resized:
         if sampling not in self._done:
             self._image = self._image or Image.fromarray(self.frame.pixels())
             box = plan_views([1], [self.frame.aspect], sampling, None).boxes[0]
-            left, top, right, bottom = np.rint(box * (self._image.size * 2)).astype(int).tolist()
-            left, top = min(left, self._image.width - 1), min(top, self._image.height - 1)
-            crop = self._image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+            rows, columns = crop_slices(box, self._image.height, self._image.width)
+            crop = self._image.crop((columns.start, rows.start, columns.stop, rows.stop))
             self._done[sampling] = np.asarray(crop.resize((sampling.size,) * 2, Image.Resampling.BILINEAR))
         return self._done[sampling]
 

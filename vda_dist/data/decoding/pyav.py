@@ -11,8 +11,10 @@ from torch import Tensor
 
 from vda_dist.data.decoding.buffers import Buffers
 from vda_dist.data.decoding.decoder import DecoderName, DecodeSettings
+from vda_dist.data.decoding.normalising import RowNormaliser
 from vda_dist.data.decoding.pictures import decode_pictures
 from vda_dist.data.decoding.views import Views
+from vda_dist.video.crop import crop_slices
 
 Filler = Callable[[int, np.ndarray], None]
 
@@ -24,11 +26,7 @@ class PyavDecoder:
         self.settings = settings
         self.pool = ThreadPoolExecutor(settings.threads, "decode", initializer=_use_one_core)
         self._buffers = Buffers()
-        # For a whole row of pixels: broadcasting over the three colours alone is several times slower.
-        mean, std = (
-            torch.tensor(values * settings.size, device=settings.device) for values in (settings.mean, settings.std)
-        )
-        self._scale, self._shift = 1 / (255 * std), -mean / std
+        self._normalise = RowNormaliser(settings.mean, settings.std, settings.size, settings.device)
 
     def __call__(self, videos: Sequence[bytes], views: Views) -> Tensor:
         return self.together(videos, [(self, views)])[0]
@@ -78,7 +76,7 @@ class PyavDecoder:
         """Copy rows of pixels into `out`, and normalise them if it holds floats."""
         np.copyto(out.numpy(), rows)  # NumPy turns bytes into floats faster than torch.
         if out.is_floating_point():
-            torch.addcmul(self._shift, out, self._scale, out=out)
+            self._normalise(out, out=out)
 
     def _empty(self, views: Views) -> Tensor:
         size, (videos, clips, frames) = self.settings.size, views.frames.shape
@@ -90,7 +88,7 @@ class PyavDecoder:
     def _finished(self, pixels: Tensor, views: Views) -> Tensor:
         size, device = self.settings.size, self.settings.device
         if device.type == "cuda":
-            pixels = torch.addcmul(self._shift, pixels.to(device, non_blocking=True), self._scale)
+            pixels = self._normalise(pixels.to(device, non_blocking=True))
         return pixels.view(*views.frames.shape, size, size, 3).movedim(-1, -3)
 
     def _filler(self, out: Tensor, views: Views, at: int) -> Filler:
@@ -105,8 +103,7 @@ class PyavDecoder:
             if number not in places:
                 return
             if window is None:
-                left, top, right, bottom = np.rint(views.boxes[at] * (picture.shape[1::-1] * 2)).astype(int)
-                window = np.s_[top : max(bottom, top + 1), left : max(right, left + 1)]
+                window = crop_slices(views.boxes[at], *picture.shape[:2])
             # With NumPy's `[None]`, the strides would hide the layout that torch resizes twice as fast.
             crop = torch.from_numpy(np.ascontiguousarray(picture[window])).unsqueeze(0).movedim(-1, 1)
             resized = F.interpolate(crop, self.settings.size, mode="bilinear", antialias=True)

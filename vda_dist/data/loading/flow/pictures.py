@@ -17,6 +17,7 @@ from vda_dist.config.schema import Flow, Sampling
 from vda_dist.data.decoding.views import Views
 from vda_dist.data.loading.plan import PairSampling
 from vda_dist.models.flow_estimators import Pairs, estimator
+from vda_dist.video.crop import crop_slices
 
 SHORT_SIDE = 256  # Motion is measured in the pixels of a picture with this short side.
 _QUALITY = 90
@@ -47,9 +48,9 @@ def flow_clips(pictures: Sequence[bytes], views: Views, size: int) -> Tensor:
     grey = torch.from_numpy(np.stack([np.asarray(Image.open(io.BytesIO(each))) for each in pictures]))
     side, by_clip, clips = grey.shape[-1], views.by_clip(), []
     vectors = ((grey.float() - 128) / 127).view(len(by_clip.frames), -1, 2, side, side)
-    for own, box, flip in zip(vectors, np.rint(by_clip.boxes * side).astype(int), by_clip.flips, strict=True):
-        left, top = np.minimum(box[:2], side - 1)
-        crop = own[..., top : max(box[3], top + 1), left : max(box[2], left + 1)]
+    for clip, box, flip in zip(vectors, by_clip.boxes, by_clip.flips, strict=True):
+        rows, columns = crop_slices(box, side, side)
+        crop = clip[..., rows, columns]
         right, down = F.interpolate(crop.flip(-1) if flip else crop, size, mode="bilinear", antialias=True).unbind(1)
         clips.append(torch.stack([(1 - right if flip else 1 + right) / 2, (1 + down) / 2, right.hypot(down)], 1))
     return torch.stack(clips).clamp_(0, 1).unflatten(0, views.frames.shape[:2])

@@ -1,7 +1,5 @@
 """Reading the flow of a dataset's videos as clips."""
 
-from torch import Tensor
-
 from vda_dist.config.schema import Flow, Sampling
 from vda_dist.core.seeds import Seeds
 from vda_dist.core.storage import Location
@@ -9,6 +7,7 @@ from vda_dist.data.cache.records import Records
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.data.decoding.decoder import Decoder
+from vda_dist.data.decoding.normalising import normalised_clips
 from vda_dist.data.decoding.views import Rows
 from vda_dist.data.loading.flow.estimation import flow_records, flow_store, pictures_in
 from vda_dist.data.loading.flow.pictures import flow_clips
@@ -50,7 +49,3 @@ class FlowReader(ClipReader):
 
     def _estimated(self, rows: Rows) -> list[Record]:
         return list(flow_records(self._flow, self.index.part(rows), self.decoder.settings.device))
-
-
-def normalised_clips(clips: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
-    return (clips - clips.new_tensor(mean)[:, None, None]) / clips.new_tensor(std)[:, None, None]
