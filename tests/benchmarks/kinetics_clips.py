@@ -8,7 +8,8 @@ import av
 import torch
 import torch.nn.functional as F
 
-CLASSES = 4
+CLASS_NAMES = ("abseiling", "cooking", "dancing", "juggling")  # The default backbone reads them.
+CLASSES = len(CLASS_NAMES)
 WIDTH, HEIGHT, FRAMES, RATE = 340, 256, 300, 30
 BIT_RATE = 550_000  # Real Kinetics clips of this size have 300,000 to 600,000 bits a second.
 
@@ -67,7 +68,7 @@ def fill_folder(folder, originals, videos):
 
     Each copy ends in a box of padding that holds its path, so no cache takes two of them for one video.
     """
-    files = [folder / f"class{number % CLASSES}" / f"{number:06d}.mp4" for number in range(videos)]
+    files = [folder / CLASS_NAMES[number % CLASSES] / f"{number:06d}.mp4" for number in range(videos)]
     contents = [original.read_bytes() for original in originals]
     for number, file in enumerate(files):
         mark = str(file.relative_to(folder.parent)).encode()

@@ -17,9 +17,9 @@ from vda_dist.jobs.job_data import find_data
         ({"backbone.frozen": True, "train.steps": 1000}, 24, True),
         ({"backbone.frozen": True, "backbone.views": 10}, 1, False),
         ({"backbone.frozen": True, "streams": ["rgb", "flow"]}, 1, False),
-        ({"train.steps": 9}, 1, True),  # 45 draws from the target's 12 videos
-        ({"train.steps": 10}, 1, False),
-        ({"train.steps": 9}, 2, False),
+        ({"train.steps": 19}, 1, True),  # 190 draws from 32 videos
+        ({"train.steps": 20}, 1, False),
+        ({"train.steps": 19}, 2, False),
         ({"train.steps": 1000, "pack.copy": True}, 1, True),
         ({"train.steps": 1, "pack.copy": False}, 1, False),
     ],

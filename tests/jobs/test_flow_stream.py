@@ -53,7 +53,7 @@ def test_a_model_predicts_what_training_scored_with_or_without_its_cache(setting
 def test_fusing_by_scores_is_the_mean_of_two_runs_that_never_met(default, videos, tmp_path):
     runs = {"rgb": "streams=[rgb]", "flow": "streams=[flow]", "fused": "flow.fusion=scores"}
     for name, own in runs.items():
-        train_inline([*default, *BOTH, own], tmp_path / name)
+        train_inline([*default, *BOTH, "pack.copy=false", own], tmp_path / name)
 
     rgb, flow, fused = (probabilities(tmp_path / name, videos / "test") for name in runs)
 

@@ -7,14 +7,15 @@ from vda_dist.config.schema import Config
 from vda_dist.core.storage import Location
 from vda_dist.data.domains import kind_of
 from vda_dist.data.inputs import DataInput
+from vda_dist.data.sources.listing import Listing
 from vda_dist.methods.base import MaskedMethod
 from vda_dist.methods.recipe import Recipe
 from vda_dist.runs.folder import RunFolder
 from vda_dist.search.folder import SearchFolder
 from vda_dist.training import schedule
 
-# Encoding a Kinetics clip costs as much as about six reads of its copy. A job also reads some videos to score them.
-MAX_READS_OF_A_COPY = 4
+# Encoding a Kinetics clip is repaid after about eight reads. A job also reads some videos to prepare and to score.
+MAX_READS_OF_A_COPY = 6
 
 
 def copies_videos(configs: Sequence[Config], data: Mapping[str, DataInput], trials: int) -> bool:
@@ -27,8 +28,7 @@ def copies_videos(configs: Sequence[Config], data: Mapping[str, DataInput], tria
         return config.pack.copy
     if config.output and (stored := _stored_choice(Location.parse(config.output))) is not None:
         return stored
-    counts = [given.count for role, given in data.items() if kind_of(role) in ("source", "target")] or [1]
-    return max(_reads_of_a_video(method, counts, trials) for method in configs) <= MAX_READS_OF_A_COPY
+    return max(_reads_of_a_video(method, data, trials) for method in configs) <= MAX_READS_OF_A_COPY
 
 
 def _stored_choice(output: Location) -> bool | None:
@@ -40,14 +40,25 @@ def _stored_choice(output: Location) -> bool | None:
     return run.config().pack.copy is True if run.config_file.is_file() else None
 
 
-def _reads_of_a_video(config: Config, counts: Sequence[int], trials: int) -> float:
-    """Estimate how often a video of the smallest domain is decoded. `counts` are the videos of each domain."""
+def _reads_of_a_video(config: Config, data: Mapping[str, DataInput], trials: int) -> float:
+    """Estimate how often a raw video of the sources and the targets is decoded, on average."""
     if "flow" in config.streams:
         return math.inf  # Flow is estimated for every frame, a short stretch at a time.
     recipe = Recipe.of(config)
     for_boxes = int(isinstance(config.method, MaskedMethod))
     if config.backbone.frozen:  # Trials share the cached features.
         return for_boxes + (config.backbone.views if recipe.draws_views else 1)
-    plan = schedule.plan_of(recipe.stages(), config.train, max(counts))
-    batches = sum(len(steps) * (1 + stage.second_view) for stage, steps in plan)
-    return for_boxes + trials * batches * config.train.batch_size / min(counts)
+    sources = [given for role, given in data.items() if kind_of(role) == "source"]
+    targets = [given for role, given in data.items() if kind_of(role) == "target"]
+    epoch_videos = max(sum(given.count for given in inputs) for inputs in (sources, targets))
+    plan = schedule.plan_of(recipe.stages(), config.train, epoch_videos)
+    source_batches = sum(len(steps) for stage, steps in plan if "labelled" in stage.uses)
+    target_batches = sum(len(steps) * (1 + stage.second_view) for stage, steps in plan if "unlabelled" in stage.uses)
+    draws = config.train.batch_size * (source_batches * _raw_share(sources) + target_batches * _raw_share(targets))
+    raw_videos = sum(given.count for given in sources + targets if isinstance(given.content, Listing))
+    return for_boxes + trials * draws / max(raw_videos, 1)
+
+
+def _raw_share(inputs: Sequence[DataInput]) -> float:
+    """Return the share of their batches that come from raw videos. Inputs of one kind take turns."""
+    return sum(isinstance(given.content, Listing) for given in inputs) / max(len(inputs), 1)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from fractions import Fraction
 
 import av
@@ -21,14 +22,17 @@ from vda_dist.data.decoding.check import compare_with_pyav
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
 from vda_dist.data.decoding.packets import excerpt
+from vda_dist.data.decoding.pictures import decode_pictures
 from vda_dist.data.decoding.views import Views
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.packing import packer
 from vda_dist.data.packing.container import VideoFile
 from vda_dist.data.packing.copying import copy_packets
+from vda_dist.data.packing.originals import Original, timeline_of
 from vda_dist.data.packing.timeline import no_tick
 from vda_dist.data.packing.transcode import transcode
-from vda_dist.data.sources.entries import Span
+from vda_dist.data.packing.upright import upright_frames
+from vda_dist.data.sources.entries import Entry, Span
 
 FRAMES = 40
 WANTED = ([0], [FRAMES - 1], [3, 4, 5], [2, 13, 26, 27, 38], list(range(FRAMES)))
@@ -174,6 +178,21 @@ def test_a_damaged_file_is_copied_only_if_every_frame_can_be_read():
     assert copied(original[: start + size - 20] + bytes(16) + original[start + size - 4 :]) is None
 
 
+def test_copies_of_awkward_files_give_the_frames_that_prediction_takes_from_the_originals(real_data):
+    names = []
+    for file in [*real_data.glob("awkward/*"), *real_data.glob("field/*/clip.*"), min(real_data.glob("kinetics/*"))]:
+        content = file.read_bytes()
+        if not (video := copied(content) or copied(content, "vp9")):
+            continue
+        names.append(file.name)
+        with timeline_of(Original(content, Entry(file.name, "")), Packing(), no_tick, math.inf) as timeline:
+            frames = list(upright_frames(timeline, video.height))
+        assert (video.frames, video.fps, video.aspect) == (len(frames), float(timeline.rate), frames[0].aspect)
+        for number, picture in decode_pictures(video.content, range(1, video.frames, 11)).items():
+            np.testing.assert_array_equal(picture, frames[number].pixels())
+    assert {"sar_2x1.mp4", "test_non_zero_start.mp4", "testsrc2_vp9.webm", "clip.mkv"} <= set(names)
+
+
 @pytest.fixture
 def mixed(tmp_path):
     (folder := tmp_path / "in/walk").mkdir(parents=True)
@@ -190,6 +209,10 @@ def test_pack_copies_what_it_can_and_says_so_in_the_format(mixed, tmp_path):
     assert summary.skipped == pack_folder(mixed, tmp_path / "encoded").skipped != []
     manifests = [json.loads((tmp_path / name / "manifest.json").read_text()) for name in ("copied", "encoded")]
     assert [(manifest["version"], "copy" in manifest["packing"]) for manifest in manifests] == [(2, True), (1, False)]
+    samples = webdataset.WebDataset([str(tmp_path / "copied/shard-000000.tar")], shardshuffle=False)
+    (plain,) = (sample for sample in samples if json.loads(sample["json"])["copied"])
+    assert plain["cls"] == b"0"
+    np.testing.assert_array_equal(decoded(plain["mp4"]), decoded(filmed()))
     with pytest.raises(vda_dist.UserError, match="holds a different dataset"):
         vda_dist.pack(mixed, tmp_path / "copied", ignore)
 
