@@ -24,6 +24,7 @@ def test_a_packed_source_is_cut_and_joined_without_repacking_as_a_raw_one_is(set
         f"test={videos / 'test'}",
         "backbone.frozen=true",
         "train.balance=true",
+        "pack.copy=false",
     ]
     before = snapshot(tmp_path / "packed")
     result = train_inline([*settings, f"source={packed.location}"], tmp_path / "view")
