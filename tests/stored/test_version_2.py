@@ -59,7 +59,9 @@ def test_a_model_predicts_as_it_did_and_its_command_finds_it_finished(stored, na
 
 @pytest.mark.parametrize(("run", "first_step"), [("default", 2), ("frozen", 3), ("learning", 3)])
 def test_an_unfinished_run_resumes_to_the_model_of_an_unbroken_one(stored, run, first_step):
+    has_cache = (stored / "cache").exists()
     _, events = repeat(vda_dist.train, stored, f"unfinished/{run}")
+    assert any(stored.glob("cache/records/videos/*/*.tar")) != has_cache  # Its cached videos are not packed again.
     assert next(event.step for event in events if isinstance(event, StepReport)) == first_step
     assert_predicts_as_then(stored, f"unfinished/{run}")
 

@@ -33,11 +33,10 @@ _FOLDERS = (
 )
 _HASH = "[0-9a-f]{32}"
 _STORE = rf"{RECORDS}/[a-z]+/{_HASH}"
-_EARLIER_VIDEOS = rf"{RECORDS}/videos/{_HASH}/[0-9a-f]{{16}}\.shard"  # From before they were WebDataset tars
 _DATASET = r"(index\.parquet|manifest\.json|SHA256SUMS)"
 # The cache may be a folder that also holds a user's files. Only those whose whole path fits are listed or deleted.
 _OURS: dict[Part, str] = {
-    "records": rf"(?!{_EARLIER_VIDEOS}){_STORE}/({SHARD_NAME.pattern}|used)",
+    "records": rf"{_STORE}/({SHARD_NAME.pattern}|used)",
     "inputs": rf"{INPUTS}/{_HASH}/(name\.json|{_HASH}\.(ids|jpg)|{_HASH}/{_DATASET})",
     "holds": rf"{HOLDS}/{_HASH}\.json",
     "backbones": r"weights/[0-9a-f]{32,64}\.safetensors",
@@ -46,7 +45,6 @@ _OURS: dict[Part, str] = {
             rf"(.*/)?\.{_HASH}\.(partial|probe)",
             rf"bench/{_HASH}/.*",
             # The rest is the layout of earlier releases.
-            _EARLIER_VIDEOS,
             rf"datasets/{_HASH}/(shard-\d+\.tar|{_DATASET}|unfinished/{_HASH}/(started|\d+))",
             rf"features/{_HASH}/view-\d+/shard-\d+\.tar",
             rf"boxes/{_HASH}/part-\d+\.npy",

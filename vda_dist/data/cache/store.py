@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -52,16 +51,16 @@ class Store:
     read_only: bool = False
 
     def shards(self) -> list[int]:
-        names = (name for name in self.folder.names() if name.endswith(self._suffix))
-        return [int(name[:16], 16) for name in names if SHARD_NAME.fullmatch(name)]
+        names = filter(SHARD_NAME.fullmatch, self.folder.names())
+        return [int(name[:16], 16) for name in names if name == self.file_name(int(name[:16], 16))]
 
     def file_name(self, shard: int) -> str:
-        return f"{shard:016x}{self._suffix}"
+        """A shard with an even number is a WebDataset tar. Release 0.2.0 kept videos too in the other kind."""
+        return f"{shard:016x}{'.shard' if shard % 2 else VIDEO_SUFFIX}"
 
-    @cached_property
-    def _suffix(self) -> str:
-        """The folder above a store's is named after the kind of its records."""
-        return VIDEO_SUFFIX if self.folder.parent.name == "videos" else ".shard"
+    def _new_shard(self, bits: int) -> int:
+        """Return a shard's number, made from 64 `bits`. The folder above a store's is named after its kind."""
+        return (bits & ~1) | 2 if self.folder.parent.name == "videos" else bits | 1
 
     def tables(self) -> Iterator[tuple[int, pa.Table]]:
         """Each shard with the table of its records. If one vanishes meanwhile, its successor is looked for."""
@@ -114,7 +113,7 @@ class Store:
 
     def add(self, records: Iterable[Record]) -> None:
         """Write one shard, unless there are no `records`."""
-        self._write(secrets.randbits(64) | 1, records)
+        self._write(self._new_shard(secrets.randbits(64)), records)
 
     def merge(self, tick: Callable[[], object] = lambda: None) -> None:
         """Join small shards, eight or more of like size at a time, so that a record is rewritten only a few times."""
@@ -150,8 +149,9 @@ class Store:
                         written.add(record.key)
                         yield record
 
+        merged = self._new_shard(key_of([(shard, table["key"].to_pylist()) for shard, table in kept.items()]))
         try:
-            self._write(key_of([(shard, table["key"].to_pylist()) for shard, table in kept.items()]) | 1, records())
+            self._write(merged, records())
         except OSError:
             if set(kept) <= set(self.shards()):
                 raise
