@@ -20,59 +20,65 @@ from vda_dist.training.written_state import WrittenState, is_sharded
 
 
 class Engine:
-    """Trains one stage. It takes `network` over: under ZeRO-3 its parameters are empty, so read them with `weights`."""
+    """Trains one stage. It takes `network` over: ZeRO-3 empties its parameters, so read them with `weights`."""
 
     def __init__(
         self, network: Network, stage: Stage[Any], settings: EngineSettings, context: DistributedContext
     ) -> None:
         self._deepspeed = _import_deepspeed(context)
-        self._network, self._after_step = network, stage.after_step
-        self._context, self._train = context, settings.train
+        self._network = network
+        self._after_step = stage.after_step
+        self._context = context
+        self._train = settings.train
         set_learners(network, stage)
         network.to(context.device)
-        self._parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        self._parameters = {
+            name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad
+        }
         if settings.engine.compile:
             compile_layers(network)
         if settings.engine.recompute:
             recompute_activations(network)
         self._optimizer = build_optimizer(network, settings)
         self._base_rates = [group["lr"] for group in self._optimizer.param_groups]
+        parameter_count = sum(parameter.numel() for parameter in self._parameters.values())
         self._engine, *_ = self._deepspeed.initialize(
             model=Learner(network, stage, shards_layers=settings.engine.zero == 3),
             optimizer=self._optimizer,
-            config=deepspeed_config(settings, context, sum(p.numel() for p in self._parameters.values())),
+            config=deepspeed_config(settings, context, parameter_count),
             dist_init_required=False,
         )
         self._written = WrittenState(network, context)
 
     def set_rate(self, factor: float) -> None:
+        """Set each parameter group's learning rate to `factor` times its base rate."""
         for group, rate in zip(self._optimizer.param_groups, self._base_rates, strict=True):
             group["lr"] = rate * factor
 
     def train_step(self, batch: Batch) -> Outcome:
         """Learn from one micro-batch. The weights move after every `train.accumulation` calls."""
         updates = self._engine.is_gradient_accumulation_boundary()
-        outcome = self._learn(batch)
+        outcome = self._forward_backward_step(batch)
         if updates:
             if self._after_step:
-                with torch.no_grad(), self._whole(*self._network.parameters()):
+                with torch.no_grad(), self._gathered(*self._network.parameters()):
                     self._after_step(self._network)
             self._written.after_update()
         return outcome
 
     def weights(self) -> Weights:
-        """The whole network's parameters and buffers as they are now, on the CPU. Every rank must call it."""
+        """Return a copy of the whole network's parameters and buffers, on the CPU. Every rank must call this."""
         self._written.reconcile()
         gathered = {}
         for name, tensor in self._network.state_dict(keep_vars=True).items():
             learns = isinstance(tensor, nn.Parameter) and tensor.requires_grad
             full = self._deepspeed.utils.safe_get_full_fp32_param(tensor) if learns else None
-            with self._whole(tensor) if full is None else nullcontext():
+            with self._gathered(tensor) if full is None else nullcontext():
                 gathered[name] = (tensor if full is None else full).detach().to("cpu", copy=True)
         return gathered
 
     def optimizer_state(self) -> Weights:
-        """The optimiser's state as whole tensors. Every rank must call it, and only the first gets them."""
+        """Return the optimiser's state as whole tensors. Every rank must call this, and only the first gets them."""
         self._link_state()
         state = {}
         for name, parameter in self._parameters.items():
@@ -84,12 +90,12 @@ class Engine:
         return state
 
     def restore_optimizer(self, state: Weights, steps_taken: int, any_batch: Batch) -> None:
-        """Take up the `state` that `optimizer_state` gave after `steps_taken` steps of this stage."""
-        # The optimiser's state exists only after a step. One at a rate of zero leaves the parameters alone.
+        """Restore the `state` that `optimizer_state` returned after `steps_taken` steps of this stage."""
+        # The optimiser's state exists only after a step. A step at a rate of zero leaves the parameters alone.
         self.set_rate(0.0)
         with self._written.undone():
             for _ in range(self._train.accumulation):
-                self._learn(any_batch)
+                self._forward_backward_step(any_batch)
         self._link_state()
         for name, parameter in self._parameters.items():
             for key in state_keys(self._train):
@@ -101,7 +107,7 @@ class Engine:
     def close(self) -> None:
         self._engine.destroy()
 
-    def _learn(self, batch: Batch) -> Outcome:
+    def _forward_backward_step(self, batch: Batch) -> Outcome:
         try:
             total, outcome = self._engine(batch)
         except RuntimeError as error:
@@ -116,21 +122,25 @@ class Engine:
         assert isinstance(outcome, Outcome)
         return outcome
 
-    def _whole(self, *tensors: Tensor) -> AbstractContextManager[object]:
-        """Within the block, those of `tensors` that ZeRO-3 has sharded are whole. What is written to them is kept."""
+    def _gathered(self, *tensors: Tensor) -> AbstractContextManager[object]:
+        """Return a context in which those of `tensors` that ZeRO-3 has sharded are whole. Writes to them are kept."""
         sharded = [tensor for tensor in tensors if is_sharded(tensor)]
         return self._deepspeed.zero.GatheredParameters(sharded, modifier_rank=0) if sharded else nullcontext()
 
     def _link_state(self) -> None:
-        """ZeRO-1 and ZeRO-2 tie state to parameters once the first group has stepped, and so miss the second."""
+        """Link the optimiser's state to the parameters again.
+
+        ZeRO-1 and ZeRO-2 link them as soon as the first parameter group has stepped, and so miss the second group.
+        """
         if self._engine.zero_optimization_stage() in (1, 2):
             self._engine.optimizer._relink_hp_params_optimizer_state()
 
     def _set_state(self, parameter: Any, key: str, value: Tensor) -> None:
         if is_sharded(parameter):  # ZeRO-3, whose setter for whole tensors forgets the padding.
-            share = parameter.ds_tensor.numel()
-            shares = F.pad(value.flatten(), (0, share * self._context.world_size - value.numel())).view(-1, share)
-            self._deepspeed.utils.safe_set_local_optimizer_state(parameter, shares[self._context.rank], key)
+            shard_size = parameter.ds_tensor.numel()
+            padding = shard_size * self._context.world_size - value.numel()
+            shards = F.pad(value.flatten(), (0, padding)).view(-1, shard_size)
+            self._deepspeed.utils.safe_set_local_optimizer_state(parameter, shards[self._context.rank], key)
         elif hasattr(parameter, "_hp_mapping"):  # ZeRO-1 and ZeRO-2
             self._deepspeed.utils.safe_set_full_optimizer_state(parameter, value, key)
         else:
@@ -138,11 +148,12 @@ class Engine:
 
 
 def _import_deepspeed(context: DistributedContext) -> Any:
-    """DeepSpeed picks its accelerator on import, and its GPU from LOCAL_RANK."""
+    """Import and initialise DeepSpeed for this rank. It picks its accelerator on import, and its GPU by LOCAL_RANK."""
     os.environ["DS_ACCELERATOR"] = context.device.type
     os.environ["LOCAL_RANK"] = str(context.device.index or 0)
     logging.getLogger("DeepSpeed").addFilter(_is_warning)
-    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # Its own calls.
+    # DeepSpeed itself calls deprecated functions.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     # ZeRO lays the parameters out in buffers of its own, so cuDNN has to copy those of a GRU at each call.
     warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk", UserWarning)
     import deepspeed

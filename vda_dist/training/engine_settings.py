@@ -1,5 +1,6 @@
-"""What an engine is set up with, as a torch optimiser and as DeepSpeed's config."""
+"""Turning a run's settings into a torch optimiser and DeepSpeed's config."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,27 +30,30 @@ class EngineSettings:
 
 
 def state_keys(train: Train) -> tuple[str, ...]:
-    """The names of the tensors that the optimiser keeps for each parameter."""
+    """Return the names of the tensors that the optimiser keeps for each parameter."""
     if train.optimizer != "adamw":
         return ("momentum_buffer",) if train.momentum else ()
     return "exp_avg", "exp_avg_sq"
 
 
 def build_optimizer(network: Network, settings: EngineSettings) -> torch.optim.Optimizer:
+    """Return the optimiser of the parameters that learn. Encoders and discriminators may have rates of their own."""
     train = settings.train
     scales: dict[type[torch.nn.Module], float] = {Encoder: settings.backbone_lr_scale}
     if train.discriminator_lr_scale != 1:
         scales[Discriminator] = train.discriminator_lr_scale
-    kinds = {
-        id(p): kind
+    kind_by_parameter = {
+        id(parameter): kind
         for kind in scales
         for part in network.modules()
         if isinstance(part, kind)
-        for p in part.parameters()
+        for parameter in part.parameters()
     }
+    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
     groups = []
     for kind, scale in [(None, 1.0), *scales.items()]:
-        if members := [p for p in network.parameters() if p.requires_grad and kinds.get(id(p)) is kind]:
+        members = [parameter for parameter in learning if kind_by_parameter.get(id(parameter)) is kind]
+        if members:
             groups.append({"params": members, "lr": train.lr * scale})
     if train.optimizer != "adamw":
         nesterov = train.optimizer == "nesterov" and train.momentum > 0
@@ -65,19 +69,22 @@ def trains_in_bf16(engine: EngineConfig, device: torch.device) -> bool:
 
 
 def deepspeed_config(settings: EngineSettings, context: DistributedContext, parameters: int) -> dict[str, Any]:
-    train, engine = settings.train, settings.engine
+    """Return DeepSpeed's config for a stage in which that many `parameters` learn."""
+    train = settings.train
+    engine = settings.engine
     bf16 = trains_in_bf16(engine, context.device)
     bucket = min(2 * parameters, _MAX_BUCKET)  # The default allocates 2 GB for any model.
-    # A bucket is reduced once it is full, so only several can overlap with the backward pass. ZeRO-0 never does.
+    # A bucket is reduced once it is full, so overlap with the backward pass needs several. ZeRO-0 never overlaps.
     overlaps = engine.zero > 0 and context.world_size > 1
     reduced_together = min(max(parameters // _REDUCTIONS, engine.shard_above, 1), bucket) if overlaps else bucket
+    offload = {"device": "cpu", "pin_memory": context.device.type == "cuda"} if engine.offload else None
     return {
-        "train_micro_batch_size_per_gpu": -(-train.batch_size // (context.world_size * train.accumulation)),
+        "train_micro_batch_size_per_gpu": math.ceil(train.batch_size / (context.world_size * train.accumulation)),
         "gradient_accumulation_steps": train.accumulation,
         "gradient_clipping": train.max_grad_norm,  # It is 1.0 when omitted.
         "torch_autocast": {"enabled": bf16, "dtype": "bfloat16", "lower_precision_safe_modules": []},
-        "zero_force_ds_cpu_optimizer": False,  # Its own would have to be compiled.
-        "timers": {"throughput": {"enabled": False}},  # It waits for the GPU twice a step.
+        "zero_force_ds_cpu_optimizer": False,  # DeepSpeed's CPU optimiser would have to be compiled.
+        "timers": {"throughput": {"enabled": False}},  # That timer waits for the GPU twice a step.
         "zero_allow_untested_optimizer": True,
         "zero_optimization": {
             "stage": engine.zero,
@@ -86,8 +93,6 @@ def deepspeed_config(settings: EngineSettings, context: DistributedContext, para
             "allgather_bucket_size": bucket,
             "stage3_prefetch_bucket_size": bucket,
             "stage3_param_persistence_threshold": engine.shard_above,
-            "offload_optimizer": {"device": "cpu", "pin_memory": context.device.type == "cuda"}
-            if engine.offload
-            else None,
+            "offload_optimizer": offload,
         },
     }

@@ -27,7 +27,8 @@ def set_learners(network: Network, stage: Stage[Any]) -> None:
             part.requires_grad_(False)
         elif isinstance(part, nn.Module):
             part.train()
-    for part in network.modules():  # Such as an EMA teacher, whose dropout and statistics must rest
+    # A frozen part, such as an EMA teacher, must not use dropout or update its statistics.
+    for part in network.modules():
         parameters = list(part.parameters())
         if parameters and not any(parameter.requires_grad for parameter in parameters):
             part.eval()
@@ -81,7 +82,7 @@ class Learner(_GatheredTogether):
 
     def __init__(self, network: Network, stage: Stage[Any], shards_layers: bool) -> None:
         assert stage.losses
-        layers = [layer for layer in backbone_layers(network) if shards_layers and _size_of(layer)]
+        layers = [layer for layer in backbone_layers(network) if shards_layers and _parameter_count(layer)]
         in_layers = {parameter for layer in layers for parameter in layer.parameters()}
         learning = (parameter for parameter in network.parameters() if parameter.requires_grad)
         others = [parameter for parameter in learning if parameter not in in_layers]
@@ -93,10 +94,11 @@ class Learner(_GatheredTogether):
     def forward(self, batch: Batch) -> tuple[Tensor, Outcome]:
         outcome = super().forward(batch)
         total = total_loss(outcome)
-        if not self._is_checked and (unused := self._unused_parameters(total)):
-            # Under ZeRO such a parameter silently gets other values than in plain torch.
-            raise RuntimeError(f"The stage learns parameters that its losses do not use: {', '.join(unused)}")
-        self._is_checked = True
+        if not self._is_checked:
+            unused = self._unused_parameters(total)
+            if unused:  # Under ZeRO such a parameter silently gets other values than in plain torch.
+                raise RuntimeError(f"The stage learns parameters that its losses do not use: {', '.join(unused)}")
+            self._is_checked = True
         return total, outcome
 
 
@@ -110,12 +112,12 @@ def total_loss(outcome: Outcome) -> Tensor:
 
 def _as_one_module(layer: nn.Module) -> nn.Module:
     """Return the module that DeepSpeed is shown for a backbone layer. Calls of the layer go through it."""
-    if _size_of(layer) > _LARGEST_GATHERED_LAYER:
+    if _parameter_count(layer) > _LARGEST_GATHERED_LAYER:
         return layer
     gathered = _GatheredTogether(layer.forward, layer.parameters())
     replace_forward(layer, gathered)
     return gathered
 
 
-def _size_of(layer: nn.Module) -> int:
+def _parameter_count(layer: nn.Module) -> int:
     return sum(parameter.numel() for parameter in layer.parameters())

@@ -34,12 +34,20 @@ VIDEOS_HELD = 10_000  # The most videos whose features are in memory at a time
 
 
 class LoadedJob:
-    """Opening a dataset fills the feature cache, which the ranks do together. So all ranks make the same calls."""
+    """A job with its backbone loaded, whose datasets are opened when they are first needed.
+
+    Opening a dataset fills the feature cache, which the ranks do together. So all ranks must make the same calls.
+    """
 
     def __init__(self, job: Job, context: DistributedContext, listen: Listener) -> None:
-        self.job, self.context, self.listen, config = job, context, listen, job.config
+        self.job = job
+        self.context = context
+        self.listen = listen
+        self._opened: dict[tuple[str, bool], Split] = {}
+        config = job.config
         torch.set_num_threads(context.threads)
-        self.start, backbones = Start.of(config), starting_backbones(config)
+        self.start = Start.of(config)
+        backbones = starting_backbones(config)
         if backbones.fingerprint != job.backbone_fingerprint:
             raise UserError(f"{weights_named(config, 'or')} differs between nodes. Use a shared file.")
         targets = {Domain(role, is_target=True): job.datasets[role].videos for role in job.roles("target")}
@@ -50,65 +58,70 @@ class LoadedJob:
         self.opener = replace(self.opener, decoder=check_rank(job, self.builder.streams[0], self.opener))
 
     def unlabelled(self, role: str, training: bool = False) -> Split:
-        """Every video of one of the job's datasets. Those that are no source or target count as the first target's."""
+        """Return every video of one of the job's datasets, without labels.
+
+        A dataset that is neither a source nor a target, such as the test set, counts as of the first target's domain.
+        """
         views = training and self.builder.recipe.draws_views
         if (role, views) not in self._opened:
             self._opened[role, views] = self._open(role, views)
         return self._opened[role, views]
 
-    @cached_property
-    def _opened(self) -> dict[tuple[str, bool], Split]:
-        return {}
-
     def _open(self, role: str, views: bool) -> Split:
-        index, kind = self.job.datasets[role].index(), kind_of(role)
+        index = self.job.datasets[role].index()
+        kind = kind_of(role)
         readers = self.opener.open(self.builder.streams, index, role.replace("_", " "), views)
         domain = Domain(role, kind == "target") if kind in ("source", "target") else TARGET
         return Split.unlabelled(readers, BoxIndex.open(self.job.boxes_of(role), index), domain)
 
     def labelled(self, role: str, training: bool = False) -> Split:
-        """A video that is "none of these" has the number after the last class."""
+        """Return every video of a dataset, with labels. "None of these" has the number after the last class."""
         labels = self.job.datasets[role].labels([*self.job.classes, NONE_OF_THESE])
         return replace(self.unlabelled(role, training), labels=labels)
 
     def targets(self, limit: int | None = None) -> list[Split]:
-        """Each target, or a random sample of `limit` of its videos, whether or not the run adapts."""
+        """Return each target, or a random sample of `limit` of its videos, whether or not the run adapts."""
         return [self.unlabelled(role).first(limit) for role in self.job.roles("target")]
 
     def answered(self, kind: str, training: bool = False, nothing: bool = False) -> list[Split]:
-        """The target videos of `kind` that have a class or, with `nothing`, none. Each split is of one camera."""
+        """Return the labelled target videos of `kind` that have a class, as one split for each camera.
+
+        With `nothing`, return those that are labelled "none of these" instead.
+        """
         splits = []
         for role in self.job.roles(kind):
             whole = self.labelled(role, training)
             assert whole.labels is not None
-            rows = np.flatnonzero((whole.labels == len(self.job.classes)) == nothing)
+            has_no_class = whole.labels == len(self.job.classes)
+            rows = np.flatnonzero(has_no_class == nothing)
             splits += self.by_camera(replace(whole, rows=rows), self.builder.encoder(), role)
         return splits
 
     def looks(self, encoder: VideoEncoder) -> list[Looks]:
-        """How a sample of each target looks to `encoder`."""
+        """Return the features that tell cameras apart, for a sample of each target's videos."""
         return [video_looks(encoder, split, self.context).astype(np.float16) for split in self.targets(MAX_LOOKS)]
 
     def by_camera(self, split: Split, encoder: VideoEncoder, labelled: str | None = None) -> list[Split]:
-        """`split`, divided among the targets. A video goes to the nearest.
+        """Divide `split` among the targets. A video goes to the target whose videos it is most like.
 
-        If `split` is of the role `labelled`, a video that a target holds, whole or in part, goes to that one.
+        If `split` is of the role `labelled`, a video that a target holds, whole or in part, goes to that target.
         """
-        if len(self.builder.targets) == 1 or not len(split.rows):
-            return [split] if len(split.rows) else []
+        if not len(split.rows):
+            return []
+        if len(self.builder.targets) == 1:
+            return [split]
         cameras = [Camera(looks=looks) for looks in self.looks(encoder)]
-        parts = (
-            replace(split, rows=split.rows[at : at + VIDEOS_HELD]) for at in range(0, len(split.rows), VIDEOS_HELD)
-        )
-        places = np.concatenate([nearest_cameras(cameras, video_looks(encoder, part, self.context)) for part in parts])
-        places = self.context.broadcast(places)
+        starts = range(0, len(split.rows), VIDEOS_HELD)
+        parts = (replace(split, rows=split.rows[start : start + VIDEOS_HELD]) for start in starts)
+        nearest = np.concatenate([nearest_cameras(cameras, video_looks(encoder, part, self.context)) for part in parts])
+        nearest = self.context.broadcast(nearest)
         if labelled:
-            own = Footage.of(self.job.datasets[labelled], self.listen)
-            for place, target in enumerate(self._footage_of_targets):
-                places[own.among(target)[split.rows]] = place
+            footage = Footage.of(self.job.datasets[labelled], self.listen)
+            for number, target in enumerate(self._footage_of_targets):
+                nearest[footage.among(target)[split.rows]] = number
         return [
-            replace(split, domain=self.builder.targets[place], rows=split.rows[places == place])
-            for place in np.unique(places)
+            replace(split, domain=self.builder.targets[number], rows=split.rows[nearest == number])
+            for number in np.unique(nearest)
         ]
 
     @cached_property
@@ -118,13 +131,17 @@ class LoadedJob:
     @cached_property
     def training(self) -> TrainingData:
         """The sources without their held-out videos, the targets if the run adapts, and its labelled target videos."""
-        job, config, splits, held_out = self.job, self.job.config, [], []
+        job = self.job
+        config = job.config
+        splits = []
+        held_out = []
         for role in job.roles("source"):
             whole = self.labelled(role, training=True)
             assert whole.labels is not None
-            held = hold_out(whole.labels, job.datasets[role].groups(), config.train.validation_share, config.seed)
-            splits.append(replace(whole, rows=np.flatnonzero(~held)))
-            held_out += [replace(whole, rows=np.flatnonzero(held))] if held.any() else []
+            is_held = hold_out(whole.labels, job.datasets[role].groups(), config.train.validation_share, config.seed)
+            splits.append(replace(whole, rows=np.flatnonzero(~is_held)))
+            if is_held.any():
+                held_out.append(replace(whole, rows=np.flatnonzero(is_held)))
         if self.builder.recipe.adapts:
             splits += [self.unlabelled(role, training=True) for role in job.roles("target")]
         vectors = None if job.class_vectors is None else torch.tensor(job.class_vectors)
@@ -133,10 +150,12 @@ class LoadedJob:
         return TrainingData(splits, len(job.classes), self.context, self.listen, held_out, vectors, labelled, memory)
 
     def starting_weights(self) -> Weights:
-        shipped = self.start.weights(self.job.config, self.job.classes) if self.start else None
-        return self.builder.network(start=shipped).state_dict()
+        """Return the weights that the first stage starts from: new ones, or those of the run that `init` names."""
+        initial = self.start.weights(self.job.config, self.job.classes) if self.start else None
+        return self.builder.network(start=initial).state_dict()
 
     def splits_of(self, stage: Stage[Any]) -> list[Split]:
+        """Return the splits that a stage's batches are drawn from."""
         used = [split for split in self.training.splits if split.purpose in stage.uses]
         return [*used, *(self.training.target_labels if stage.takes_target_labels else ())]
 

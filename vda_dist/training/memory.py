@@ -23,20 +23,21 @@ from vda_dist.training.engine_settings import EngineSettings, state_keys, trains
 from vda_dist.training.learner import recompute_activations, set_learners, total_loss
 from vda_dist.training.loaded_job import LoadedJob
 
-_MEASURED_VIDEOS = 2, 3  # Of each domain, on each rank. A BatchNorm over the videos would refuse one.
-_USABLE_SHARE = 0.8  # The rest is for cuDNN's workspace, the decoder, NCCL and fragmentation.
+_MEASURED_VIDEOS = 2, 3  # The videos of each domain on each rank. A BatchNorm over the videos would refuse just one.
+_USABLE_FRACTION = 0.8  # The rest is for cuDNN's workspace, the decoder, NCCL and fragmentation.
 _BATCHES_IN_USE = 3  # Beside the prefetched ones: the stage's first, the current one, and one that is being decoded
-_COPIES_IN_THE_ENGINE = 2  # Of a parameter that learns, beside the optimiser's state: DeepSpeed's flat buffers
+_COPIES_IN_THE_ENGINE = 2  # DeepSpeed's flat buffers hold this many copies of each parameter that learns.
 
 
 @dataclass(frozen=True)
 class StepMemory:
-    """The bytes that a rank needs for a stage, as a line over the videos of one domain in its micro-batch."""
+    """A rank needs `fixed` bytes for a stage, and `per_video` more for each video of one domain in its micro-batch."""
 
     fixed: int
     per_video: int
 
     def most_videos(self, usable: float) -> int:
+        """Return how many videos of each domain fit into `usable` bytes."""
         return int((usable - self.fixed) // max(self.per_video, 1))
 
 
@@ -58,7 +59,7 @@ def fit_into_memory(loaded: LoadedJob, stage: Stage[Any], weights: Weights) -> E
     memory = measure_step(loaded, stage, weights)
     gc.collect()
     free = context.free_gpu_bytes() or 0
-    fitting = min(context.gather(memory.most_videos(_USABLE_SHARE * free)))
+    fitting = min(context.gather(memory.most_videos(_USABLE_FRACTION * free)))
     if fitting >= videos:
         return settings
 
@@ -139,7 +140,10 @@ def _storages_in(values: object) -> dict[int, torch.UntypedStorage]:
 
 
 def _peak_of_a_step(network: Network, stage: Stage[Any], batch: Batch, config: Config) -> int:
-    """The gradients exist beforehand, as they do under accumulation. They would hide how the activations grow."""
+    """Return the most bytes that the tensors of one forward and backward pass hold at once.
+
+    The gradients are made beforehand, as they are under accumulation. Otherwise they would hide how activations grow.
+    """
     assert stage.losses
     device = batch.context.device
     for parameter in network.parameters():
@@ -159,7 +163,7 @@ def _bytes_of_inputs(batch: Batch) -> int:
 
 
 def _bytes_of_state(network: Network, config: Config, world_size: int) -> int:
-    """The weights, their gradients and the optimiser's state. ZeRO shards the last, and offloading moves it away."""
+    """Return the bytes of the weights, their gradients and the optimiser's state, which ZeRO shards or offloads."""
     weights = sum(tensor.nbytes for tensor in network.state_dict().values())
     learning = sum(parameter.nbytes for parameter in network.parameters() if parameter.requires_grad)
     optimizer = 0 if config.engine.offload else learning * (len(state_keys(config.train)) + _COPIES_IN_THE_ENGINE)
@@ -167,6 +171,7 @@ def _bytes_of_state(network: Network, config: Config, world_size: int) -> int:
 
 
 def _is_allowed(loaded: LoadedJob, config: Config) -> bool:
+    """Return whether the method accepts `config`. One whose loss is over the whole batch refuses accumulation."""
     try:
         loaded.builder.recipe.method.check(config, encoder_learns=bool(loaded.builder.backbone.upper))
     except UserError:

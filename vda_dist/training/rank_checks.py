@@ -1,4 +1,4 @@
-"""What every rank proves before it trains: that it reaches the job's storage, and that DALI decodes correctly."""
+"""What every rank checks before it trains: that it reaches the job's storage, and that DALI decodes correctly."""
 
 import socket
 import uuid
@@ -19,7 +19,7 @@ _checked: dict[tuple[str, bool], DecoderName] = {}
 
 
 def check_rank(job: Job, stream: Stream, opener: StreamOpener) -> DecoderName:
-    """Returns the decoder that works on all ranks. Every rank must call it.
+    """Check this rank's storage and decoder, and return the decoder that works on all ranks. Every rank must call this.
 
     A process does this once for a job, and not again for each of its trials.
     """
@@ -33,27 +33,29 @@ def check_rank(job: Job, stream: Stream, opener: StreamOpener) -> DecoderName:
         _check_cache(job.cache, opener.context, who)
     decoder = job.decoder
     faults = opener.context.gather(_dali_fault(job, stream, opener.context, who) if decoder == "dali" else None)
-    if fault := next(filter(None, faults), None):  # All ranks change together, as they fill one cache.
+    fault = next(filter(None, faults), None)
+    if fault:  # All ranks change their decoder together, as they fill one cache.
         decoder = instead_of_dali(fault, job.config.loader.decoder, "loader.decoder", opener.listen)
     _checked[job.id, uses_cache] = decoder
     return decoder
 
 
 def _check_data_and_output(job: Job, who: str) -> None:
-    """A path that only some nodes have would otherwise fail hours later, at a checkpoint or a rare shard."""
+    """Refuse data or an output that this rank cannot reach, which would otherwise fail hours later."""
     for role, dataset in job.datasets.items():
         try:
             with dataset.first_file.open() as shard:
                 shard.read(1)
         except OSError as error:
             raise UserError(f"{role}: {who} cannot read {dataset.location}. Use a shared disk or a URI.") from error
-    if not (output := job.run.location).names():
+    output = job.run.location
+    if not output.names():
         raise UserError(f"output: {who} cannot see {output}. Use a shared disk or a URI.")
     output.check_writable(f"output, for {who}")
 
 
 def _check_cache(cache: Location, context: DistributedContext, who: str) -> None:
-    """The cache is shared if every rank finds a file that the first has just put there."""
+    """Refuse a cache that the ranks do not share. It is shared if they all find a file that the first has just made."""
     cache.check_writable(f"cache, for {who}")
     if context.world_size == 1:
         return
@@ -61,17 +63,22 @@ def _check_cache(cache: Location, context: DistributedContext, who: str) -> None
     if context.is_main:
         marker.write(b"")
     context.barrier()
-    blind = [each for each in context.gather(None if marker.is_file() else who) if each]
+    workers_without = [worker for worker in context.gather(None if marker.is_file() else who) if worker]
     if context.is_main:
         marker.delete()
-    if blind:
-        raise UserError(f"cache: {blind[0]} has another {cache} than worker 0. Set cache= to a shared disk or a URI.")
+    if workers_without:
+        raise UserError(
+            f"cache: {workers_without[0]} has another {cache} than worker 0. Set cache= to a shared disk or a URI."
+        )
 
 
 def _dali_fault(job: Job, stream: Stream, context: DistributedContext, who: str) -> str | None:
+    """Decode a few videos of each domain with DALI and PyAV, and return what went wrong, or None if they agree."""
     settings = DecodeSettings(stream.sampling.size, stream.mean, stream.std, context.device, context.threads)
-    for dataset in (job.datasets[role] for role in (*job.roles("source"), *job.roles("target"))):
-        index, rows = dataset.index(), np.arange(min(dataset.videos, _VIDEOS_COMPARED))
+    for role in (*job.roles("source"), *job.roles("target")):
+        dataset = job.datasets[role]
+        index = dataset.index()
+        rows = np.arange(min(dataset.videos, _VIDEOS_COMPARED))
         views = plan_views(index.frame_counts[rows], index.aspects[rows], stream.sampling, None)
         try:
             compare_with_pyav(settings, index.read(rows), views)

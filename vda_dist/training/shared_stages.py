@@ -22,7 +22,10 @@ class SharedStage:
 
     @staticmethod
     def after(plan: Plan, identity: Mapping[str, object], root: Location) -> "SharedStage":
-        """Where the last stage of `plan` is kept. A search's data is fixed, so the run's settings alone decide that."""
+        """Return where the state after the last stage of `plan` is kept, below `root`.
+
+        A search's data is fixed, so the key depends only on those settings in `identity` that the stages use.
+        """
         ignored = set.intersection(*(set(stage.ignores) for stage, _ in plan))
         settings = {key: value for key, value in placeless(identity).items() if key not in ignored}
         return SharedStage(root / digest(settings, [(stage.name, steps.stop) for stage, steps in plan]))
@@ -31,18 +34,22 @@ class SharedStage:
         write_weights(self.folder / "weights.safetensors", weights)
         write_metrics(self.folder / "metrics.jsonl", metrics)
 
-    def load(self, own: Weights, listen: Listener) -> tuple[Weights, list[MetricsLine]] | None:
-        """None if the stage is not there, or is damaged.
+    def load(self, current: Weights, listen: Listener) -> tuple[Weights, list[MetricsLine]] | None:
+        """Return the weights and the metrics after the stage, or None if it is not stored or is damaged.
 
-        A tensor that an ignored key adds or resizes belongs to a later stage, and stays as in `own`.
+        A tensor that an ignored key adds or resizes belongs to a later stage, and keeps its value in `current`.
         """
-        weights, metrics = self.folder / "weights.safetensors", self.folder / "metrics.jsonl"
-        if not (metrics.is_file() and weights.is_file()):
+        weights_file = self.folder / "weights.safetensors"
+        metrics_file = self.folder / "metrics.jsonl"
+        if not (metrics_file.is_file() and weights_file.is_file()):
             return None
         try:
-            (stored, _), lines = read_parsed(weights, parse_weights, ""), read_metrics(metrics, "")
+            stored, _ = read_parsed(weights_file, parse_weights, "")
+            lines = read_metrics(metrics_file, "")
         except Damaged as damage:
             listen(warning(f"{damage} That stage is trained again."))
             return None
-        fitting = {name: value for name, value in stored.items() if name in own and own[name].shape == value.shape}
-        return own | fitting, lines
+        same_shape = {
+            name: value for name, value in stored.items() if name in current and current[name].shape == value.shape
+        }
+        return current | same_shape, lines

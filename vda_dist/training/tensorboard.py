@@ -1,4 +1,4 @@
-"""Lines of `metrics.jsonl` as TensorBoard curves."""
+"""Writing lines of `metrics.jsonl` as TensorBoard curves."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,10 @@ from vda_dist.runs.metrics import MetricsLine
 
 
 def write_curves(folder: Location, lines: Sequence[MetricsLine]) -> None:
-    """One new file, as object stores cannot append. It is named by its last step, so a repeat replaces it."""
+    """Write `lines` as a new event file, since object stores cannot append.
+
+    The file is named by its last step, so writing the same steps again replaces it.
+    """
     from tensorboardX.event_file_writer import EventsWriter
     from tensorboardX.proto import event_pb2, summary_pb2
 
@@ -20,4 +23,5 @@ def write_curves(folder: Location, lines: Sequence[MetricsLine]) -> None:
             summary = summary_pb2.Summary(value=values)
             writer.write_event(event_pb2.Event(wall_time=line.time, step=line.step, summary=summary))
         writer.close()
-        (folder / f"events.out.tfevents.{lines[-1].step:09d}").write(next(Path(scratch).iterdir()).read_bytes())
+        written = next(Path(scratch).iterdir())
+        (folder / f"events.out.tfevents.{lines[-1].step:09d}").write(written.read_bytes())

@@ -24,13 +24,19 @@ from vda_dist.training.job import Job
 from vda_dist.training.loaded_job import LoadedJob
 from vda_dist.training.memory import explaining_a_full_gpu, fit_into_memory
 
-_WARM_UP, _FEWEST_STEPS, _TRACED_STEPS = 2, 3, 3
+_WARM_UP_STEPS = 2
+_MIN_STEPS = 3
+_TRACED_STEPS = 3
 _ENDLESS = range(10**9)
 
 
 @dataclass(frozen=True)
 class Timings:
-    """Seconds a step, on the slowest rank. `caching` is what the features of the job's videos took."""
+    """What `time_steps` measured.
+
+    `loader`, `model` and `end_to_end` are the seconds a step on the slowest rank. `caching` is the seconds that it
+    took to cache the features of its videos.
+    """
 
     stage: str
     videos_a_step: int
@@ -47,13 +53,16 @@ class Timings:
 
 def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, listen: Listener) -> Timings:
     """Time one stage: the longest of those that load the most videos. It is not prepared, and nothing is saved."""
-    config, job_on_rank, began = job.config, LoadedJob(job, context, listen), time.perf_counter()
-    stage = max(job_on_rank.builder.recipe.stages(), key=lambda each: (bool(each.losses), len(each.uses), each.share))
-    job_on_rank.splits_of(stage)  # This fills the feature cache.
+    config = job.config
+    loaded = LoadedJob(job, context, listen)
+    began = time.perf_counter()
+    stages = loaded.builder.recipe.stages()
+    stage = max(stages, key=lambda stage: (bool(stage.losses), len(stage.uses), stage.share))
+    loaded.splits_of(stage)  # This fills the feature cache.
     caching = time.perf_counter() - began
-    fitted = fit_into_memory(job_on_rank, stage, job_on_rank.starting_weights())
+    fitted = fit_into_memory(loaded, stage, loaded.starting_weights())
     accumulation = fitted.train.accumulation
-    batch_loader = job_on_rank.loader(stage, fitted.train)
+    batch_loader = loaded.loader(stage, fitted.train)
 
     def batches() -> Generator[MicroBatch, None, None]:
         return batch_loader.batches(_ENDLESS, _ENDLESS)
@@ -62,7 +71,7 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
         listen(Note(f"Timing {title}."))
         return _seconds_a_step(lambda: [use(next(source)) for _ in range(accumulation)], settings, context)
 
-    with explaining_a_full_gpu(stage), _model_step(job_on_rank, stage, fitted) as learn:
+    with explaining_a_full_gpu(stage), _model_step(loaded, stage, fitted) as learn:
         with closing(batches()) as source:
             fixed = next(source)
             loader = timed("the loader alone", source, lambda _: None)
@@ -84,7 +93,7 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
         device=context.device_name,
         on_gpu=on_gpu,
         gpu_bytes=max(context.gather(context.peak_gpu_bytes())),
-        decoder=job_on_rank.opener.decoder,
+        decoder=loaded.opener.decoder,
     )
 
 
@@ -92,19 +101,19 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
 def _model_step(
     loaded: LoadedJob, stage: Stage[Any], settings: EngineSettings
 ) -> Iterator[Callable[[MicroBatch], object]]:
-    """What the stage does with a batch. One that has no losses only runs the network."""
+    """Yield a function that does the stage's work on one micro-batch. A stage with no losses only runs the network."""
     network = loaded.builder.network().to(loaded.context.device)
     if not stage.losses:
         with torch.no_grad():
-            yield lambda each: [network.classify(videos) for videos in each.batch.videos]
+            yield lambda micro_batch: [network.classify(videos) for videos in micro_batch.batch.videos]
         return
     with closing(Engine(network, stage, settings, loaded.context)) as engine:
         engine.set_rate(0.0)  # One batch, learned over and over, could overflow.
-        yield lambda each: engine.train_step(each.batch)
+        yield lambda micro_batch: engine.train_step(micro_batch.batch)
 
 
 def _seconds_a_step(step: Callable[[], object], settings: BenchSettings, context: DistributedContext) -> float:
-    """Times `step` in rounds of doubling length, so that all ranks take the same number of steps."""
+    """Return the seconds that `step` takes. It runs in rounds that double, so all ranks take equally many steps."""
 
     def lap(steps: int) -> float:
         context.barrier()
@@ -116,14 +125,20 @@ def _seconds_a_step(step: Callable[[], object], settings: BenchSettings, context
             torch.cuda.synchronize(context.device)
         return max(context.gather(time.perf_counter() - began))
 
-    lap(_WARM_UP)
-    steps, seconds = _FEWEST_STEPS, lap(_FEWEST_STEPS)
-    while (more := min(steps, int((settings.seconds - seconds) * steps / seconds))) > 0:
-        steps, seconds = steps + more, seconds + lap(more)
-    return seconds / steps
+    lap(_WARM_UP_STEPS)
+    steps = _MIN_STEPS
+    seconds = lap(steps)
+    while True:
+        steps_that_fit = int((settings.seconds - seconds) * steps / seconds)
+        more = min(steps, steps_that_fit)
+        if more <= 0:
+            return seconds / steps
+        seconds += lap(more)
+        steps += more
 
 
 def _trace(step: Callable[[], object], file: str, context: DistributedContext) -> None:
+    """Profile a few steps, and write the main rank's trace to `file` in Chrome's format."""
     with scratch_folder() as scratch:
         with torch.profiler.profile(
             experimental_config=torch.profiler._ExperimentalConfig(profile_all_threads=True)

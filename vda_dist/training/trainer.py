@@ -33,10 +33,14 @@ class Trainer:
     """Takes a run from its latest checkpoint through its stages. Each stage gets a new network and engine."""
 
     def __init__(self, loaded: LoadedJob) -> None:
-        self._loaded, self._config, self._run = loaded, loaded.job.config, loaded.job.run
-        self._builder, self._context, self._listen = loaded.builder, loaded.context, loaded.listen
+        self._loaded = loaded
+        self._config = loaded.job.config
+        self._run = loaded.job.run
+        self._builder = loaded.builder
+        self._context = loaded.context
+        self._listen = loaded.listen
         latest = checkpoints.load_latest(self._run.checkpoints, self._listen)
-        if len(set(self._context.gather(latest and latest.step))) > 1:
+        if len(set(self._context.gather(latest.step if latest else None))) > 1:
             raise VdaError(f"The workers read different checkpoints in {self._run.checkpoints}. Check that storage.")
         if self._context.is_main:
             checkpoints.clear_incomplete(self._run.checkpoints)
@@ -63,39 +67,48 @@ class Trainer:
         for count, (stage, steps) in enumerate(self.plan, start=1):
             if self.step >= min(steps.stop, until):
                 continue
-            is_last = count == len(self.plan)
-            common = (
-                SharedStage.after(self.plan[:count], identity(self._config), shared) if shared and not is_last else None
-            )
-            found = common.load(self._state.weights, self._listen) if common else None
-            if common and all(self._context.gather(found is not None)) and found:
-                weights, lines = found
-                self._logger.lines = lines if self._context.is_main else []
-                self._commit(Checkpoint(steps.stop, weights, {}))
+            shared_stage = None
+            if shared and count < len(self.plan):
+                shared_stage = SharedStage.after(self.plan[:count], identity(self._config), shared)
+            if shared_stage and self._reuse(shared_stage, steps.stop):
                 continue
             try:
-                if stage.losses and self._loaded.splits_of(stage):  # Labels that are all "none of these" give none.
+                # A stage on target labels has no splits if all the labels are "none of these".
+                if stage.losses and self._loaded.splits_of(stage):
                     with explaining_a_full_gpu(stage):
                         self._run_stage(stage, steps, min(steps.stop, until))
                 else:
                     self._solve_stage(stage, steps.stop)
             finally:
                 self._context.heartbeat.stepping = False
-            if common and self.step == steps.stop and self._context.is_main:
-                common.save(self._state.weights, self._logger.lines)
+            if shared_stage and self.step == steps.stop and self._context.is_main:
+                shared_stage.save(self._state.weights, self._logger.lines)
         return self._state.weights
 
+    def _reuse(self, shared_stage: SharedStage, step: int) -> bool:
+        """Take over a stage that another trial has finished, if every rank can load it. Return whether it was taken."""
+        found = shared_stage.load(self._state.weights, self._listen)
+        found_on_all_ranks = all(self._context.gather(found is not None))
+        if found is None or not found_on_all_ranks:
+            return False
+        weights, lines = found
+        self._logger.lines = lines if self._context.is_main else []
+        self._commit(Checkpoint(step, weights, {}))
+        return True
+
     def _solve_stage(self, stage: Stage[Any], step: int) -> None:
-        """A stage with no losses needs no engine."""
-        network, data = self._builder.network(self._state.weights).to(self._context.device), self._loaded.training
+        """Run a stage that has no losses. Its `prepare` does all the work, so it needs no engine."""
+        network = self._builder.network(self._state.weights).to(self._context.device)
+        data = self._loaded.training
         self._logger.start_clock()
         if stage.prepare:
             with torch.no_grad():
                 stage.prepare(network, data)
         self._logger.report_solved(step, stage.name, self._loaded.splits_of(stage))
-        self._save(stage, Checkpoint(step, network.cpu().state_dict(), {}), hurried=False)
+        self._save(stage, Checkpoint(step, network.cpu().state_dict(), {}), validate=True)
 
     def _run_stage(self, stage: Stage[Any], steps: range, end: int) -> None:
+        """Train from the latest checkpoint to step `end`. `steps` are those of the whole stage."""
         start = self._state.step
         network = self._builder.network(self._state.weights)
         if stage.prepare and start == steps.start:
@@ -127,16 +140,17 @@ class Trainer:
                     heartbeat.collectives += 1
                     self._logger.add(step, engine.train_step(loaded.batch), loaded, waited)
 
-                saves = step % train.checkpoint_every == 0 or step == end
-                stops = (saves or step % _STEPS_BETWEEN_STOP_CHECKS == 0) and any(self._context.gather(heartbeat.stop))
-                saves = saves or stops
+                checkpoint_is_due = step % train.checkpoint_every == 0 or step == end
+                checks_for_stop = checkpoint_is_due or step % _STEPS_BETWEEN_STOP_CHECKS == 0
+                stops = checks_for_stop and any(self._context.gather(heartbeat.stop))
+                saves = checkpoint_is_due or stops
                 if saves or step % train.log_every == 0:
                     self._logger.report(stage.name, train.lr * factor)
                 if saves:
-                    optimizer = engine.optimizer_state() if step < steps.stop else {}
-                    self._save(
-                        stage, Checkpoint(step, engine.weights(), optimizer), hurried=stops and step < steps.stop
-                    )
+                    ends_stage = step == steps.stop
+                    optimizer = {} if ends_stage else engine.optimizer_state()
+                    # A job that is stopping has little time, so it validates only if the stage ends here.
+                    self._save(stage, Checkpoint(step, engine.weights(), optimizer), validate=ends_stage or not stops)
                 if stops:
                     raise Stopped(f"Stopped by SIGTERM, and saved at step {step}. Repeat the command to resume.")
 
@@ -147,15 +161,21 @@ class Trainer:
         else:
             torch.default_generator.manual_seed(seed)
 
-    def _save(self, stage: Stage[Any], checkpoint: Checkpoint, hurried: bool) -> None:
+    def _save(self, stage: Stage[Any], checkpoint: Checkpoint, validate: bool) -> None:
+        """Check that the weights are finite, log the validation's measures if asked to, and commit the checkpoint."""
         for name, tensor in checkpoint.weights.items():
-            if (~tensor.isfinite() & (tensor != self._state.weights[name])).any():  # A mask may always be infinite.
+            has_changed = tensor != self._state.weights[name]  # A mask may have been infinite from the start.
+            if (~tensor.isfinite() & has_changed).any():
                 raise VdaError(f"The weight {name} is not finite at step {checkpoint.step}. Lower train.lr.")
-        if not hurried and (validation := self._validate(stage, checkpoint.weights)):
-            self._logger.log(checkpoint.step, stage.name, {f"{VALIDATION}{k}": v for k, v in validation.items()})
+        measures = self._validate(stage, checkpoint.weights) if validate else {}
+        if measures:
+            self._logger.log(
+                checkpoint.step, stage.name, {f"{VALIDATION}{name}": value for name, value in measures.items()}
+            )
         self._commit(checkpoint)
 
     def _commit(self, checkpoint: Checkpoint) -> None:
+        """Write the checkpoint and the metrics, and make it the state that training goes on from."""
         self._logger.write()
         if self._context.is_main:
             whole = replace(checkpoint, epoch_videos=self._epoch_videos, metrics=self._logger.lines)
@@ -168,10 +188,13 @@ class Trainer:
 
     @torch.no_grad()
     def _validate(self, stage: Stage[Any], weights: Weights) -> dict[str, float]:
-        if not (held_out := self._loaded.training.held_out) or not stage.validate:
+        """Return the stage's measures on the held-out source videos: overall, and by source if there are several."""
+        held_out = self._loaded.training.held_out
+        if not held_out or not stage.validate:
             return {}
         network = self._builder.network(weights).to(self._context.device)
         measures: dict[str, float] = defaultdict(float)
+        held_out_videos = sum(len(split.rows) for split in held_out)
         for split in held_out:
             parts: dict[str, list[torch.Tensor]] = defaultdict(list)
             for videos in split.one_pass(self._context):
@@ -179,21 +202,23 @@ class Trainer:
                 for name, value in stage.validate(network, videos).items():
                     parts[name].append(value)
             for name, values in parts.items():
-                own = self._context.sum(torch.stack(values).sum()).item()
-                measures[name] += own * (len(split.rows) / sum(len(each.rows) for each in held_out))
+                split_value = self._context.sum(torch.stack(values).sum()).item()
+                measures[name] += split_value * (len(split.rows) / held_out_videos)
                 if len(self._loaded.training.sources) > 1:
-                    measures[f"{split.domain.name}/{name}"] = own
+                    measures[f"{split.domain.name}/{name}"] = split_value
         return measures
 
 
 def _epoch_videos(loaded: LoadedJob, latest: Checkpoint | None) -> int:
-    """The larger of the sources' and the targets' sizes.
+    """Return the size of an epoch, which is the larger of the sources' and the targets' numbers of videos.
 
-    The target counts even if it is not used, so a baseline trains as long as a rival.
+    The target counts even if it is not used, so a baseline trains as long as a method that adapts.
 
-    A run that has begun keeps its length. Where its checkpoint gives none, only the videos that it uses were counted.
+    A run that has begun keeps its length. If its checkpoint does not record the size, it is from a release that
+    counted only the videos in use.
     """
-    job, data = loaded.job, loaded.training
+    job = loaded.job
+    data = loaded.training
     used = max(sum(len(split.rows) for split in splits) for splits in (data.sources, data.targets))
     if latest:
         return latest.epoch_videos or used

@@ -33,7 +33,8 @@ def announce_and_run(job: Job, gpus: int, context: DistributedContext, listen: L
 
 def run_job(job: Job, context: DistributedContext, listen: Listener) -> None:
     """Do whatever the job's run folder still lacks."""
-    loaded, run = LoadedJob(job, context, listen), job.run
+    loaded = LoadedJob(job, context, listen)
+    run = job.run
     if not context.broadcast(run.finished):
         trainer = Trainer(loaded)
         weights = trainer.run()

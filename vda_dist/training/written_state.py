@@ -14,7 +14,7 @@ from vda_dist.core.distributed import DistributedContext
 
 
 def is_sharded(tensor: Tensor) -> bool:
-    """Whether ZeRO-3 has divided it among the ranks."""
+    """Return whether ZeRO-3 has divided a tensor among the ranks."""
     return hasattr(tensor, "ds_id")
 
 
@@ -28,9 +28,11 @@ class WrittenState:
     """
 
     def __init__(self, network: nn.Module, context: DistributedContext) -> None:
-        self._network, self._context, self._updates = network, context, 0
+        self._network = network
+        self._context = context
+        self._updates = 0
         self._shapes = {name: tensor.shape for name, tensor in self._tensors().items()}
-        self._agreed = self._copies() if context.world_size > 1 else {}
+        self._agreed = self._copies() if context.world_size > 1 else {}  # The values after the last merge
         constant = tuple(
             f"{name}." for name, part in network.named_modules() if hasattr(part, "is_constant_in_a_stage")
         )
@@ -39,6 +41,7 @@ class WrittenState:
         }
 
     def after_update(self) -> None:
+        """Merge the tensors that may differ between ranks. Every rank must call this after each optimiser step."""
         self._updates += 1
         if self._updates == 1:
             self.reconcile()
@@ -49,20 +52,21 @@ class WrittenState:
 
     def reconcile(self) -> None:
         """Merge every tensor that any rank has changed. Every rank must call it."""
-        tensors, diverging = self._checked_tensors(), []
+        tensors = self._checked_tensors()
         if self._context.world_size == 1:
             return
         changed = [name for name, tensor in tensors.items() if not torch.equal(tensor, self._agreed[name])]
+        diverging = []
         for name in sorted(set(chain(*self._context.gather(changed)))):
-            own = tensors[name].clone()
+            before_merge = tensors[name].clone()
             self._merge(name, tensors[name])
-            if not torch.equal(own, tensors[name]):
+            if not torch.equal(before_merge, tensors[name]):
                 diverging.append(name)
         self._diverging.update(*self._context.gather(diverging))
 
     @contextmanager
     def undone(self) -> Iterator[None]:
-        """Whatever is written within the block is taken back."""
+        """Undo, when the block ends, whatever was written to the tensors within it."""
         before = self._copies()
         yield
         for name, tensor in self._tensors().items():
@@ -78,9 +82,11 @@ class WrittenState:
             lowest = torch.iinfo(torch.int64).min
             largest = self._context.max(tensor.long().where(changed, lowest))
             merged = torch.where(largest > lowest, largest, agreed)
-        agreed.copy_(tensor.copy_(merged))
+        tensor.copy_(merged)
+        agreed.copy_(tensor)
 
     def _checked_tensors(self) -> dict[str, Tensor]:
+        """Return `_tensors()`, after checking that none has appeared, vanished or changed its shape."""
         tensors = self._tensors()
         for name in tensors.keys() | self._shapes.keys():
             if name not in tensors or tensors[name].shape != self._shapes.get(name):
@@ -88,12 +94,17 @@ class WrittenState:
         return tensors
 
     def _tensors(self) -> dict[str, Tensor]:
-        """They are looked up anew each time, as a method may assign another tensor to a buffer."""
+        """Return the saved buffers and the frozen parameters that are not sharded, by name.
+
+        They are looked up anew each time, as a method may assign another tensor to a buffer.
+        """
         frozen = (
-            (name, p) for name, p in self._network.named_parameters() if not p.requires_grad and not is_sharded(p)
+            (name, parameter)
+            for name, parameter in self._network.named_parameters()
+            if not parameter.requires_grad and not is_sharded(parameter)
         )
         saved = self._network.state_dict(keep_vars=True).keys()
-        return {name: each.data for name, each in chain(self._network.named_buffers(), frozen) if name in saved}
+        return {name: tensor.data for name, tensor in chain(self._network.named_buffers(), frozen) if name in saved}
 
     def _copies(self) -> dict[str, Tensor]:
         return {name: tensor.clone() for name, tensor in self._tensors().items()}
