@@ -54,7 +54,7 @@ def test_gains_are_paired_by_seed_for_each_pair_and_for_their_mean():
 
 def test_a_seed_that_failed_is_left_out_of_both_sides():
     rows = by_cell(table_of({}, "table.compare_with=base"))
-    assert rows["a, b", "x"].gains["base"].each == pytest.approx([-0.10, -0.05])
+    assert rows["a, b", "x"].gains["base"].values == pytest.approx([-0.10, -0.05])
     mean = rows["a, b", "mean of 2"]
     assert mean.by_seed == pytest.approx({1: 0.35})
     assert (mean.gains["base"].mean, mean.gains["base"].interval) == (pytest.approx(-0.15), None)

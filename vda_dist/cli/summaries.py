@@ -137,7 +137,7 @@ def _format_gain(gain: Gain | None) -> str:
 
 def _format_accuracies(accuracies: Accuracies) -> str:
     """Format the mean, the standard deviation and each seed's value, in percent."""
-    by_seed = ", ".join(f"{100 * value:.1f}" for value in accuracies.each)
+    by_seed = ", ".join(f"{100 * value:.1f}" for value in accuracies.values)
     if accuracies.mean is None or accuracies.std is None:
         return by_seed
     return f"{100 * accuracies.mean:.1f} ± {100 * accuracies.std:.1f} ({by_seed})"

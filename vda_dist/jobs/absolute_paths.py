@@ -12,10 +12,34 @@ from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.methods.recipe import Recipe
 from vda_dist.models.weights import is_file_name
 
+_DATA_KEYS = ("source", "target", "target_labels", "test")
+
 
 def with_absolute_paths(config: Config) -> Config:
-    """`config` with no path that depends on this process, as workers have other working directories."""
+    """Return `config` with no path that depends on this process, as workers have other working directories."""
     recipe = Recipe.of(config)
+    _check_required_paths(config, recipe)
+
+    root = Location.parse(config.root) if config.root else None
+    changes = _absolute_fields(config, _DATA_KEYS, root) | _absolute_fields(config, ("output", "cache", "init"), None)
+    if changes.get("init") == changes["output"]:
+        raise UserError("init and output are the same folder. Give the new run a folder of its own.")
+    changes["root"] = None
+    changes["lists"] = replace(config.lists, **_absolute_fields(config.lists, _DATA_KEYS, root))
+    changes |= _classes_as_values(config, recipe)
+
+    if is_file_name(config.backbone.weights):
+        changes["backbone"] = replace(config.backbone, weights=str(Location.parse(config.backbone.weights)))
+    flow_weights = {"weights": config.flow.weights, "raft_weights": config.flow.raft_weights}
+    flow_files = [key for key, name in flow_weights.items() if name and is_file_name(name)]
+    changes["flow"] = replace(config.flow, **_absolute_fields(config.flow, flow_files, None))
+    detector = os.path.expanduser(config.masks.detector)
+    if os.path.isdir(detector):
+        changes["masks"] = replace(config.masks, detector=os.path.abspath(detector))
+    return replace(config, **changes)
+
+
+def _check_required_paths(config: Config, recipe: Recipe) -> None:
     needed = {
         "source": not (config.init or (recipe.method.reads_names and config.classes)),
         "output": True,
@@ -25,35 +49,26 @@ def with_absolute_paths(config: Config) -> Config:
         if is_needed and not getattr(config, key):
             raise UserError(f"{key} is not set. Add {key}=PATH to the command.")
 
-    def absolute_ones(section: object, keys: Sequence[str], root: Location | None) -> dict[str, Any]:
-        paths = {key: path for key in keys if (path := getattr(section, key))}
-        return {key: _absolute(path, root) for key, path in paths.items()}
 
-    root, roles = Location.parse(config.root) if config.root else None, ("source", "target", "target_labels", "test")
-    absolute = absolute_ones(config, roles, root) | absolute_ones(config, ("output", "cache", "init"), None)
-    if absolute.get("init") == absolute["output"]:
-        raise UserError("init and output are the same folder. Give the new run a folder of its own.")
-    absolute["root"] = None
-    absolute["lists"] = replace(config.lists, **absolute_ones(config.lists, roles, root))
-    if class_map := ClassMap.of(config.classes):  # The run keeps the map itself, so that it works on any machine.
-        absolute["classes"] = class_map.pairs
+def _classes_as_values(config: Config, recipe: Recipe) -> dict[str, Any]:
+    """Return the settings of the classes with the content of any file that they name, so that no worker needs it."""
+    changes: dict[str, Any] = {}
+    if class_map := ClassMap.of(config.classes):
+        changes["classes"] = class_map.pairs
         if recipe.method.reads_names:
-            described = dict(class_map.descriptions) | dict(config.class_descriptions or ())
-            absolute["class_descriptions"] = tuple(described.items()) or None
+            descriptions = dict(class_map.descriptions) | dict(config.class_descriptions or ())
+            changes["class_descriptions"] = tuple(descriptions.items()) or None
     names = config.target_classes
-    if allowed := ClassMap.of(tuple((name, name) for name in names) if isinstance(names, tuple) else names):
-        absolute["target_classes"] = tuple(sorted(allowed.classes))
-    if is_file_name(weights := config.backbone.weights):
-        absolute["backbone"] = replace(config.backbone, weights=str(Location.parse(weights)))
-    files: dict[str, Any] = {
-        key: _absolute(path, None)
-        for key in ("weights", "raft_weights")
-        if (path := getattr(config.flow, key)) and is_file_name(path)
-    }
-    absolute["flow"] = replace(config.flow, **files)
-    if os.path.isdir(detector := os.path.expanduser(config.masks.detector)):
-        absolute["masks"] = replace(config.masks, detector=os.path.abspath(detector))
-    return replace(config, **absolute)
+    allowed = ClassMap.of(tuple((name, name) for name in names) if isinstance(names, tuple) else names)
+    if allowed:
+        changes["target_classes"] = tuple(sorted(allowed.classes))
+    return changes
+
+
+def _absolute_fields(section: object, keys: Sequence[str], root: Location | None) -> dict[str, Any]:
+    """Return the absolute form of each of a section's `keys` that is set. Relative paths start from `root`."""
+    paths = {key: getattr(section, key) for key in keys}
+    return {key: _absolute(path, root) for key, path in paths.items() if path}
 
 
 def _absolute(paths: Paths, root: Location | None) -> Paths:

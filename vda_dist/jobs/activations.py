@@ -19,12 +19,13 @@ from vda_dist.inference.report import figures
 from vda_dist.inference.report.page import template
 
 _SIGNATURE = "<!doctype html><!-- vda_dist activations -->"
-_MAX_VIDEOS, _SIDE = 200, 112
+_MAX_VIDEOS = 200
+_PICTURE_SIDE = 112
 
 
 @dataclass(frozen=True)
 class Explained:
-    """What one run makes of a video."""
+    """One run's prediction for a video, and where it looked."""
 
     prediction: Prediction
     frames: np.ndarray  # [clips, side, side, 3]: the middle frame of each clip
@@ -33,7 +34,7 @@ class Explained:
 
 @dataclass(frozen=True)
 class ComparedVideo:
-    """`label` is the video's true class, if the data gives one that both runs know."""
+    """One video as each run sees it. `label` is its true class, if the data gives one that both runs know."""
 
     label: str | None
     runs: list[Explained]
@@ -48,25 +49,27 @@ def write_side_by_side(
     device: str,
     listen: Listener,
 ) -> list[ComparedVideo]:
-    """It replaces an earlier page of its own, and no other file."""
+    """Write the page, and return the videos that it shows. It replaces no file but an earlier page of this kind."""
     file = Location.parse(output)
-    _check(file, count)
+    _check_arguments(file, count)
     models = [Predictor(run, listen=listen, device=device) for run in runs]
-    chosen = _chosen(os.fspath(videos), selection, models[0], count, listen)
-    first, *others = (_explained(model, chosen) for model in models)
-    known, class_map = set.intersection(*(set(model.classes) for model in models)), models[0].class_map
+    chosen = _choose_videos(os.fspath(videos), selection, models[0], count, listen)
+    by_run = [_explain(model, chosen) for model in models]
+    shared_classes = set.intersection(*(set(model.classes) for model in models))
+    class_map = models[0].class_map
     renaming = class_map.renaming(chosen.labels) if class_map else {}
     compared = []
-    for key, (label, own) in first.items():
-        if all(key in other for other in others):
+    for key, (label, _) in by_run[0].items():
+        if all(key in explained for explained in by_run):
             name = renaming.get(label or "", label)
-            compared.append(ComparedVideo(name if name in known else None, [own, *(each[key][1] for each in others)]))
-    page = template("activations.html").render(names=_names(runs), videos=compared, with_heat=figures.with_heat)
+            explanations = [explained[key][1] for explained in by_run]
+            compared.append(ComparedVideo(name if name in shared_classes else None, explanations))
+    page = template("activations.html").render(names=_run_names(runs), videos=compared, with_heat=figures.with_heat)
     file.write((_SIGNATURE + page).encode(errors="replace"))
     return compared
 
 
-def _check(file: Location, count: int) -> None:
+def _check_arguments(file: Location, count: int) -> None:
     if not 1 <= count <= _MAX_VIDEOS:
         raise UserError(f"A page cannot show {count} videos. Give a --count from 1 to {_MAX_VIDEOS}.")
     if file.is_folder() or file.holds_other_than(_SIGNATURE):
@@ -76,8 +79,8 @@ def _check(file: Location, count: int) -> None:
     file.parent.check_writable("--output")
 
 
-def _chosen(path: str, selection: Selection, model: Predictor, count: int, listen: Listener) -> DataInput:
-    """Evenly spaced videos, so that a folder of classes shows several. A list is cut to the run's class map."""
+def _choose_videos(path: str, selection: Selection, model: Predictor, count: int, listen: Listener) -> DataInput:
+    """Return `count` evenly spaced videos, so that several classes appear. A list is cut to the run's class map."""
     classes = model.class_map if selection.video_list else None
     videos = DataInput.find("VIDEOS", path, model.packing, Selection(selection.video_list, selection.split, classes))
     if videos.count <= count:
@@ -86,8 +89,8 @@ def _chosen(path: str, selection: Selection, model: Predictor, count: int, liste
     return videos.take([(2 * number + 1) * videos.count // (2 * count) for number in range(count)])
 
 
-def _explained(model: Predictor, videos: DataInput) -> dict[tuple[str, float, int], tuple[str | None, Explained]]:
-    """Each video that can be read, with the label that its data gives it.
+def _explain(model: Predictor, videos: DataInput) -> dict[tuple[str, float, int], tuple[str | None, Explained]]:
+    """Return the label and the model's explanation of each video that can be read.
 
     A list's segments may start together, so a key is the path, the start and a count of those that share both.
     """
@@ -96,14 +99,17 @@ def _explained(model: Predictor, videos: DataInput) -> dict[tuple[str, float, in
     for window in model.prepare(Stored(videos), window=0):
         (prediction,) = model.classify([window])
         frames, activation = model.activation(window, prediction.camera)
-        small = np.stack([np.asarray(Image.fromarray(frame).resize((_SIDE, _SIDE))) for frame in frames])
-        seen[place := (window.name, window.start)] += 1
+        small = np.stack(
+            [np.asarray(Image.fromarray(frame).resize((_PICTURE_SIDE, _PICTURE_SIDE))) for frame in frames]
+        )
+        place = (window.name, window.start)
+        seen[place] += 1
         found[(*place, seen[place])] = window.label, Explained(prediction, small, activation)
     return found
 
 
-def _names(runs: Sequence[PathLike]) -> list[str]:
-    """Folders of one name are told apart by their parents' names."""
-    places = [Location.parse(run) for run in runs]
-    alike = len({place.name for place in places}) < len(places)
-    return [f"{place.parent.name}/{place.name}" if alike else place.name for place in places]
+def _run_names(runs: Sequence[PathLike]) -> list[str]:
+    """Return a short name for each run. Folders of the same name are told apart by their parents' names."""
+    folders = [Location.parse(run) for run in runs]
+    names_repeat = len({folder.name for folder in folders}) < len(folders)
+    return [f"{folder.parent.name}/{folder.name}" if names_repeat else folder.name for folder in folders]

@@ -1,4 +1,4 @@
-"""The `vda cache` jobs, and the bound that every job keeps the cache within."""
+"""The jobs of `vda cache`, and keeping the cache within its limit after every other job."""
 
 import os
 import shutil
@@ -18,13 +18,13 @@ from vda_dist.data.cache.pruning import Pruning
 from vda_dist.data.cache.survey import CacheContents, survey
 
 LIMIT_VARIABLE = "VDA_CACHE_LIMIT"
-_SHARE_OF_DISK = 0.25
-_IN_A_BUCKET = 10**12
+_DEFAULT_DISK_FRACTION = 0.25
+_DEFAULT_BUCKET_BYTES = 10**12
 
 
 @dataclass(frozen=True)
 class Freed:
-    """The `bytes` that were deleted, those that are `left`, and the names of the data that was `removed` by name."""
+    """How many `bytes` were deleted, how many are `left`, and the names of the data that was `removed` by name."""
 
     bytes: int
     left: int
@@ -36,19 +36,25 @@ def shown_size(size: int) -> str:
 
 
 def limit_of(cache: Location) -> int:
+    """Return the most bytes that a cache may hold: what the environment says, or a default for its disk or bucket."""
     if text := os.environ.get(LIMIT_VARIABLE):
         return parse_size(text, LIMIT_VARIABLE)
     if cache.scheme:
-        return _IN_A_BUCKET
-    return int(_SHARE_OF_DISK * shutil.disk_usage(cache.path).total) if cache.is_folder() else limit_of(cache.parent)
+        return _DEFAULT_BUCKET_BYTES
+    if not cache.is_folder():
+        return limit_of(cache.parent)
+    return int(_DEFAULT_DISK_FRACTION * shutil.disk_usage(cache.path).total)
 
 
 def list_cache(cache: PathLike | None) -> CacheContents:
-    return survey(location := _named(cache), limit_of(location))
+    location = _cache_location(cache)
+    return survey(location, limit_of(location))
 
 
 def prune_cache(cache: PathLike | None, keep: str | int) -> Freed:
-    size, pruning = parse_size(keep, "--keep"), Pruning(_named(cache))
+    """Delete the least recently used data until the cache holds no more than `keep`, or only what is in use."""
+    size = parse_size(keep, "--keep")
+    pruning = Pruning(_cache_location(cache))
     before = pruning.size
     pruning.tidy()
     pruning.down_to(size)
@@ -56,15 +62,18 @@ def prune_cache(cache: PathLike | None, keep: str | int) -> Freed:
 
 
 def remove_from_cache(cache: PathLike | None, data: PathLike) -> Freed:
-    pruning = Pruning(_named(cache))
-    before, removed = pruning.size, pruning.remove(Location.parse(data))
+    """Delete everything in the cache that was made from the videos at or below `data`."""
+    pruning = Pruning(_cache_location(cache))
+    before = pruning.size
+    removed = pruning.remove(Location.parse(data))
     return Freed(max(before - pruning.size, 0), pruning.size, removed)
 
 
 @contextmanager
 def using_the_cache(cache: PathLike | None, listen: Listener) -> Iterator[None]:
     """Keep what the block uses from being freed, and then bring the cache within its limit."""
-    if not is_writable(location := _named(cache)):  # A job that must write there says so itself.
+    location = _cache_location(cache)
+    if not is_writable(location):  # A job that must write there reports that itself.
         yield
         return
     limit = limit_of(location)
@@ -73,10 +82,11 @@ def using_the_cache(cache: PathLike | None, listen: Listener) -> Iterator[None]:
         try:
             pruning = Pruning(location, hold)
             pruning.tidy()
-            if (before := pruning.size) > limit:
+            before = pruning.size
+            if before > limit:
                 pruning.down_to(limit)
                 _report(before, pruning.size, limit, listen)
-        except OSError as error:  # The job's own work is done.
+        except OSError as error:  # The job's own work is done, so this must not fail it.
             listen(warning(f"the cache could not be pruned: {error}"))
 
 
@@ -88,5 +98,5 @@ def _report(before: int, after: int, limit: int, listen: Listener) -> None:
         listen(Note(f"The data in use takes {shown_size(after)} of the cache, which is more than {bound}."))
 
 
-def _named(cache: PathLike | None) -> Location:
+def _cache_location(cache: PathLike | None) -> Location:
     return Location.parse(cache or default_cache())

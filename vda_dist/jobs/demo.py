@@ -15,16 +15,16 @@ SETTINGS = ["experiment=demo", "train.steps=150", "cluster.workers=1"]
 METHODS = {"source_only": [], "dann": ["method.smoothing=0.3"]}
 
 
-def make_videos(folder: Location, source: World = DOWN_AT_DUSK, target: World = DUSK, each: int = 25) -> list[str]:
-    """Generate the three sets in `folder`, with `each` videos a class, and return the settings that name them."""
-    generate(folder / "source", source, each, seed=1)
-    generate(folder / "target", target, each, seed=2, labelled=False)
-    generate(folder / "test", target, each, seed=3)
+def make_videos(folder: Location, source: World = DOWN_AT_DUSK, target: World = DUSK, per_class: int = 25) -> list[str]:
+    """Generate a source, a target and a test set in `folder`, and return the settings that name them."""
+    generate(folder / "source", source, per_class, seed=1)
+    generate(folder / "target", target, per_class, seed=2, labelled=False)
+    generate(folder / "test", target, per_class, seed=3)
     return [f"{name}={folder / name}" for name in ("source", "target", "test")]
 
 
 def run_demo(output: str, listen: Listener) -> dict[str, RunResult]:
-    """Each method's result."""
+    """Generate the videos in `output`, train each of `METHODS` on them, and return the results by method."""
     folder = Location.parse(output)
     folder.check_writable("--output")
     if set(folder.names()) - {"videos", "cache", *METHODS}:

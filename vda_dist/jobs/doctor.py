@@ -24,17 +24,19 @@ _NODE_SECONDS = 180
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check."""
+
     subject: str
     ok: bool
     detail: str
 
 
 def examine(places: Sequence[str]) -> Iterator[Finding]:
-    """`places` are folders that jobs will write to."""
+    """Yield the outcome of each check. `places` are the folders or URIs that jobs will write to."""
     yield from _examine_machine()
     locations = [Location.parse(place) for place in places]
     for location in locations:
-        yield _attempt(f"Storage {location}", partial(_storage, location))
+        yield _attempt(f"Storage {location}", partial(_check_storage, location))
     if not ray_start.names_a_cluster():
         yield Finding("Cluster", True, "none is named by RAY_ADDRESS, so jobs will start a private Ray here")
         return
@@ -46,6 +48,7 @@ def examine(places: Sequence[str]) -> Iterator[Finding]:
 
 
 def _attempt(subject: str, check: Callable[[], str]) -> Finding:
+    """Run a check, which returns its detail or raises an error, and return the outcome."""
     try:
         return Finding(subject, True, check())
     except Exception as error:  # Reporting whatever goes wrong is this command's job.
@@ -55,61 +58,70 @@ def _attempt(subject: str, check: Callable[[], str]) -> Finding:
 def _examine_machine() -> list[Finding]:
     fault = gpu_fault()
     gpus = [torch.device("cuda", number) for number in range(0 if fault else torch.cuda.device_count())]
-    findings = [_attempt("Versions", _versions)]
-    findings += [_attempt(f"GPU {gpu.index}", partial(_gpu, gpu)) for gpu in gpus]
+    findings = [_attempt("Versions", _check_versions)]
+    findings += [_attempt(f"GPU {gpu.index}", partial(_check_gpu, gpu)) for gpu in gpus]
     if not gpus:
         findings.append(Finding("GPU", not fault, fault or "torch sees none, so this machine trains on its CPUs"))
     for device in gpus or [CPU]:
-        findings.append(_attempt(f"DALI on {device}", partial(_decoding, device, "h264" if gpus else "vp9")))
+        findings.append(_attempt(f"DALI on {device}", partial(_check_decoding, device, "h264" if gpus else "vp9")))
     return findings
 
 
-def _versions() -> str:
-    wanted = [Requirement(text) for text in metadata.requires("vda_dist") or []]
+def _check_versions() -> str:
+    """Check the installed version of each required package, and return those of the main ones."""
+    requirements = [Requirement(text) for text in metadata.requires("vda_dist") or []]
     found = {}
-    for requirement in (each for each in wanted if not each.marker or each.marker.evaluate({"extra": ""})):
-        found[requirement.name] = version = metadata.version(requirement.name)
+    for requirement in requirements:
+        if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
+            continue
+        version = metadata.version(requirement.name)
+        found[requirement.name] = version
         if not requirement.specifier.contains(version, prereleases=True):
             raise VdaError(f"{requirement.name} is {version}, and {requirement.specifier} is needed. Reinstall.")
     shown = ("torch", "ray", "deepspeed", "nvidia-dali-cuda130", "av")
     return ", ".join(f"{name} {found[name]}" for name in shown if name in found)
 
 
-def _gpu(device: torch.device) -> str:
+def _check_gpu(device: torch.device) -> str:
     if (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item() != 512:
         raise VdaError("a product of two matrices came out wrong")
     properties = torch.cuda.get_device_properties(device)
     return f"{properties.name}, {properties.total_memory / 2**30:.0f} GiB"
 
 
-def _decoding(device: torch.device, codec: Codec) -> str:
+def _check_decoding(device: torch.device, codec: Codec) -> str:
     choose_decoder("dali", device.type == "cuda", {codec})
     return f"{codec} frames differ from PyAV's by {compare_on_a_generated_video(device, codec):.1f} of 255"
 
 
-def _storage(location: Location) -> str:
+def _check_storage(location: Location) -> str:
     location.check_writable("storage")
     return "can be written"
 
 
 def _examine_nodes(locations: list[Location]) -> Iterator[Finding]:
-    """A folder counts as shared if a node finds the file that this process has just put there."""
+    """Check every node of the cluster. A folder is shared if a node finds a file that this process has put there."""
     from vda_dist.launchers.ray.nodes import describe_cluster, run_on_every_node
 
     yield Finding("Cluster", True, describe_cluster())
     with markers_in(locations) as markers:
         for name, outcome in run_on_every_node(partial(_on_node, list(markers.values())), _NODE_SECONDS):
             if isinstance(outcome, Exception):
-                outcome = "unknown", [Finding("Python", False, str(outcome).strip().splitlines()[-1])]
-            host, findings = outcome
-            yield from (Finding(f"Node {name} ({host}): {f.subject}", f.ok, f.detail) for f in findings)
+                host = "unknown"
+                findings = [Finding("Python", False, str(outcome).strip().splitlines()[-1])]
+            else:
+                host, findings = outcome
+            for finding in findings:
+                yield Finding(f"Node {name} ({host}): {finding.subject}", finding.ok, finding.detail)
 
 
 def _on_node(markers: list[Location]) -> tuple[str, list[Finding]]:
+    """Run the checks on one node, and return its host name with their outcomes."""
+
     def shared(marker: Location) -> str:
         if not marker.is_file():
             raise VdaError("this node has another folder there, or none. Use a shared disk or a URI.")
-        return f"is shared, and {_storage(marker.parent)}"
+        return f"is shared, and {_check_storage(marker.parent)}"
 
     storage = [_attempt(f"Storage {marker.parent}", partial(shared, marker)) for marker in markers]
     return socket.gethostname(), [*_examine_machine(), *storage]

@@ -1,4 +1,4 @@
-"""What `vda inspect` says of a dataset."""
+"""`vda inspect`: a summary of a dataset, and its contact sheet."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -46,8 +46,12 @@ class DatasetSummary:
 def inspect_videos(
     text: str, selection: Selection, sheet: str | None, always: bool, listen: Listener
 ) -> DatasetSummary:
-    """A contact sheet goes to the file `sheet`, or with `always` into the cache."""
-    videos, cache = DataInput.find("DATASET", text, Packing(), selection), Location.parse(default_cache())
+    """Summarise the videos at the path `text`, after packing them into the cache if they are not packed.
+
+    A contact sheet is written to the file `sheet`. Without one, it goes into the cache if `always` is set.
+    """
+    videos = DataInput.find("DATASET", text, Packing(), selection)
+    cache = Location.parse(default_cache())
     file = Location.parse(sheet) if sheet else None
     if file and (file.is_file() or file.is_folder() or suffix(file.name) not in (".jpg", ".jpeg")):
         raise UserError(f"--sheet: {file} exists, or does not end with .jpg. Choose another name.")
@@ -64,7 +68,8 @@ def inspect_videos(
 
 def summarise(dataset: Dataset) -> DatasetSummary:
     table = dataset.table("label", "frames", "fps", "size", "copied")
-    counts, frames = Counter(table["label"].to_pylist()), table["frames"].to_numpy()
+    counts = Counter(table["label"].to_pylist())
+    frames = table["frames"].to_numpy()
     seconds = frames / table["fps"].to_numpy()
     return DatasetSummary(
         videos=dataset.videos,

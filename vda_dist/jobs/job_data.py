@@ -16,13 +16,14 @@ _MAX_TARGET_LABELS = 10_000
 
 
 def find_data(config: Config, validation: str | None, start: Start | None = None) -> dict[str, DataInput]:
-    """Each input by its role. A target's labels, if it has any, are read only for `lists.select_target`."""
-    lists, class_map = config.lists, ClassMap.of(config.classes)
-    data = _find_each("source", config, lists.source_split, class_map)
+    """Return each of a job's inputs by its role. A target's labels are read only for `lists.select_target`."""
+    lists = config.lists
+    class_map = ClassMap.of(config.classes)
+    data = _find_domains("source", config, lists.source_split, class_map)
     for source in data.values():
         source.require_labels()
     classes = classes_of(config, data, start)
-    data |= _find_each("target", config, lists.target_split, class_map if lists.select_target else None)
+    data |= _find_domains("target", config, lists.target_split, class_map if lists.select_target else None)
     # Raw videos get the form that `vda evaluate` would give them.
     packing = next((data[role].packing for role in ("target", "source") if role in data), config.pack)
     if (lists.labels_per_class or lists.target_labels) and not config.target_labels:
@@ -41,8 +42,8 @@ def find_data(config: Config, validation: str | None, start: Start | None = None
     return data
 
 
-def _find_each(kind: str, config: Config, split: str | None, class_map: ClassMap | None) -> dict[str, DataInput]:
-    """The sources or the targets."""
+def _find_domains(kind: str, config: Config, split: str | None, class_map: ClassMap | None) -> dict[str, DataInput]:
+    """Return the sources or the targets, by role."""
     return {
         role: DataInput.find(kind, path, config.pack, Selection(video_list, split, class_map))
         for role, path, video_list in _with_lists(kind, config)
@@ -50,8 +51,9 @@ def _find_each(kind: str, config: Config, split: str | None, class_map: ClassMap
 
 
 def _with_lists(kind: str, config: Config) -> list[tuple[str, str, str | None]]:
-    """The role, the path and the list of each input of a kind. One list serves them all, or each has its own."""
-    paths, lists = each_of(getattr(config, kind)), each_of(getattr(config.lists, kind))
+    """Return the role, the path and the list of each input of a kind. One list serves them all, or each has one."""
+    paths = each_of(getattr(config, kind))
+    lists = each_of(getattr(config.lists, kind))
     if len(lists) > 1 and len(lists) != len(paths):
         raise UserError(
             f"lists.{kind} has {len(lists)} lists, and {kind} has {len(paths)} paths. Give a list for each."
@@ -60,12 +62,15 @@ def _with_lists(kind: str, config: Config) -> list[tuple[str, str, str | None]]:
 
 
 def classes_of(config: Config, data: dict[str, DataInput], start: Start | None = None) -> list[str]:
-    """The sources' classes. With no source, they are those of the model that it starts from, or of `classes`."""
-    sources, class_map = [data[role] for role in data if kind_of(role) == "source"], ClassMap.of(config.classes)
+    """Return the sources' classes or, with no source, those of the model that the run starts from or of `classes`."""
+    sources = [given for role, given in data.items() if kind_of(role) == "source"]
+    class_map = ClassMap.of(config.classes)
     if sources:
-        classes, origin = _joined_classes(sources, class_map), f"source: {sources[0].location}"
+        classes = _joined_classes(sources, class_map)
+        origin = f"source: {sources[0].location}"
     else:
-        classes, origin = class_map.classes if class_map else [], "classes"
+        classes = class_map.classes if class_map else []
+        origin = "classes"
     if start and (not classes or set(classes) == set(start.saved.classes)):
         classes = start.saved.classes
     elif start and not sources:
@@ -78,20 +83,24 @@ def classes_of(config: Config, data: dict[str, DataInput], start: Start | None =
     for name in config.target_classes or ():
         if name not in classes:
             raise UserError(f"target_classes: '{name}' is not one of the classes.{suggest(name, classes)} Correct it.")
-    if (other := config.background) is not None and other not in classes:
-        raise UserError(f"background: '{other}' is not one of the classes.{suggest(other, classes)} Correct it.")
+    background = config.background
+    if background is not None and background not in classes:
+        raise UserError(
+            f"background: '{background}' is not one of the classes.{suggest(background, classes)} Correct it."
+        )
     return classes
 
 
 def _joined_classes(sources: list[DataInput], class_map: ClassMap | None) -> list[str]:
-    """Every class that any source has."""
+    """Return every class that any source has, and refuse two spellings of one name."""
     spellings: dict[str, tuple[str, DataInput]] = {}
     for source in sources:
         for name in source.content.classes:
-            if (other := spellings.setdefault(loosely(name), (name, source)))[0] != name:
+            first_name, first_source = spellings.setdefault(loosely(name), (name, source))
+            if first_name != name:
                 raise UserError(
-                    f"source: '{other[0]}' of {other[1].location} and '{name}' of {source.location} look like one "
-                    "class. Spell them alike, or join them in a class map."
+                    f"source: '{first_name}' of {first_source.location} and '{name}' of {source.location} look like "
+                    "one class. Spell them alike, or join them in a class map."
                 )
     names = [name for name, _ in spellings.values()]
     if class_map:
@@ -101,7 +110,8 @@ def _joined_classes(sources: list[DataInput], class_map: ClassMap | None) -> lis
 
 
 def _check_target_labels(labelled: DataInput, config: Config, classes: list[str]) -> None:
-    if (count := labelled.count) > _MAX_TARGET_LABELS:
+    count = labelled.count
+    if count > _MAX_TARGET_LABELS:
         raise UserError(
             f"target_labels: {labelled.location} has {count} videos, and the limit is {_MAX_TARGET_LABELS}. "
             "Give that many as one more source: source=[a,b]."

@@ -32,8 +32,8 @@ from vda_dist.inference.predictor import Predictor
 
 DEFAULT_COUNT = 30
 MAX_COUNT = 2000
-_LEAST_SAMPLE = 4000
-_SAMPLED_FOR_EACH = 4  # The sample grows beyond its least size to hold this many videos for each chosen one.
+_MIN_SAMPLE = 4000
+_SAMPLED_PER_CHOICE = 4  # The sample grows beyond its minimum to hold this many videos for each chosen one.
 
 
 def prepare_labelling(
@@ -51,8 +51,9 @@ def prepare_labelling(
     if count is not None and not 1 <= count <= MAX_COUNT:
         raise UserError(f"--count cannot be {count}. Give a number from 1 to {MAX_COUNT}.")
     file = LabelFile(Location.parse(output))
-    sheet, predictor = file.read(), Predictor(run, listen=listen, device=device, decoder=decoder)
-    predictor.windowing(window, None)
+    sheet = file.read()
+    predictor = Predictor(run, listen=listen, device=device, decoder=decoder)
+    predictor.windowing(window, None)  # This refuses a bad window before any video is read.
     given = DataInput.find("VIDEOS", os.fspath(videos), predictor.packing, selection)
     task = LabellingTask(file, Catalogue(given, file.location.parent), predictor.classes)
     _check_rows(task, sheet, listen)
@@ -60,19 +61,24 @@ def prepare_labelling(
     listed = {item.id: (item, entry) for item, _, entry in task.listed(sheet)}
     count = count or len(listed) or DEFAULT_COUNT
     wanted = count - len(listed)
-    # A window carries its entry's label through the predictor, and so says which row it is.
-    due = [replace(entry, label=name) for name, (item, entry) in listed.items() if wanted > 0 or not item.label]
-    described = list(_describe(predictor, given, task.catalogue.root, due, listen))
+    # A window carries its entry's label through the predictor, so the item's id goes there to say which row it is.
+    to_describe = [
+        replace(entry, label=item_id) for item_id, (item, entry) in listed.items() if wanted > 0 or not item.label
+    ]
+    described = list(_describe(predictor, given, task.catalogue.root, to_describe, listen))
     chosen: list[Candidate] = []
     if wanted > 0:
-        taken = [each for _, each in (*described, *_of_other_folders(predictor, task, sheet, listen))]
+        elsewhere = _describe_other_folders(predictor, task, sheet, listen)
+        taken = [description for _, description in (*described, *elsewhere)]
         chosen = _choose(predictor, task, [item for item, _ in listed.values()], taken, wanted, window, listen)
-    _save(task, chosen, count, {name: each.guess for name, each in described})
+    _save(task, chosen, count, {item_id: description.guess for item_id, description in described})
     return task
 
 
 def _check_rows(task: LabellingTask, sheet: Sheet, listen: Listener) -> None:
-    file, catalogue = task.file.location, task.catalogue
+    """Refuse an existing list that cannot be continued with these videos, and warn of labels that the model lacks."""
+    file = task.file.location
+    catalogue = task.catalogue
     common_folder([catalogue.root, *{row.folder for row in sheet.rows if row.folder}], file)
     others = [row for row in sheet.rows if not catalogue.entry(row)]
     for row in others:
@@ -96,7 +102,7 @@ def _check_rows(task: LabellingTask, sheet: Sheet, listen: Listener) -> None:
 def _describe(
     predictor: Predictor, given: DataInput, root: Location, entries: list[Entry], listen: Listener
 ) -> Iterator[tuple[str | None, Description]]:
-    """For each entry that can still be read: its label and its description."""
+    """Yield the label and the description of each entry that can still be read."""
     if not entries:
         return
     windows = predictor.prepare(Stored(replace(given, content=Listing(root, entries, [], []))), window=0)
@@ -107,10 +113,10 @@ def _describe(
         listen(warning(str(error)))
 
 
-def _of_other_folders(
+def _describe_other_folders(
     predictor: Predictor, task: LabellingTask, sheet: Sheet, listen: Listener
 ) -> Iterator[tuple[str | None, Description]]:
-    """As `_describe`, for the rows of earlier commands with other videos. These videos may hold copies of those."""
+    """Describe the rows that earlier commands listed from other folders, as these videos may hold copies of them."""
     by_folder = defaultdict(list)
     for row in sheet.rows:
         if row.folder and row.folder != task.catalogue.root and not task.catalogue.entry(row):
@@ -135,14 +141,18 @@ def _choose(
     window: float | None,
     listen: Listener,
 ) -> list[Candidate]:
-    given, size = task.catalogue.videos, max(_LEAST_SAMPLE, _SAMPLED_FOR_EACH * (wanted + len(taken)))
+    """Return up to `wanted` further videos or windows. `taken` describes those that the list already has."""
+    given = task.catalogue.videos
+    size = max(_MIN_SAMPLE, _SAMPLED_PER_CHOICE * (wanted + len(taken)))
     sample = Sample(predictor, task.catalogue, Occupied((item.path, item.span) for item in listed), size)
     candidates = sample.of(predictor.prepare(Stored(given), window))
     if candidates:
-        copies = are_copies(np.array([each.signature for each in (*taken, *(c.description for c in candidates))]))
-        candidates = list(compress(candidates, ~copies[len(taken) :]))
-    described = [*(each.description for each in candidates), *taken]
-    features, weights = np.array([each.features for each in described]), np.array([each.weight for each in described])
+        taken_first = [*taken, *(candidate.description for candidate in candidates)]
+        is_copy = are_copies(np.array([description.signature for description in taken_first]))
+        candidates = list(compress(candidates, ~is_copy[len(taken) :]))
+    descriptions = [*(candidate.description for candidate in candidates), *taken]
+    features = np.array([description.features for description in descriptions])
+    weights = np.array([description.weight for description in descriptions])
     rows = choose(features, wanted, range(len(candidates), len(features)), weights=weights)
     chosen = [candidates[row] for row in rows]
     if not chosen and not listed:
@@ -156,7 +166,10 @@ def _choose(
 
 
 def _save(task: LabellingTask, chosen: Sequence[Candidate], count: int, guesses: dict[str | None, str]) -> None:
-    """The list is read again, as another process may have added rows or answers during the choice."""
+    """Add the chosen rows, up to `count` in all, and update the guesses of unanswered rows.
+
+    The list is read again, as another process may have added rows or answers during the choice.
+    """
     with task.file.editing() as sheet:
         listed = list(task.listed(sheet))
         for item, row, _ in listed:
@@ -165,9 +178,16 @@ def _save(task: LabellingTask, chosen: Sequence[Candidate], count: int, guesses:
         task.name_folders(sheet)
         occupied = Occupied((item.path, item.span) for item, _, _ in listed)
         room = max(count - len({item.id for item, _, _ in listed}), 0)
-        new = [each for each in chosen if not occupied.overlaps(each.path, each.span)][:room]
-        untimed = {"start": "", "end": ""} if any(each.span for each in new) else {}
-        for each in new:
-            times = sheet.times(each.span) if each.span else untimed
-            place = {FOLDER_COLUMN: str(task.catalogue.root)}
-            sheet.append({"path": each.path, **times, "guess": each.description.guess, "skipped": "", **place})
+        new = [candidate for candidate in chosen if not occupied.overlaps(candidate.path, candidate.span)][:room]
+        untimed = {"start": "", "end": ""} if any(candidate.span for candidate in new) else {}
+        for candidate in new:
+            times = sheet.times(candidate.span) if candidate.span else untimed
+            sheet.append(
+                {
+                    "path": candidate.path,
+                    **times,
+                    "guess": candidate.description.guess,
+                    "skipped": "",
+                    FOLDER_COLUMN: str(task.catalogue.root),
+                }
+            )

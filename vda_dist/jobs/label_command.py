@@ -1,6 +1,5 @@
 """The command that `vda label` suggests for training on its list."""
 
-import itertools
 import os
 import shlex
 from collections.abc import Sequence
@@ -12,26 +11,41 @@ from vda_dist.runs.folder import RunFolder
 
 
 def training_command(run: str, videos: str, labels: str, selection: Selection, window: float | None) -> str:
-    """If `videos` are one of the run's targets, its other cameras, its labels and its `target_classes` are kept."""
-    folder = RunFolder(model := Location.parse(run))
-    config, settings = folder.config(), dict[str, object](init=run)
+    """Return the `vda train` command that continues `run` with the list `labels`.
+
+    If `videos` are one of the run's targets, the command keeps the run's other cameras, labels and `target_classes`.
+    """
+    location = Location.parse(run)
+    folder = RunFolder(location)
+    config = folder.config()
+    settings: dict[str, object] = {"init": run}
     if folder.version == 1:  # Such a model has kept nothing of its source.
         lists = config.lists
         settings |= {"source": config.source, "lists.source": lists.source, "lists.source_split": lists.source_split}
     settings |= {"target": videos, "lists.target": selection.video_list, "lists.target_split": selection.split}
     settings |= {"target_window": window, "target_labels": labels}
     if str(Location.parse(videos)) in each_of(config.target):
-        settings |= _kept(config, labels)
-    places = (model.parent / f"{model.name}-labelled{f'-{number}' * (number > 1)}" for number in itertools.count(1))
-    settings["output"] = str(next(place for place in places if not place.is_folder()))
-    given = (f"{key}={_typed(value)}" for key, value in settings.items() if value is not None)
-    return shlex.join(["vda", "train", *given])
+        settings |= _settings_to_keep(config, labels)
+    settings["output"] = str(_unused_output(location))
+    arguments = (f"{key}={_format_value(value)}" for key, value in settings.items() if value is not None)
+    return shlex.join(["vda", "train", *arguments])
 
 
-def _kept(config: Config, labels: str) -> dict[str, object]:
+def _unused_output(run: Location) -> Location:
+    """Return the first of RUN-labelled, RUN-labelled-2 and so on that is not a folder yet."""
+    output = run.parent / f"{run.name}-labelled"
+    number = 1
+    while output.is_folder():
+        number += 1
+        output = run.parent / f"{run.name}-labelled-{number}"
+    return output
+
+
+def _settings_to_keep(config: Config, labels: str) -> dict[str, object]:
     kept: dict[str, object] = {"target_classes": config.target_classes}
-    if earlier := [path for path in each_of(config.target_labels) if path != str(Location.parse(labels))]:
-        kept["target_labels"] = [*earlier, labels]
+    earlier_labels = [path for path in each_of(config.target_labels) if path != str(Location.parse(labels))]
+    if earlier_labels:
+        kept["target_labels"] = [*earlier_labels, labels]
     if len(each_of(config.target)) > 1:
         lists = config.lists
         kept |= {"target": config.target, "lists.target": lists.target, "lists.target_split": lists.target_split}
@@ -39,9 +53,12 @@ def _kept(config: Config, labels: str) -> dict[str, object]:
     return kept
 
 
-def _typed(value: object) -> str:
-    """A path below the working directory is written from there."""
+def _format_value(value: object) -> str:
+    """Return a setting's value as a user would type it. A path below the working directory becomes relative."""
     if isinstance(value, Sequence) and not isinstance(value, str):
-        parts = (f'"{part}"' if "," in part else part for part in map(_typed, value))
+        parts = (f'"{part}"' if "," in part else part for part in map(_format_value, value))
         return f"[{','.join(parts)}]"
-    return str(value).removeprefix(os.path.join(os.getcwd(), "") if os.getcwd() != os.sep else "")
+    working_directory = os.getcwd()
+    if working_directory == os.sep:
+        return str(value)
+    return str(value).removeprefix(working_directory + os.sep)

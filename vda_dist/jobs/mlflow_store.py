@@ -18,10 +18,13 @@ if TYPE_CHECKING:
 
 _SQLITE = "sqlite:///"
 _DATABASE = "mlflow.db"
-_SENT = "vda.lines_sent"  # A tag, so that the store itself says what it still lacks.
-_LINES_A_REQUEST, _METRICS_A_REQUEST, _PARAMS_A_REQUEST, _PARAM_LENGTH = 100, 900, 100, 6000
+_SENT = "vda.lines_sent"  # This tag counts the lines of metrics.jsonl that the store has.
+_LINES_A_REQUEST = 100
+_METRICS_A_REQUEST = 900
+_PARAMS_A_REQUEST = 100
+_PARAM_LENGTH = 6000
 _DEFAULTS = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # Its own would wait minutes for a server that is down.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # MLflow's default would wait minutes for a server that is down.
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_CONFIGURE_LOGGING": "false",
@@ -30,13 +33,13 @@ _DEFAULTS = {
 
 
 def open_store(settings: Tracking) -> tuple["MlflowClient", str]:
-    """A client, and the id of the experiment, which is made if it is new."""
+    """Return a client, and the id of the experiment, which is made if it is new."""
     address = full_address(str(settings.uri))
     if not find_spec("mlflow"):
         raise UserError("tracking.uri needs MLflow. Install it with `pip install 'vda_dist[mlflow]'`.")
     if address.startswith(_SQLITE):
         _check_database(Location(address.removeprefix(_SQLITE)))
-    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow starts it on import.
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow starts its telemetry on import.
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
@@ -51,11 +54,12 @@ def open_store(settings: Tracking) -> tuple["MlflowClient", str]:
 
 
 def cause_of(error: Exception) -> str:
+    """Return an error's message on one line, cut to a length that suits a warning."""
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 
 def full_address(uri: str) -> str:
-    """A server's address as it is, and a database's with an absolute path. A folder holds a database."""
+    """Return a server's URL, or a database's URI with an absolute path. A folder stands for the database in it."""
     if uri.startswith(("http://", "https://")):
         return uri.rstrip("/")
     if uri.startswith(_SQLITE):
@@ -68,20 +72,23 @@ def full_address(uri: str) -> str:
 
 
 def _check_database(database: Location) -> None:
-    """MLflow itself would try a bad one for minutes."""
+    """Refuse a database that cannot be used, which MLflow itself would keep trying for minutes."""
     if database.is_folder() or database.holds_other_than("SQLite format 3"):
         raise UserError(f"tracking.uri: {database} is not an SQLite database. Choose another place.")
     database.parent.check_writable("tracking.uri")
 
 
 def _experiment(client: "MlflowClient", name: str, address: str) -> str:
+    """Return the id of the experiment called `name`, after making it if it is new."""
     from mlflow.exceptions import MlflowException
 
     if not client.get_experiment_by_name(name):
-        # A database would put its files below whichever working directory the first job had.
-        beside = Path(address.removeprefix(_SQLITE)).with_name("artifacts") if address.startswith(_SQLITE) else None
+        # By default, a database would put its files below whichever working directory the first job had.
+        artifacts = None
+        if address.startswith(_SQLITE):
+            artifacts = str(Path(address.removeprefix(_SQLITE)).with_name("artifacts"))
         try:
-            client.create_experiment(name, str(beside) if beside else None)
+            client.create_experiment(name, artifacts)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another job may have been quicker.
                 raise
@@ -100,16 +107,17 @@ class MlflowRun:
         tags = {"vda.id": key} | ({"mlflow.parentRunId": parent} if parent else {})
         run = found[0] if found else client.create_run(experiment, tags=tags, run_name=name)
         self.id: str = run.info.run_id
-        self._sent, self._params = int(run.data.tags.get(_SENT, 0)), set(run.data.params)
+        self._sent = int(run.data.tags.get(_SENT, 0))
+        self._params = set(run.data.params)
         self._values: dict[str, float] = dict(run.data.metrics)
 
     def log_settings(self, settings: Mapping[str, object]) -> None:
-        """MLflow never changes a parameter, so each keeps the value that the run began with."""
+        """Log the settings that the run lacks. MLflow never changes a parameter, so the others keep their values."""
         from mlflow.entities import Param
 
         new = [Param(key, str(value)[:_PARAM_LENGTH]) for key, value in settings.items() if key not in self._params]
-        for at in range(0, len(new), _PARAMS_A_REQUEST):
-            self._client.log_batch(self.id, params=new[at : at + _PARAMS_A_REQUEST])
+        for start in range(0, len(new), _PARAMS_A_REQUEST):
+            self._client.log_batch(self.id, params=new[start : start + _PARAMS_A_REQUEST])
         self._params |= settings.keys()
 
     def log_lines(self, lines: Sequence[MetricsLine]) -> None:
@@ -122,16 +130,18 @@ class MlflowRun:
                 for line in part
                 for name, value in line.values.items()
             ]
-            for at in range(0, len(metrics), _METRICS_A_REQUEST):
-                self._client.log_batch(self.id, metrics[at : at + _METRICS_A_REQUEST])
+            for start in range(0, len(metrics), _METRICS_A_REQUEST):
+                self._client.log_batch(self.id, metrics[start : start + _METRICS_A_REQUEST])
             self._client.set_tag(self.id, _SENT, self._sent + len(part))
             self._sent += len(part)
 
     def log_scores(self, scores: Mapping[str, float], step: int) -> None:
+        """Log the scores whose values differ from those that the store has."""
         for name, value in scores.items():
-            if self._values.get(name := _metric_name(name)) != value:
-                self._client.log_metric(self.id, name, value, step=step)
-                self._values[name] = value
+            metric = _metric_name(name)
+            if self._values.get(metric) != value:
+                self._client.log_metric(self.id, metric, value, step=step)
+                self._values[metric] = value
 
     def log_tags(self, tags: Mapping[str, object]) -> None:
         for name, value in tags.items():
@@ -152,5 +162,5 @@ class MlflowRun:
 
 
 def _metric_name(name: str) -> str:
-    """A method may name a loss anything, and MLflow takes few signs."""
+    """Replace the characters that MLflow refuses in a metric's name. A method may call a loss anything."""
     return re.sub(r"[^/\w.\- ]", "_", name)

@@ -1,4 +1,4 @@
-"""From settings to a job: every check that needs no cluster first, and then packing and detection."""
+"""Turning settings into a job: first every check that needs no cluster, and then packing and detection."""
 
 import statistics
 from collections.abc import Collection, Iterable, Sequence
@@ -40,55 +40,68 @@ from vda_dist.runs.start import Start, starting_backbones
 from vda_dist.training import schedule
 from vda_dist.training.job import Job
 
-_FEWEST_CLIPS_WITH_A_PERSON = 0.05
+_MIN_CLIPS_WITH_A_PERSON = 0.05  # As a fraction of a dataset's clips
 
 
 class Preflight:
-    """`configs` are one run's, or those of a search's methods, which share their data and their backbone's weights."""
+    """Checks a job's settings and data when it is made. `job` then does the slow preparation.
+
+    `configs` are one run's, or those of a search's methods, which share their data and their backbone's weights.
+    """
 
     def __init__(
         self, configs: Sequence[Config], launcher: Launcher, validation: str | None = None, trials: int = 1
     ) -> None:
-        config = configs[0]
-        self._launcher, self._cache = launcher, Location.parse(config.cache or default_cache())
-        titles_of(config)  # It refuses a source or a target that is named twice.
-        self._start = start = Start.of(config)
-        for each in configs if start else ():
-            assert start
-            start.check(each)
-        data = find_data(config, validation, start)
-        packing = replace(config.pack, copy=copies_videos(configs, data, trials))
-        self._config = replace(config, pack=packing)
-        self._data = data = {
-            role: replace(given, packing=packing) if given.packing == config.pack else given
-            for role, given in data.items()
+        first = configs[0]
+        self._launcher = launcher
+        self._cache = Location.parse(first.cache or default_cache())
+        titles_of(first)  # This refuses a source or a target that is named twice.
+        start = Start.of(first)
+        self._start = start
+        if start:
+            for config in configs:
+                start.check(config)
+
+        found = find_data(first, validation, start)
+        packing = replace(first.pack, copy=copies_videos(configs, found, trials))
+        self._config = replace(first, pack=packing)
+        data = {
+            role: replace(given, packing=packing) if given.packing == first.pack else given
+            for role, given in found.items()
         }
-        self._classes = classes_of(config, data, start)
-        for each in configs:
-            schedule.plan_of(Recipe.of(each).stages(), each.train, videos=1)
-        if config.engine.offload and not config.engine.zero:
+        self._data = data
+        self._classes = classes_of(first, data, start)
+
+        for config in configs:  # This refuses too few steps for a method's stages.
+            schedule.plan_of(Recipe.of(config).stages(), config.train, videos=1)
+        if first.engine.offload and not first.engine.zero:
             raise UserError("engine.offload=true needs ZeRO. Set engine.zero to 1, 2 or 3.")
-        self.on_gpus = launcher.uses_gpus(config.cluster)
+        self.on_gpus = launcher.uses_gpus(first.cluster)
         codecs = {given.packing.codec for given in data.values()}
-        self._decoder = choose_decoder(config.loader.decoder, self.on_gpus, codecs)
+        self._decoder = choose_decoder(first.loader.decoder, self.on_gpus, codecs)
+
         # Building the model here finds a bad name, layer, size or weight file before a cluster starts.
+        config_by_frozen = {config.backbone.frozen: config for config in configs}
         self._backbones = {
-            frozen: launcher.main_first(partial(starting_backbones, each))
-            for frozen, each in {each.backbone.frozen: each for each in configs}.items()
+            frozen: launcher.main_first(partial(starting_backbones, config))
+            for frozen, config in config_by_frozen.items()
         }
-        self._backbone = self._backbones[config.backbone.frozen].first
-        for each in configs:
-            ModelBuilder(each, self._classes, self._backbones[each.backbone.frozen]).network()
-        if "flow" in config.streams:
-            launcher.main_first(lambda: flow_key(config.flow))
-        self._naming = next((each for each in configs if Recipe.of(each).method.reads_names), None)
-        if self._naming and (config.source or not start):
-            check_names(self._naming, self._classes, self._backbone)
-        self._masked = next((each.method for each in configs if isinstance(each.method, MaskedMethod)), None)
-        self._box_sources = launcher.main_first(
-            lambda: {role: BoxSource.find(data[role], config.masks) for role in data if self._masked}
+        self._backbone = self._backbones[first.backbone.frozen].first
+        for config in configs:
+            ModelBuilder(config, self._classes, self._backbones[config.backbone.frozen]).network()
+        if "flow" in first.streams:
+            launcher.main_first(lambda: flow_key(first.flow))
+        self._config_with_names = next((config for config in configs if Recipe.of(config).method.reads_names), None)
+        if self._config_with_names and (first.source or not start):
+            check_names(self._config_with_names, self._classes, self._backbone)
+
+        self._masked_method = next(
+            (config.method for config in configs if isinstance(config.method, MaskedMethod)), None
         )
-        self._caches_features = bool(self._masked) or any(config.caches_features for config in configs)
+        self._box_sources = launcher.main_first(
+            lambda: {role: BoxSource.find(data[role], first.masks) for role in data if self._masked_method}
+        )
+        self._caches_features = bool(self._masked_method) or any(config.caches_features for config in configs)
         if self._caches_features:
             self._cache.check_writable("cache")
 
@@ -97,7 +110,9 @@ class Preflight:
 
         In the job's config, neither `pack.copy` nor `cluster.batch_scale` is `auto`.
         """
-        cache, run, start = self._cache, self._launcher.map, self._start
+        cache = self._cache
+        run = self._launcher.map
+        start = self._start
         self._check_shared_storage()
         review_class_map(self._data, listen)
         as_version_1 = is_of_version_1(self._config.output)
@@ -119,25 +134,29 @@ class Preflight:
             boxes[role] = source.prepare(datasets[role], cache, run, self.on_gpus, listen)
             self._check_people_are_seen(role, datasets[role], boxes[role], listen)
         return Job(
-            with_batch_chosen(self._config, datasets, self._launcher),
-            datasets,
-            boxes,
-            cache,
-            self._decoder,
-            {frozen: each.fingerprint for frozen, each in self._backbones.items()},
-            self._classes,
-            self._launcher.main_first(lambda: self._class_vectors(listen)),
-            still,
-            unmoving,
-            seconds,
-            start.fingerprint if start else None,
+            config=with_batch_chosen(self._config, datasets, self._launcher),
+            datasets=datasets,
+            boxes=boxes,
+            cache=cache,
+            decoder=self._decoder,
+            backbone_fingerprints={frozen: backbones.fingerprint for frozen, backbones in self._backbones.items()},
+            classes=self._classes,
+            class_vectors=self._launcher.main_first(lambda: self._class_vectors(listen)),
+            still_windows=still,
+            still_classes=unmoving,
+            source_seconds=seconds,
+            init_fingerprint=start.fingerprint if start else None,
         )
 
     def estimate_flow(self, datasets: Iterable[Dataset], cache: Location, listen: Listener) -> None:
-        for dataset in datasets if "flow" in self._config.streams else ():
+        """Put the optical flow of `datasets` into `cache`, if the job has a flow stream."""
+        if "flow" not in self._config.streams:
+            return
+        for dataset in datasets:
             estimate_flow(dataset, self._config.flow, cache, self._launcher.map, self.on_gpus, listen)
 
     def _check_shared_storage(self) -> None:
+        """Refuse inputs and outputs that some node of the cluster cannot reach."""
         config = self._config
         inputs = {role: given.content.first_file for role, given in self._data.items()}
         if self._start:
@@ -150,7 +169,7 @@ class Preflight:
         check_shared(self._launcher, inputs, outputs)
 
     def _source_facts(self, sources: list[Dataset], listen: Listener) -> tuple[float, Sequence[str]]:
-        """The usual length of a source video, and the classes in which nothing moves."""
+        """Check the sources, and return their videos' median length and the classes in which nothing moves."""
         if not sources:
             return (self._start.saved.seconds, self._start.saved.still_classes) if self._start else (0.0, [])
         review_sources(sources, self._classes, listen)
@@ -160,23 +179,31 @@ class Preflight:
         return statistics.median(source.median_seconds() for source in sources), unmoving
 
     def _class_vectors(self, listen: Listener) -> NDArray[np.float32] | None:
-        """A finished model has no text encoder, so new names are read by the backbone's published weights."""
-        config, backbone = self._naming, self._backbone
+        """Return the text embedding of each class, [classes, width], or None if no method reads the classes' names.
+
+        A finished model has no text encoder, so new names are read with the backbone's published weights.
+        """
+        config = self._config_with_names
+        backbone = self._backbone
         if not config or not backbone.text or "rgb" not in config.streams:
             return None
         if self._start and not config.source:
             return self._start.saved.extras.class_vectors
         if self._start:
-            if (vectors := self._start.class_vectors(config, self._classes)) is not None:
+            vectors = self._start.class_vectors(config, self._classes)
+            if vectors is not None:
                 return vectors
             backbone = shared_backbone(config.backbone, config.sampling, config.seed)
         return class_vectors(config, self._classes, backbone, self._cache, listen)
 
     def _check_people_are_seen(self, role: str, dataset: Dataset, boxes: DatasetBoxes, listen: Listener) -> None:
-        method, config, label = self._masked, self._config, self._config.masks.label
+        """Say how many of a dataset's clips show a person, and refuse a source or a target with almost none."""
+        method = self._masked_method
+        config = self._config
+        label = config.masks.label
         assert method
         share = share_with_a_person(dataset, boxes, config.sampling, self._backbone.map_size, method.mask_threshold)
-        if kind_of(role) in ("source", "target") and share < _FEWEST_CLIPS_WITH_A_PERSON:
+        if kind_of(role) in ("source", "target") and share < _MIN_CLIPS_WITH_A_PERSON:
             raise UserError(
                 f"{role}: only {share:.1%} of its clips show a {label} that fills method.mask_threshold="
                 f"{method.mask_threshold} of a cell, and method={method.name} learns from those cells. For small or "
@@ -187,15 +214,19 @@ class Preflight:
 
 def review_idle_keys(config: Config, searched: Collection[str], listen: Listener) -> None:
     """Warn of flow's keys in a run without flow, and of the optimiser's in one that takes no gradient step."""
-    for key in ("fusion", "estimator", "weights") if "flow" not in config.streams else ():
-        if getattr(config.flow, key) != getattr(Flow(), key):
-            listen(warning(f"flow.{key} is ignored, as this run has no flow. Add streams=[rgb,flow]."))
+    if "flow" not in config.streams:
+        for key in ("fusion", "estimator", "weights"):
+            if getattr(config.flow, key) != getattr(Flow(), key):
+                listen(warning(f"flow.{key} is ignored, as this run has no flow. Add streams=[rgb,flow]."))
     if Recipe.of(config).draws_views:
         return
-    name, train = config.method.name, config.train
-    given = {"train.lr": train.lr != parse_config({"method": name}).train.lr, "train.steps": train.steps}
-    keys = [key for key, differs in given.items() if differs]
-    if keys := keys + [key for key in searched if key.startswith(("train.", "model.")) and key != "train.balance"]:
-        listen(
-            warning(f"method={name} is solved in closed form, and ignores {', '.join(keys)}. method=linear does not.")
-        )
+    name = config.method.name
+    ignored = []
+    if config.train.lr != parse_config({"method": name}).train.lr:
+        ignored.append("train.lr")
+    if config.train.steps:
+        ignored.append("train.steps")
+    ignored += [key for key in searched if key.startswith(("train.", "model.")) and key != "train.balance"]
+    if ignored:
+        keys = ", ".join(ignored)
+        listen(warning(f"method={name} is solved in closed form, and ignores {keys}. method=linear does not."))

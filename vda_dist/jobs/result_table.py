@@ -25,16 +25,16 @@ class RunOutcome:
 class Accuracies:
     """One top-1 accuracy for each seed that has one."""
 
-    each: list[float]
+    values: list[float]
 
     @property
     def mean(self) -> float | None:
-        return statistics.mean(self.each) if self.each else None
+        return statistics.mean(self.values) if self.values else None
 
     @property
     def std(self) -> float | None:
-        """The sample standard deviation, which takes two seeds."""
-        return statistics.stdev(self.each) if len(self.each) > 1 else None
+        """The sample standard deviation, or None with fewer than two seeds."""
+        return statistics.stdev(self.values) if len(self.values) > 1 else None
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class TableRow:
             "seeds": " ".join(map(str, self.seeds)),
             "test_top1_mean": self.test.mean,
             "test_top1_std": self.test.std,
-            "test_top1_each": " ".join(f"{top1:.4f}" for top1 in self.test.each),
+            "test_top1_each": " ".join(f"{top1:.4f}" for top1 in self.test.values),
             "held_out_top1_mean": self.held_out.mean,
             "held_out_top1_std": self.held_out.std,
             "errors": " ".join(self.errors),
@@ -84,7 +84,7 @@ class ResultTable:
         return csv_text(list(self.rows[0].columns()), (list(row.columns().values()) for row in self.rows))
 
     def gains_csv(self) -> str:
-        """Accuracies and gains run from 0 to 1, as in the other file."""
+        """Return the text of `gains_file`. Accuracies and gains are fractions, as in `file`."""
         references = self.references
         header = [*self.rows[0].labels, "seeds", f"{self.measure}_mean", f"{self.measure}_std"]
         header += ["published", "published_note"]
@@ -93,40 +93,46 @@ class ResultTable:
 
 
 def tabulate(outcomes: Sequence[RunOutcome], settings: TableSettings, file: Location) -> ResultTable:
+    """Return the table of a sweep's runs, with one row for those that differ only in their seed."""
     groups = defaultdict(list)
     for outcome in outcomes:
-        groups[tuple(item for item in outcome.labels.items() if item[0] != "seed")].append(outcome)
+        cell = tuple((axis, label) for axis, label in outcome.labels.items() if axis != "seed")
+        groups[cell].append(outcome)
     rows = [_row(dict(cell), group) for cell, group in groups.items()]
     measured = {cell: _by_seed(group, settings.measure) for cell, group in groups.items()}
     return ResultTable(rows, file, compare(measured, settings), settings.measure)
 
 
 def _by_seed(outcomes: list[RunOutcome], measure: str) -> BySeed:
-    results = [each.result for each in outcomes if each.result]
+    results = [outcome.result for outcome in outcomes if outcome.result]
     if measure == TEST_TOP1:
         return {result.seed: result.test.top1 for result in results if result.test}
     return {result.seed: result.validation[measure] for result in results if measure in result.validation}
 
 
 def _compared_cells(row: ComparedRow, references: list[str]) -> list[object]:
-    own = Accuracies(list(row.by_seed.values()))
-    cells: list[object] = [*row.labels.values(), " ".join(map(str, row.by_seed)), own.mean, own.std]
+    accuracies = Accuracies(list(row.by_seed.values()))
+    cells: list[object] = [*row.labels.values(), " ".join(map(str, row.by_seed)), accuracies.mean, accuracies.std]
     cells += [row.published.percent / 100, row.published.note] if row.published else [None, None]
     for gain in map(row.gains.get, references):
-        cells += [gain.mean, *(gain.interval or (None, None)), len(gain.each)] if gain else [None] * 4
+        if gain:
+            low, high = gain.interval or (None, None)
+            cells += [gain.mean, low, high, len(gain.values)]
+        else:
+            cells += [None] * 4
     return cells
 
 
 def _row(labels: dict[str, str], outcomes: list[RunOutcome]) -> TableRow:
-    results = [each.result for each in outcomes if each.result]
+    results = [outcome.result for outcome in outcomes if outcome.result]
     return TableRow(
         labels,
         [result.seed for result in results],
         Accuracies([result.test.top1 for result in results if result.test]),
         Accuracies([result.validation["accuracy"] for result in results if "accuracy" in result.validation]),
         [
-            f"Seed {each.labels['seed']}: {each.error}" if "seed" in each.labels else each.error
-            for each in outcomes
-            if each.error
+            f"Seed {outcome.labels['seed']}: {outcome.error}" if "seed" in outcome.labels else outcome.error
+            for outcome in outcomes
+            if outcome.error
         ],
     )

@@ -1,4 +1,4 @@
-"""A training job from its config to its result."""
+"""Running a training job, from its config to its result."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -31,7 +31,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
     preflight = Preflight([config], launcher)
 
     with holding_the_output(config, launcher, listen) as listen:
-        run.check_settings(config)  # Another job may have held it until now.
+        run.check_settings(config)  # Another job may have held the output, and changed it, until now.
         review_idle_keys(config, (), listen)
         job = preflight.job(listen)
         del preflight  # Its lists of files take about 400 bytes a video.
@@ -47,7 +47,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
 
         if launcher.is_main:
             run.begin(config, job.inputs)
-        launcher.broadcast(None)
+        launcher.broadcast(None)  # The other processes wait here until the run's folder is ready.
         if config.cluster.batch_scale != 1:
             chosen = f"train.batch_size={config.train.batch_size} and train.lr={config.train.lr:g}"
             listen(Note(f"The batch is {config.cluster.batch_scale} times the usual one, so this run has {chosen}."))
@@ -60,7 +60,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
 
 @contextmanager
 def holding_the_output(config: Config, launcher: Launcher, listen: Listener) -> Iterator[Listener]:
-    """Hold the output and the cached data, and serve the metrics. They need the listener that this yields."""
+    """Hold the output's lease and the cached data, and serve the metrics. Send events to the listener this yields."""
     if not launcher.is_main:
         yield listen
         return
@@ -76,7 +76,7 @@ def holding_the_output(config: Config, launcher: Launcher, listen: Listener) -> 
 
 
 def is_done(job: Job) -> bool:
-    """Whether the job's run is trained, answers as the job asks, and is scored on the job's test set.
+    """Return whether the job's run is trained, answers as the job asks, and is scored on the job's test set.
 
     A damaged model is refused here, so that no command calls its run finished.
     """
@@ -89,6 +89,7 @@ def is_done(job: Job) -> bool:
 
 
 def report_on(run: RunFolder, config: Config, listen: Listener) -> None:
+    """Write the run's report, unless the config switches it off."""
     if config.report:
         from vda_dist.inference.report.page import write_report
 

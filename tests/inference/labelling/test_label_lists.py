@@ -70,8 +70,8 @@ def test_the_command_writes_guesses_beside_empty_labels_and_names_what_to_run(fi
 
 @pytest.mark.parametrize("sample", [4000, 6])
 def test_names_order_and_copies_do_not_change_the_choice(label, night, tmp_path, monkeypatch, sample):
-    monkeypatch.setattr(job, "_LEAST_SAMPLE", sample)
-    monkeypatch.setattr(job, "_SAMPLED_FOR_EACH", 1)
+    monkeypatch.setattr(job, "_MIN_SAMPLE", sample)
+    monkeypatch.setattr(job, "_SAMPLED_PER_CHOICE", 1)
     for number, video in enumerate(sorted(night.iterdir(), reverse=True)):
         (folder := tmp_path / "mixed" / f"class {number % 5}").mkdir(parents=True, exist_ok=True)
         for copy in range(1 + 3 * (number == 4)):
