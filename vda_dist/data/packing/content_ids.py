@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vda_dist.core.events import Listener, Progress
 from vda_dist.core.parallel import ParallelMap
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.layout import store_of
 from vda_dist.data.cache.shard_file import Record
-from vda_dist.data.cache.store import Store, key_of
+from vda_dist.data.cache.store import NOTHING, Keys, Store, among, key_of
 from vda_dist.data.packing.retrying import despite_faults
 from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.frames import frames_of
@@ -69,23 +72,43 @@ def hashes_of(
     root: Location, entries: Sequence[Entry], cache: Location | None, run: ParallelMap, listen: Listener
 ) -> list[Hashed]:
     """The hash of each entry's original. A file is read once, and with a `cache` not again until it changes."""
-    keys, store = [stamp_key(root, entry) for entry in entries], hash_store(cache) if cache else None
-    known: dict[int, Hashed] = {key: int(note) for key, note in store.notes(keys).items()} if store else {}
-    unknown = list({key: entry for key, entry in zip(keys, entries, strict=True) if key not in known}.items())
+    store = hash_store(cache) if cache else None
+    all_keys = np.fromiter((stamp_key(root, entry) for entry in entries), np.uint64)
+    keys, first_entries, files = np.unique(all_keys, return_index=True, return_inverse=True)
+    hashes, is_known = _stored_hashes(store, keys)
+    unknown = np.sort(first_entries[~is_known])
+    tasks = [[entries[position] for position in part] for part in in_tasks(unknown.tolist())]
+    reasons: dict[int, str] = {}  # By the file's place in `keys`
     done = 0
-    for found in run(partial(_hash_files, root, store), in_tasks(unknown)):
-        known.update(found)
+    for found in run(partial(_hash_files, root, store), tasks):
+        places = np.searchsorted(keys, np.fromiter(found, np.uint64))
+        for place, hashed in zip(places.tolist(), found.values(), strict=True):
+            if isinstance(hashed, str):
+                reasons[place] = hashed
+            else:
+                hashes[place] = hashed
         done += len(found)
         if len(unknown) > _HASHED_IN_SILENCE:
             listen(Progress(f"Reading {root.name}", done, len(unknown)))
-    if store and unknown:
+    if store and tasks:
         store.merge()
-    return [known[key] for key in keys]
+    return [reasons.get(place, int(hashes[place])) for place in files]
 
 
-def _hash_files(root: Location, store: Store | None, entries: Sequence[tuple[int, Entry]]) -> dict[int, Hashed]:
+def _stored_hashes(store: Store | None, keys: Keys) -> tuple[Keys, NDArray[np.bool_]]:
+    """Return the hash under each of the ascending `keys`, and whether the store has one. It is a record's owner."""
+    found = store.find(keys) if store else NOTHING
+    is_known = among(keys, found["key"].to_numpy())
+    hashes = np.zeros(len(keys), np.uint64)
+    hashes[is_known] = found["owner"].to_numpy()
+    return hashes, is_known
+
+
+def _hash_files(root: Location, store: Store | None, entries: Sequence[Entry]) -> dict[int, Hashed]:
+    """Return each file's hash by its `stamp_key`."""
     found: dict[int, Hashed] = {}
-    for key, entry in entries:
+    for entry in entries:
+        key = stamp_key(root, entry)
         try:
             found[key] = despite_faults(root, entry, partial(hash_of, root, entry))
         except UnreadableVideo as error:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -67,13 +67,32 @@ class _Video:
     content_id: int
 
 
-@dataclass(frozen=True, slots=True)
-class _Missing:
-    """What is still to be done for a video. One that turns out to be copied is not encoded."""
+@dataclass(frozen=True)
+class _Videos:
+    """Many videos, by position. Arrays take a sixth of the memory of an object for each."""
 
-    video: _Video
-    try_copying: bool
-    lacks_encoding: bool
+    entries: list[Entry]
+    originals: Keys
+    content_ids: Keys
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, position: int) -> _Video:
+        return _Video(self.entries[position], int(self.originals[position]), int(self.content_ids[position]))
+
+    def take(self, positions: Positions) -> "_Videos":
+        entries = [self.entries[position] for position in positions]
+        return _Videos(entries, self.originals[positions], self.content_ids[positions])
+
+
+@dataclass(frozen=True)
+class _Task:
+    """The videos of one shard, and what is still to be done for each. One that is copied is not encoded."""
+
+    videos: _Videos
+    try_copying: NDArray[np.bool_]
+    lacks_encoding: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -132,28 +151,34 @@ class CachedListing:
 
     def _pack_and_index(self, run: ParallelMap, listen: Listener) -> tuple[Location, list[Skipped]]:
         """Return the folder of the new index, and the listed videos that it leaves out."""
-        listing = self.listing
-        videos, for_now = [], []  # The latter are skipped for reasons that may pass.
-        hashes = hashes_of(listing.root, listing.entries, self.cache, run, listen)
-        for entry, original in zip(listing.entries, hashes, strict=True):
-            if isinstance(original, str):
-                for_now.append(Skipped(entry.name, original))
-            else:
-                videos.append(_Video(entry, original, content_id_of(original, entry)))
-        keys = np.array([video.content_id for video in videos], np.uint64)
-        claim(self.cache, self.name, np.append(keys, np.array([video.original for video in videos], np.uint64)))
+        videos, for_now = self._hashed(run, listen)  # The latter are skipped for reasons that may pass.
+        claim(self.cache, self.name, np.append(videos.content_ids, videos.originals))
 
         reasons = self._add_missing(videos, run, listen)
-        for_now += [
-            Skipped(video.entry.name, reasons[video.content_id]) for video in videos if video.content_id in reasons
-        ]
-        videos = [video for video in videos if video.content_id not in reasons]
+        has_failed = among(videos.content_ids, np.array(sorted(reasons), np.uint64))
+        failed = (videos[position] for position in np.flatnonzero(has_failed).tolist())
+        for_now += [Skipped(video.entry.name, reasons[video.content_id]) for video in failed]
+        videos = videos.take(np.flatnonzero(~has_failed))
         place = self._place(*sorted(skip.path for skip in for_now))  # With any of those, the next job tries them again.
         return place, for_now + self._write_index(videos, place, for_now)
 
-    def _lookup(self, videos: list[_Video]) -> tuple[Keys, NDArray[np.bool_], NDArray[np.bool_]]:
+    def _hashed(self, run: ParallelMap, listen: Listener) -> tuple[_Videos, list[Skipped]]:
+        """Return the listed videos whose files can be read, and the others."""
+        listing = self.listing
+        entries, originals, skipped = [], [], []
+        hashes = hashes_of(listing.root, listing.entries, self.cache, run, listen)
+        for entry, original in zip(listing.entries, hashes, strict=True):
+            if isinstance(original, str):
+                skipped.append(Skipped(entry.name, original))
+            else:
+                entries.append(entry)
+                originals.append(original)
+        content_ids = np.fromiter(map(content_id_of, originals, entries), np.uint64)
+        return _Videos(entries, np.array(originals, np.uint64), content_ids), skipped
+
+    def _lookup(self, videos: _Videos) -> tuple[Keys, NDArray[np.bool_], NDArray[np.bool_]]:
         """Return the key of each video's packed form, whether the store lacks that, and whether copying is untried."""
-        ids = np.array([video.content_id for video in videos], np.uint64)
+        ids = videos.content_ids
         lacks_encoding = self._store.locate(ids)["shard"] == ABSENT
         if not self.packing.copy:
             return ids, lacks_encoding, np.zeros(len(ids), bool)
@@ -162,29 +187,32 @@ class CachedListing:
         is_copied = copies["size"] > 0
         return np.where(is_copied, keys_of_copies, ids), lacks_encoding & ~is_copied, copies["shard"] == ABSENT
 
-    def _missing(self, videos: list[_Video]) -> dict[int, _Missing]:
+    def _tasks(self, videos: _Videos) -> list[_Task]:
+        """Divide the videos that the store lacks. Of identical ones, only the first is packed."""
         _, absent, untried = self._lookup(videos)
-        return {
-            video.content_id: _Missing(video, try_copying, is_absent)
-            for video, try_copying, is_absent in zip(videos, untried.tolist(), absent.tolist(), strict=True)
-            if try_copying or is_absent
-        }
+        distinct = np.sort(np.unique(videos.content_ids, return_index=True)[1])
+        missing = distinct[(absent | untried)[distinct]]
+        parts = map(np.array, in_tasks(missing.tolist()))
+        return [_Task(videos.take(part), untried[part], absent[part]) for part in parts]
 
-    def _add_missing(self, videos: list[_Video], run: ParallelMap, listen: Listener) -> dict[int, str]:
-        """Returns, by content id, why a video was left out this time."""
-        missing = self._missing(videos)
-        root, reasons, done = self.listing.root, {}, 0
-        if missing:
-            listen(Progress(f"Packing {root.name}", 0, len(missing)))
-        pack_shard = partial(_pack_shard, root, self._encoding, self._store)
-        for count, own in run(pack_shard, in_tasks(list(missing.values()))):
-            reasons.update(own)
-            listen(Progress(f"Packing {root.name}", done := done + count, len(missing)))
+    def _add_missing(self, videos: _Videos, run: ParallelMap, listen: Listener) -> dict[int, str]:
+        """Return, by content id, why a video was left out this time."""
+        root = self.listing.root
+        tasks = self._tasks(videos)
+        total = sum(len(task.videos) for task in tasks)
+        if tasks:
+            listen(Progress(f"Packing {root.name}", 0, total))
+        reasons = {}
+        done = 0
+        for count, shard_reasons in run(partial(_pack_shard, root, self._encoding, self._store), tasks):
+            reasons.update(shard_reasons)
+            done += count
+            listen(Progress(f"Packing {root.name}", done, total))
         if done:  # As a task, so that under torchrun one rank does it, and all then see the same shards.
             list(run(Store.merge, [self._store]))
         return reasons
 
-    def _write_index(self, videos: list[_Video], place: Location, for_now: list[Skipped]) -> list[Skipped]:
+    def _write_index(self, videos: _Videos, place: Location, for_now: list[Skipped]) -> list[Skipped]:
         """Write the index of the `videos`, and return those that cannot be read. `for_now` were skipped before."""
         keys, _, untried = self._lookup(videos)
         if untried.any():
@@ -200,15 +228,15 @@ class CachedListing:
         write_index(parts(), CACHED_SCHEMA, place)
         return list(unreadable.values())
 
-    def _index_parts(self, videos: list[_Video]) -> list[Positions]:
+    def _index_parts(self, videos: _Videos) -> list[Positions]:
         """Divide the positions of the `videos` by rising ranges of content id, so that each part is sorted alone."""
         # Version 1 orders some videos by the hash of their packed bytes, which is not known yet.
         count = 1 if self.as_version_1 else min(math.ceil(len(videos) / _VIDEOS_A_PART), _MOST_PARTS)
-        numbers = np.fromiter(((video.content_id * count) >> 64 for video in videos), np.uint8)
+        numbers = np.fromiter(((int(content_id) * count) >> 64 for content_id in videos.content_ids), np.uint8)
         return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
 
     def _index_rows(
-        self, videos: list[_Video], keys: Keys, positions: Positions, unreadable: dict[int, Skipped]
+        self, videos: _Videos, keys: Keys, positions: Positions, unreadable: dict[int, Skipped]
     ) -> pa.Table:
         """Return the sorted rows of the `videos` at some `positions`. Those that have none go into `unreadable`."""
         found = self._store.find(keys[positions])
@@ -248,30 +276,31 @@ class CachedListing:
         return CachedDataset(**vars(dataset), store=self._store, root=self.listing.root)
 
 
-def _pack_shard(
-    root: Location, packing: Packing, store: Store, videos: Sequence[_Missing]
-) -> tuple[int, dict[int, str]]:
+def _pack_shard(root: Location, packing: Packing, store: Store, task: _Task) -> tuple[int, dict[int, str]]:
     reasons = {}
 
     def records() -> Iterator[Record]:
-        for missing in videos:
+        for position in range(len(task.videos)):
+            video = task.videos[position]
             try:
-                yield from _records_of(root, missing, packing)
+                yield from _records_of(root, video, packing, task.try_copying[position], task.lacks_encoding[position])
             except UnreadableVideo as error:
-                reasons[missing.video.content_id] = str(error)
+                reasons[video.content_id] = str(error)
 
     store.add(records())
-    return len(videos), reasons
+    return len(task.videos), reasons
 
 
-def _records_of(root: Location, missing: _Missing, packing: Packing) -> list[Record]:
+def _records_of(
+    root: Location, video: _Video, packing: Packing, try_copying: bool, lacks_encoding: bool
+) -> list[Record]:
     """Return what the store lacks of a video. It raises what must not be stored under the video's content."""
-    video, records = missing.video, []
-    if missing.try_copying:
+    records = []
+    if try_copying:
         if copied := copy_video(root, video.entry, packing):
             return [_record_of(video, copied)]
         records.append(Record(video_key(video.content_id, copied=True), video.content_id))
-    if missing.lacks_encoding:
+    if lacks_encoding:
         try:
             packed = encode_video(root, video.entry, packing)
         except PassingFault:
