@@ -39,6 +39,7 @@ bench: install
 	$(BIN)/python -m tests.benchmarks.read_once
 	$(BIN)/python -m tests.benchmarks.epochs $(if $(VDA_TEST_DATA),--clips $(VDA_TEST_DATA)/kinetics)
 	$(BIN)/python -m tests.benchmarks.overhead
+	$(BIN)/python -m tests.benchmarks.long_recording
 	$(BIN)/python -m tests.benchmarks.scale
 	$(BIN)/python -m tests.benchmarks.one_more
 
