@@ -11,7 +11,8 @@ import yaml
 
 from tests.miniatures import DRONE_VIDEOS, Miniatures
 from tests.support import ROOT, as_settings, configure
-from vda_dist.config.plain import changed, flatten, to_plain
+from vda_dist.config.nesting import flatten
+from vda_dist.config.plain import changed, to_plain
 from vda_dist.config.presets import CONFIGS
 from vda_dist.config.settings import dotted, from_files
 from vda_dist.config.sweep import parse_sweep, parse_table

@@ -83,13 +83,14 @@ def train(
     config: Places = (),
 ) -> dict[str, Any]:
     """As `vda train`, with any of its keys in `settings` and its YAML files in `config`. Returns `result.json`."""
-    from vda_dist.jobs.resuming import config_to_train
+    from vda_dist.jobs.commands import report_kept, run_to_train
     from vda_dist.jobs.train import train as run_training
 
-    run = config_to_train(gather(config, settings, source=source, target=target, output=output))
-    with _launched([run], listen) as (launcher, listen):
-        run_training(run, launcher, listen)
-    return _stored_result(run.output)
+    run = run_to_train(gather(config, settings, source=source, target=target, output=output))
+    with _launched([run.config], listen) as (launcher, listen):
+        report_kept(run.kept, listen)
+        run_training(run.config, launcher, listen)
+    return _stored_result(run.config.output)
 
 
 def tune(
@@ -102,7 +103,7 @@ def tune(
     config: Places = (),
 ) -> dict[str, Any]:
     """As `vda tune`. The result also has the "verdict" and the "search"."""
-    from vda_dist.jobs.resuming import search_to_run
+    from vda_dist.jobs.commands import report_kept, search_to_run
     from vda_dist.jobs.tune import tune as run_search
     from vda_dist.launchers.factory import search_gains_from_ray
 
@@ -111,6 +112,7 @@ def tune(
     # A space of the user's own may switch on a stage that takes gradient steps.
     gains_from_ray = bool(search.settings.parallel or search.settings.space) or search_gains_from_ray(methods)
     with _launched(methods, listen, gains_from_ray) as (launcher, listen):
+        report_kept(search.kept, listen)
         run_search(search, launcher, listen)
     return _stored_result(search.baseline.output)
 

@@ -4,7 +4,8 @@ import pytest
 import yaml
 
 from tests.support import ROOT, configure
-from vda_dist.config.plain import flatten, from_plain, to_plain, to_yaml
+from vda_dist.config.nesting import flatten
+from vda_dist.config.plain import from_plain, to_plain, to_yaml
 from vda_dist.config.presets import choices
 from vda_dist.config.schema import BenchSettings, SearchSettings
 from vda_dist.config.versions import migrated

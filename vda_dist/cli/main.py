@@ -132,7 +132,7 @@ def train(
     starts from a finished model, and then needs no source.
     """
     from vda_dist.cli import resolved
-    from vda_dist.config.parsing import parse_config
+    from vda_dist.config.parsing import parse_output
     from vda_dist.runs.result import RunResult
 
     given = _parse_settings(settings)
@@ -148,7 +148,7 @@ def train(
             summaries.print_table(table)
         raise typer.Exit(1 if any(row.errors for row in table.rows) else 0)
     else:
-        output = parse_config(api.gather(files, given)).output
+        output = parse_output(api.gather(files, given))
         given |= {"output": output}  # The name may include the current time, so it is resolved only once.
         with display() as listen:
             result = RunResult.from_json(api.train(settings=given, listen=listen, config=files))
@@ -163,15 +163,15 @@ def tune(settings: Settings = None, files: Files = None, cfg: Cfg = False) -> No
     vda tune source=PATH target=PATH [test=PATH] output=DIR [search.trials=N] [search.methods=[A,B]] ...
     """
     from vda_dist.cli import resolved
+    from vda_dist.config.parsing import parse_output
     from vda_dist.runs.result import RunResult
-    from vda_dist.search.definition import parse_search
 
     given = _parse_settings(settings)
     files = files or []
     if cfg:
         sys.stdout.write(resolved.of_search(api.gather(files, given)))
         return
-    output = parse_search(api.gather(files, given)).baseline.output
+    output = parse_output(api.gather(files, given))
     given |= {"output": output}  # The name may include the current time, so it is resolved only once.
     with display() as listen:
         result = RunResult.from_json(api.tune(settings=given, listen=listen, config=files))

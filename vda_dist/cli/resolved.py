@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from vda_dist.config.parsing import parse_config
-from vda_dist.config.plain import flatten, to_plain, to_yaml
+from vda_dist.config.nesting import flatten
+from vda_dist.config.plain import to_plain, to_yaml
 from vda_dist.config.sweep import describe, parse_sweep
 from vda_dist.config.values import Settings, literal
 
@@ -12,7 +12,9 @@ _BETWEEN_DOCUMENTS = "---\n"
 
 def of_training(settings: Settings) -> str:
     """Return the YAML of one run's settings."""
-    return to_yaml(to_plain(parse_config(settings)))
+    from vda_dist.jobs.commands import run_to_train
+
+    return to_yaml(to_plain(run_to_train(settings).config))
 
 
 def of_sweep(files: Settings, given: Settings) -> str:
@@ -26,9 +28,9 @@ def of_sweep(files: Settings, given: Settings) -> str:
 
 def of_search(settings: Settings) -> str:
     """Return the YAML of the values that all trials share. Those that vary between trials are left out."""
-    from vda_dist.search.definition import parse_search
+    from vda_dist.jobs.commands import search_to_run
 
-    search = parse_search(settings)
+    search = search_to_run(settings)
     baseline, *searched = (flatten(to_plain(config)) for config in search.defaults.values())
     shared = {key: value for key, value in baseline.items() if all(config.get(key) == value for config in searched)}
     given = {key: config[key] for config in (baseline, *searched) for key in config if key in settings}

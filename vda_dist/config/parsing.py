@@ -1,42 +1,63 @@
-"""From gathered settings to a checked `Config`."""
+"""Turning gathered settings into a checked `Config`."""
 
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from vda_dist.config.choices import with_batch_scale
-from vda_dist.config.plain import assign, flatten, from_plain, validate
+from vda_dist.config.batch_scale import with_batch_scale
+from vda_dist.config.nesting import assign, flatten
+from vda_dist.config.plain import from_plain, validate
 from vda_dist.config.presets import GROUPS, compose_presets, keys_of_experiment
 from vda_dist.config.schema import Config
-from vda_dist.config.values import VERBATIM_KEYS, FileKey, Settings, Typed, interpolated, read_value
+from vda_dist.config.values import KEYS_OF_A_RUN, VERBATIM_KEYS, FileKey, Settings, Typed, interpolated, read_value
 from vda_dist.core.errors import UserError, suggest
 
 T = TypeVar("T")
 
 
 def parse_config(settings: Settings) -> Config:
-    """The presets that `settings` choose, with the other settings on top of them."""
+    """Return the config of a new run: the presets that `settings` choose, with the other settings on top."""
     values = preset_values(settings)
-    own = {key: value for key, value in settings.items() if key not in GROUPS}
-    _refuse_unknown(own, [*(flatten(values).keys() - {"method.name", "method._target_"}), *GROUPS])
-    stated = {*own, *(key for name in experiments_of(settings) for key in keys_of_experiment(name))}
-    return _with_batch_settled(from_plain(_filled(values, own)), stated)
+    overrides = {key: value for key, value in settings.items() if key not in (*GROUPS, KEYS_OF_A_RUN)}
+    settable = flatten(values).keys() - {"method.name", "method._target_"}
+    _refuse_unknown(overrides, [*settable, *GROUPS])
+    stated = set(overrides).union(*map(keys_of_experiment, experiments_of(settings)))
+    return _with_batch_settled(from_plain(_with_overrides(values, overrides)), stated)
+
+
+def parse_output(settings: Settings) -> str:
+    """Return a command's `output`. The other keys go unchecked, as some may belong to the method stored there."""
+    values = preset_values(settings)
+    known = flatten(values)
+    overrides = {key: value for key, value in settings.items() if key in known}
+    return str(_with_overrides(values, overrides)["output"] or "")
 
 
 def parse_section(schema: type[T], name: str, settings: Settings) -> T:
-    """Keys that belong to one command, and so are no part of a run's config. They all start with `name`."""
+    """Parse keys that belong to one command, and so are no part of a run's config. They all start with `name`."""
     _refuse_unknown(settings, [f"{name}.{field}" for field in schema.__annotations__])
-    return validate(schema, _filled({name: {}}, settings)[name], f"{name}.")
+    return validate(schema, _with_overrides({name: {}}, settings)[name], f"{name}.")
 
 
 def preset_values(settings: Settings) -> dict[str, Any]:
-    method, backbone = (_preset_name(settings, group) for group in ("method", "backbone"))
-    return compose_presets(method, backbone, experiments_of(settings))
+    """Return every key, nested, with the value that the presets which `settings` choose give it."""
+    return compose_presets(preset_name(settings, "method"), preset_name(settings, "backbone"), experiments_of(settings))
+
+
+def preset_name(settings: Settings, group: str) -> str | None:
+    """Return the method or the backbone that the key `group` names, or None if that key is left out."""
+    if group in settings and not read_value(group, settings[group]):
+        raise UserError(f"{group} is empty. Give a name, or leave the key out for the default.")
+    name: str | None = interpolated({group: read_value(group, settings.get(group))})[group]
+    return name
 
 
 def experiments_of(settings: Settings) -> list[str]:
+    """Return the names of the experiments that `settings` choose, in the order in which they apply."""
     value = read_value("experiment", settings.get("experiment"))
-    names = [] if value is None else [str(name) for name in (value if isinstance(value, list) else [value])]
+    if value is None:
+        return []
+    names = [str(name) for name in value] if isinstance(value, list) else [str(value)]
     if len(set(names)) < len(names):
         raise UserError(f"experiment=[{','.join(names)}] names a preset twice. Keep one.")
     return names
@@ -55,22 +76,19 @@ def _with_batch_settled(config: Config, stated: Collection[str]) -> Config:
     return config if scale == "auto" else with_batch_scale(config, scale)
 
 
-def _filled(values: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """`values` with `settings` in them. What an environment variable gives is read as if it had been typed."""
-    for key, value in settings.items():
+def _with_overrides(values: dict[str, Any], overrides: Settings) -> dict[str, Any]:
+    """Put `overrides` into the nested `values`, and return those with their interpolations filled in.
+
+    What an environment variable gives is read as if it had been typed.
+    """
+    for key, value in overrides.items():
         assign(values, str(key), read_value(key, value))
     values = interpolated(values)
     for key, value in flatten(values).items():
-        if key not in VERBATIM_KEYS and isinstance(value, str) and str(settings.get(key)).startswith("${oc.env:"):
+        is_from_the_environment = str(overrides.get(key)).startswith("${oc.env:")
+        if is_from_the_environment and isinstance(value, str) and key not in VERBATIM_KEYS:
             assign(values, key, read_value(key, Typed(value)))
     return values
-
-
-def _preset_name(settings: Settings, group: str) -> str | None:
-    if group in settings and not read_value(group, settings[group]):
-        raise UserError(f"{group} is empty. Give a name, or leave the key out for the default.")
-    name: str | None = interpolated({group: read_value(group, settings.get(group))})[group]
-    return name
 
 
 def _refuse_unknown(settings: Settings, known: Collection[str]) -> None:
@@ -80,9 +98,11 @@ def _refuse_unknown(settings: Settings, known: Collection[str]) -> None:
         if key in known:
             continue
         where = f" in {key.file}" if isinstance(key, FileKey) else ""
-        if inner := sorted(name for name in known if name.startswith(f"{key}.")):
+        inner_keys = sorted(name for name in known if name.startswith(f"{key}."))
+        if inner_keys:
+            example = inner_keys[0]
             raise UserError(
-                f"'{key}'{where} is a section. Set its keys, as in `{inner[0]}=VALUE` or `{inner[0]}: VALUE`."
+                f"'{key}'{where} is a section. Set its keys, as in `{example}=VALUE` or `{example}: VALUE`."
             )
         hint = " Choose presets with lines such as `method: dann`." if key == "defaults" else suggest(key, known)
         raise UserError(f"Unknown key '{key}'{where}.{hint} See docs/configuration.md.")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from vda_dist.config.plain import assign, flatten
+from vda_dist.config.nesting import assign, flatten
 from vda_dist.core.storage import Location
 
 # A run's or a search's fingerprints must cover what each of these names.

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import cache, reduce
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from vda_dist.config.nesting import assign, flatten
 from vda_dist.config.presets import method_class
 from vda_dist.config.schema import ANSWER_KEYS, OPERATIONAL_KEYS, Config
 from vda_dist.config.versions import KEY, VERSION
@@ -50,27 +51,9 @@ def identity(config: Config) -> dict[str, object]:
     return {key: value for key, value in values.items() if not {key, key.split(".")[0]} & idle}
 
 
-def is_undecided(key: str, value: object) -> bool:
-    """Return whether a job has yet to choose this setting. A stored search agrees, whatever it has chosen."""
-    return key.split()[0] == "pack.copy" and value == "auto"
-
-
 def answer_settings(config: Config) -> dict[str, Any]:
     """The values of the `ANSWER_KEYS`."""
     return {key: getattr(config, key) for key in ANSWER_KEYS}
-
-
-def assign(values: dict[str, Any], key: str, value: object) -> None:
-    *sections, name = key.split(".")
-    reduce(dict.__getitem__, sections, values)[name] = value
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested values by dotted key."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
 
 
 def validate(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:

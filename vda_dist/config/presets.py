@@ -19,6 +19,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from vda_dist.config.nesting import flatten
 from vda_dist.config.schema import Config, MethodSettings
 from vda_dist.core.errors import UserError
 
@@ -54,9 +55,30 @@ def compose_presets(method: str | None, backbone: str | None, experiments: Seque
 
 
 def keys_of_experiment(name: str) -> set[str]:
-    """Return the keys of the form `section.key` that an experiment's own file sets."""
-    sections: Any = OmegaConf.to_container(OmegaConf.load(str(preset_file("experiment", name))))
-    return {f"{section}.{key}" for section, keys in sections.items() if isinstance(keys, dict) for key in keys}
+    """Return the dotted keys that an experiment sets, with `method` and `backbone` if it chooses those."""
+    file = preset_file("experiment", name)
+    if not file:
+        return set()  # Composing the presets refuses the name.
+    content: Any = OmegaConf.to_container(OmegaConf.load(file))
+    keys: set[str] = set()
+    for entry in content.pop("defaults", ()):
+        if isinstance(entry, dict):  # Such as `override /method: dann`
+            keys.update(group.rpartition("/")[2] for group in entry)
+        else:  # Another experiment, or `_self_`
+            keys |= keys_of_experiment(entry)
+    return keys | flatten(content).keys()
+
+
+def experiments_for(method: str, experiments: Sequence[str]) -> list[str]:
+    """Return the experiments whose `method.*` values apply to `method`: those for its class, or for no method."""
+    method_target = _compose(method, None, ())["method"]["_target_"]
+    default_name = _compose(None, None, ())["method"]["name"]
+    chosen = {name: _compose(None, None, (name,))["method"] for name in experiments}
+    return [
+        name
+        for name in experiments
+        if chosen[name]["name"] == default_name or chosen[name]["_target_"] == method_target
+    ]
 
 
 @cache
@@ -80,15 +102,13 @@ def _method_values(method: str, experiments: Sequence[str]) -> dict[str, Any]:
 
     An experiment that names no method gives its values to any method that has those keys.
     """
-    own, usual = (_compose(name, None, ())["method"] for name in (method, None))
-    alone = {each: _compose(None, None, (each,))["method"] for each in experiments}
-    fitting = [
-        each for each, its in alone.items() if its["name"] == usual["name"] or its["_target_"] == own["_target_"]
-    ]
-    values: dict[str, Any] = _compose(method, None, tuple(fitting))["method"]
-    foreign = [key for key in values if key not in own]
-    others = {key for name in choices("method") if foreign for key in _compose(name, None, ())["method"]}
-    return {key: value for key, value in values.items() if key in own or key not in others}
+    values: dict[str, Any] = _compose(method, None, tuple(experiments_for(method, experiments)))["method"]
+    unknown = values.keys() - _compose(method, None, ())["method"].keys()
+    if not unknown:
+        return values
+    # A key that no method has stays in, so that it is refused as a mistake.
+    of_any_method = {key for name in choices("method") for key in _compose(name, None, ())["method"]}
+    return {key: value for key, value in values.items() if key not in unknown & of_any_method}
 
 
 @cache

@@ -9,12 +9,12 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from vda_dist.config.nesting import flatten
 from vda_dist.config.parsing import experiments_of, preset_values
 from vda_dist.config.places import moved_with
-from vda_dist.config.plain import flatten
 from vda_dist.config.presets import choices, compose_presets
 from vda_dist.config.schema import Config
-from vda_dist.config.values import SEVERAL_PATHS, FileKey, Settings, Settled, Typed, literal
+from vda_dist.config.values import KEYS_OF_A_RUN, SEVERAL_PATHS, FileKey, Settings, Settled, Typed, literal
 from vda_dist.config.versions import KEY as VERSION_KEY
 from vda_dist.config.versions import migrated, version_of
 from vda_dist.core.errors import UserError
@@ -156,7 +156,7 @@ def _of_a_run(content: dict[str, Any]) -> dict[str, object]:
     presets = {"method": values.pop("method.name", None), "backbone": backbone if is_preset else "timm"}
     usual = flatten(preset_values(presets)) | {"masks.key_frames": values.get("sampling.clips")}  # As in config.yaml
     own = {key: literal(value) for key, value in values.items() if key not in usual or usual[key] != value}
-    return presets | own | ({"init": Settled(own["init"])} if own.get("init") else {})
+    return presets | own | {KEYS_OF_A_RUN: tuple(values)} | ({"init": Settled(own["init"])} if own.get("init") else {})
 
 
 def _choice(layer: Settings, group: str) -> object:

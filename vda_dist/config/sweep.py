@@ -21,9 +21,14 @@ Axis = dict[str, Settings]  # The settings of each of its values, by the value's
 
 @dataclass(frozen=True)
 class Combination:
-    """One run of a sweep. `labels` has its value on each axis, and `config.output` is the folder of the whole sweep."""
+    """One run of a sweep.
+
+    `labels` has its value on each axis. `config` is what its `settings` mean for a new run, and `config.output` is the
+    folder of the whole sweep.
+    """
 
     labels: dict[str, str]
+    settings: Settings
     config: Config
 
 
@@ -39,9 +44,8 @@ def parse_sweep(files: Settings, given: Settings) -> list[Combination]:
         labels = {name: label for name, (label, _) in zip(axes, chosen, strict=True)}
         try:
             swept = _joined([*(each for _, each in chosen), fixed])
-            combinations.append(
-                Combination(labels, parse_config(with_inherited(layered(_without_section(files), swept))))
-            )
+            settings = with_inherited(layered(_without_section(files), swept))
+            combinations.append(Combination(labels, settings, parse_config(settings)))
         except UserError as error:
             raise UserError(f"{describe(labels)}: {error}" if labels else str(error)) from error
     if len({(each.config.output, each.config.cluster.launcher) for each in combinations}) > 1:

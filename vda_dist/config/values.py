@@ -50,7 +50,10 @@ class FileKey(str):
         return made
 
 
-Settings = Mapping[str, object]  # By dotted key
+Settings = Mapping[str, object]  # The keys are dotted.
+# Settings that come from a run's `config.yaml` list all of that file's keys under this name. They hold only the values
+# that differ from the defaults, but the file has given the others too.
+KEYS_OF_A_RUN = "keys of a run"
 
 
 def read_value(key: str, value: object) -> Any:

@@ -5,67 +5,81 @@ from typing import Any
 
 from vda_dist.core.errors import UserError
 
-KEY, VERSION = "format_version", 2  # A file without the key has version 1.
-# The default of version 1 was trained by gradient descent. It lives on under another name.
-RENAMED_METHODS = {"vda": "linear"}
+KEY = "format_version"
+VERSION = 2  # A file without the key has version 1.
 
+# The default method of version 1 was trained by gradient descent. It lives on under another name.
+_RENAMED_METHODS = {"vda": "linear"}
 
-# What each method did in version 1, in the keys that came later.
-_OF_SAVA: dict[str, object] = {
-    "importance_smoothing": 0,
-    "importance_folds": 1,
-    "attention_bias": False,
-    "crop_apart": False,
+# What version 1 did, written in the keys that were added later.
+_SETTINGS_OF_VERSION_1: dict[str, object] = {
+    "parts.motion_version": 1,
+    "parts.refresh_centres": False,
+    "parts.label_weight": 1.0,
+    "streams": ["rgb"],
+    "sampling.apart": False,
+    "target_window": 0,
+    "backbone.precision": "fp32",
+    "masks.precision": "fp32",
+    "train.discriminator_lr_scale": 1.0,
 }
-_OF_METHODS: dict[str, dict[str, object]] = {
-    "sava": _OF_SAVA,
-    "adda": _OF_SAVA,
-    "ta3n": {"normalise": False, "ramp": False},
-    "hctransformer": {"class_token": True, "prototypes_of": "clips"},
+_SAVA_OF_VERSION_1: dict[str, object] = {
+    "method.importance_smoothing": 0,
+    "method.importance_folds": 1,
+    "method.attention_bias": False,
+    "method.crop_apart": False,
 }
-
-# The keys that had other defaults in version 1. A command that leaves one out resumes with the stored value.
-RETUNED = (
-    *(f"train.{key}" for key in ("epochs", "min_steps", "batch_size", "optimizer", "lr", "momentum", "schedule")),
-    *("masks.key_frames", "model.hidden", "method.relation_hidden"),
-)
-# The same, for the keys that an experiment has come to set.
-RETUNED_BY_EXPERIMENT = {
-    "sava_paper": ("sampling.stride", "model.dropout", "parts.motion", "parts.standardise", "parts.self_training"),
+_METHODS_OF_VERSION_1: dict[str, dict[str, object]] = {
+    "sava": _SAVA_OF_VERSION_1,
+    "adda": _SAVA_OF_VERSION_1,
+    "ta3n": {"method.normalise": False, "method.ramp": False},
+    "hctransformer": {"method.class_token": True, "method.prototypes_of": "clips"},
 }
 
 
-def settings_of_version_1(*methods: str) -> dict[str, object]:
-    """What those methods did in version 1, in the keys that came later."""
-    own = {f"method.{key}": value for method in methods for key, value in _OF_METHODS.get(method, {}).items()}
-    parts = {"parts.motion_version": 1, "parts.refresh_centres": False, "parts.label_weight": 1.0}
-    inputs = {"streams": ["rgb"], "sampling.apart": False, "target_window": 0}
-    return {
-        **parts,
-        **inputs,
-        "backbone.precision": "fp32",
-        "masks.precision": "fp32",
-        "train.discriminator_lr_scale": 1.0,
-        **own,
-    }
+def settings_of_version_1(method: str) -> dict[str, object]:
+    """Return what a method did in version 1, written in the keys that were added later."""
+    return _SETTINGS_OF_VERSION_1 | _METHODS_OF_VERSION_1.get(method, {})
+
+
+def current_method_name(name: str, version: int) -> str:
+    """Return today's name of the method that had this name in that format version."""
+    return _RENAMED_METHODS.get(name, name) if version == 1 else name
+
+
+def is_set_by_experiments(key: str, version: int) -> bool:
+    """Return whether an experiment that sets `key` today can be held to it in a run of that format version.
+
+    The experiments of version 1 lacked the later keys, and left much of the model and the sampling to the defaults.
+    """
+    if version > 1:
+        return True
+    is_later = any(key in settings_of_version_1(method) for method in _METHODS_OF_VERSION_1)
+    return not is_later and not key.startswith(("model.", "parts.", "sampling."))
 
 
 def version_of(stored: Mapping[str, Any]) -> int:
-    if (version := stored.get(KEY, 1)) not in range(1, VERSION + 1):
+    """Return the format version of a stored config, and refuse one that is newer than this release."""
+    version = stored.get(KEY, 1)
+    if version not in range(1, VERSION + 1):
         raise UserError(f"Its {KEY} is {version}, and this release reads up to {VERSION}. Upgrade vda_dist.")
     return int(version)
 
 
 def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The values of a stored config, as this release names them."""
+    """Return the nested values of a stored config, as this release names them."""
     values = {key: value for key, value in stored.items() if key != KEY}
-    if version_of(stored) > 1 or not isinstance(method := values.get("method"), Mapping):
+    method = values.get("method")
+    if version_of(stored) > 1 or not isinstance(method, Mapping):
         return values
-    values["method"] = {**method, "name": RENAMED_METHODS.get(method.get("name", ""), method.get("name"))}
-    for key, value in settings_of_version_1(str(method.get("name"))).items():
-        section, _, name = key.rpartition(".")
-        if not section:
+    method_name: Any = method.get("name")
+    values["method"] = {**method, "name": current_method_name(method_name, 1)}
+    for key, value in settings_of_version_1(method_name).items():
+        section_name, _, name = key.rpartition(".")
+        if not section_name:
             values.setdefault(name, value)
-        elif isinstance(own := values.get(section, {}), Mapping):
-            values[section] = {name: value, **own}
+            continue
+        section = values.get(section_name, {})
+        if isinstance(section, Mapping):
+            values[section_name] = {name: value, **section}
     return values

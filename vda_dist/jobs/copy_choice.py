@@ -4,14 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from vda_dist.config.schema import Config
-from vda_dist.core.storage import Location
 from vda_dist.data.domains import kind_of
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.listing import Listing
 from vda_dist.methods.base import MaskedMethod
 from vda_dist.methods.recipe import Recipe
-from vda_dist.runs.folder import RunFolder
-from vda_dist.search.folder import SearchFolder
 from vda_dist.training import schedule
 
 # Encoding a Kinetics clip is repaid after about eight reads. A job also reads some videos to prepare and to score.
@@ -21,23 +18,12 @@ MAX_READS_OF_A_COPY = 6
 def copies_videos(configs: Sequence[Config], data: Mapping[str, DataInput], trials: int) -> bool:
     """Return the value of `pack.copy` for a run, or for a search's methods, which have that many `trials` in all.
 
-    Copied and encoded pixels differ, so a run or a search that has begun keeps the value that it began with.
+    Copied and encoded pixels differ, so the value is stored, and a run or a search that resumes has no `auto`.
     """
     config = configs[0]
     if config.pack.copy != "auto":
         return config.pack.copy
-    if config.output and (stored := _stored_choice(Location.parse(config.output))) is not None:
-        return stored
     return max(_reads_of_a_video(method, data, trials) for method in configs) <= MAX_READS_OF_A_COPY
-
-
-def _stored_choice(output: Location) -> bool | None:
-    if not output.is_folder():
-        return None
-    search, run = SearchFolder(output), RunFolder(output)
-    if search.has_begun:
-        return any(value for key, value in search.settings().items() if key.startswith("pack.copy "))
-    return run.config().pack.copy is True if run.config_file.is_file() else None
 
 
 def _reads_of_a_video(config: Config, data: Mapping[str, DataInput], trials: int) -> float:

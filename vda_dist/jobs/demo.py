@@ -1,11 +1,11 @@
 """The demo's job: generate, pack, and train with and without adaptation."""
 
-from vda_dist.config.parsing import parse_config
 from vda_dist.config.settings import from_arguments
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Note
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DOWN_AT_DUSK, DUSK, World, generate
+from vda_dist.jobs.commands import run_to_train
 from vda_dist.jobs.train import train
 from vda_dist.launchers.factory import launcher_for
 from vda_dist.runs.result import RunResult
@@ -32,7 +32,9 @@ def run_demo(output: str, listen: Listener) -> dict[str, RunResult]:
     listen(Note(f"Generating videos in {folder / 'videos'}"))
     shared = [*make_videos(folder / "videos"), *SETTINGS, f"cache={folder / 'cache'}"]
     configs = {
-        method: parse_config(from_arguments([*shared, f"method={method}", *settings, f"output={folder / method}"]))
+        method: run_to_train(
+            from_arguments([*shared, f"method={method}", *settings, f"output={folder / method}"])
+        ).config
         for method, settings in METHODS.items()
     }
     results = {}

@@ -26,7 +26,6 @@ from vda_dist.jobs.copy_choice import copies_videos
 from vda_dist.jobs.data_review import review_class_map, review_overlaps, review_sources
 from vda_dist.jobs.job_data import classes_of, find_data
 from vda_dist.jobs.recordings import in_windows
-from vda_dist.jobs.resuming import is_of_version_1
 from vda_dist.jobs.shared_storage import check_shared
 from vda_dist.jobs.sizing import with_batch_chosen
 from vda_dist.jobs.still_classes import still_classes
@@ -36,7 +35,9 @@ from vda_dist.methods.recipe import Recipe
 from vda_dist.models.cut_backbone import shared_backbone
 from vda_dist.models.weights import is_file_name
 from vda_dist.runs.builder import ModelBuilder
+from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.start import Start, starting_backbones
+from vda_dist.search.folder import SearchFolder
 from vda_dist.training import schedule
 from vda_dist.training.job import Job
 
@@ -115,7 +116,8 @@ class Preflight:
         start = self._start
         self._check_shared_storage()
         review_class_map(self._data, listen)
-        as_version_1 = is_of_version_1(self._config.output)
+        output = Location.parse(self._config.output)
+        as_version_1 = 1 in (RunFolder(output).version, SearchFolder(output).version)
         data = {role: replace(given, as_version_1=as_version_1) for role, given in self._data.items()}
         datasets = {role: given.open(cache, run, listen) for role, given in data.items() if kind_of(role) == "source"}
         seconds, unmoving = self._source_facts(list(datasets.values()), listen)

@@ -4,14 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from vda_dist.config.choices import Choices, with_batch_scale
+from vda_dist.config.batch_scale import with_batch_scale
 from vda_dist.config.schema import Cluster, Config
-from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.domains import kind_of
 from vda_dist.launchers.base import Launcher
 from vda_dist.methods.recipe import Recipe
-from vda_dist.runs.folder import RunFolder
 from vda_dist.training.job import Job
 
 LARGEST_SCALED_BATCH = 1024
@@ -23,9 +21,6 @@ def with_batch_chosen(config: Config, datasets: Mapping[str, Dataset], launcher:
     """Return `config` with the batch and the rate that the run keeps, on any number of workers from then on."""
     if config.cluster.batch_scale != "auto":
         return config
-    run = RunFolder(Location.parse(config.output))
-    if run.has_begun:
-        return Choices.of(run.config()).applied_to(config)
     counts = [dataset.videos for role, dataset in datasets.items() if kind_of(role) in ("source", "target")]
     gpus = launcher.room_for_workers(config.cluster) if launcher.uses_gpus(config.cluster) else 1
     return with_batch_scale(config, batch_scale(config, counts, gpus))

@@ -11,7 +11,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from vda_dist.config.plain import flatten, to_plain
+from vda_dist.config.nesting import flatten
+from vda_dist.config.plain import to_plain
 from vda_dist.config.schema import Config
 from vda_dist.core.checksums import read_record, write_record
 from vda_dist.core.errors import Stopped

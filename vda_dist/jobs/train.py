@@ -31,11 +31,11 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
     preflight = Preflight([config], launcher)
 
     with holding_the_output(config, launcher, listen) as listen:
-        run.check_settings(config)  # Another job may have held the output, and changed it, until now.
         review_idle_keys(config, (), listen)
         job = preflight.job(listen)
         del preflight  # Its lists of files take about 400 bytes a video.
         config = job.config
+        run.check_settings(config)  # Another job may have held the output, and changed it, until now.
         run.check_inputs(job.inputs)
         tracked = partial(tracking, config, listen) if launcher.is_main else nullcontext
         if launcher.broadcast(is_done(job)):

@@ -4,8 +4,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from vda_dist.config.choices import with_batch_scale
-from vda_dist.config.plain import answer_settings, flatten, to_plain
+from vda_dist.config.batch_scale import with_batch_scale
+from vda_dist.config.nesting import flatten
+from vda_dist.config.plain import answer_settings, to_plain
 from vda_dist.config.schema import Config
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError, VdaError
@@ -57,12 +58,12 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> RunResult:
     )
 
     with holding_the_output(config, launcher, listen) as listen, ExitStack() as stack:
-        folder.check("settings", search.identity())  # Another job may have held it until now.
         for method, space in search.spaces.items():
             review_idle_keys(search.defaults[method], space, listen)
         job = preflight.job(listen)
         defaults = {name: replace(method, pack=job.config.pack) for name, method in search.defaults.items()}
         search = replace(search, defaults=defaults)
+        folder.check("settings", search.identity())  # Another job may have held it until now.
         jobs = [replace(job, config=each) for each in search.defaults.values()]
         inputs = {role: [each.fingerprint(role) for each in jobs] for role in ("source", "target", "validation")}
         if job.roles("target_labels") or job.init_fingerprint:

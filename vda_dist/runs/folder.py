@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import yaml
 
-from vda_dist.config.choices import Choices
 from vda_dist.config.places import moved_with, placeless
 from vda_dist.config.plain import answer_settings, from_plain, identity, to_plain, to_yaml
 from vda_dist.config.schema import Config
+from vda_dist.config.stored import StoredSettings
 from vda_dist.config.versions import VERSION, migrated, version_of
 from vda_dist.core.checksums import Damaged, read_record, write_record
 from vda_dist.core.errors import UserError
@@ -70,6 +70,10 @@ class RunFolder:
             raise UserError(f"{self.location} is not a run folder. Give the output of `vda train`.")
         return self._stored(lambda values: from_plain(moved_with(migrated(values), self.location, even_if_copied)))
 
+    def stored_settings(self, even_if_copied: bool = False) -> StoredSettings:
+        """Return the settings that a command which resumes this run takes for the keys that it leaves out."""
+        return StoredSettings.of(self.config(even_if_copied), self.version)
+
     def _stored(self, read: Callable[[Any], T]) -> T:
         content = self.config_file.read()
         try:
@@ -101,9 +105,8 @@ class RunFolder:
             return
         if not self.config_file.is_file():
             raise UserError(f"output: {self.location} holds files that are not a run's. Choose a new folder.")
-        begun = self.config()
-        stored = identity(begun)
-        wanted = identity(Choices.of(begun).applied_to(config))
+        stored = identity(self.config())
+        wanted = identity(config)
         compared = placeless if self.inputs_file.is_file() else dict
         known = compared(stored)
         for key, value in compared(wanted).items():

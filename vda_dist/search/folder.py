@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from vda_dist.config.places import placeless
-from vda_dist.config.plain import is_undecided
-from vda_dist.config.versions import RENAMED_METHODS, settings_of_version_1
+from vda_dist.config.versions import current_method_name
 from vda_dist.core.checksums import read_record, write_record
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location, check_format
 from vda_dist.runs.folder import REMEDY, RunFolder
 from vda_dist.search.space import Value
+from vda_dist.search.stored import StoredSearch
 
 VERSION = 2
 _IF_DAMAGED = "Copy it again, or choose another output."
@@ -18,7 +18,11 @@ _IF_DAMAGED = "Copy it again, or choose another output."
 
 @dataclass
 class Trial:
-    """`settings` are those that differ from its method's defaults. `rungs` has its objective at each point so far."""
+    """The record of one trial, as its `trial.json` holds it.
+
+    `settings` are those that differ from its method's defaults. `rungs` has its objective at each point so far at which
+    it could be pruned.
+    """
 
     number: int
     method: str
@@ -32,6 +36,8 @@ class Trial:
 
 
 class SearchFolder:
+    """The files of one search. docs/formats.md describes each."""
+
     def __init__(self, location: Location) -> None:
         self.location = location
         self.chosen = RunFolder(location)
@@ -47,35 +53,36 @@ class SearchFolder:
 
     @property
     def version(self) -> int:
-        """A search keeps the version that began it, as that decides its baseline. A new folder gets the current one."""
-        found = self._stored("version") if self.has_begun else VERSION
+        """The format version that began the search, which decides its baseline. A new folder gets the current one."""
+        found = self._read_manifest("version") if self.has_begun else VERSION
         if found != 1:
             check_format(found, VERSION, self.location)
         return int(found)
 
-    def _stored(self, part: str) -> Any:
+    def _read_manifest(self, part: str) -> Any:
         return read_record(self._manifest, lambda values: values[part], _IF_DAMAGED)
 
-    def settings(self) -> dict[str, Any]:
-        """What `Search.identity` gave when it began."""
-        stored = _migrated(self._stored("settings")) if self.version == 1 else dict(self._stored("settings"))
-        methods = [value for key, value in stored.items() if key.startswith("method.name ")]
-        return {f"pack.copy of {method}": False for method in methods} | stored  # Before that key, all was encoded.
+    def stored(self) -> StoredSearch:
+        """Return the settings with which the search began."""
+        return StoredSearch.of(self._read_manifest("settings"), self.version)
 
     def run_of(self, number: int) -> RunFolder:
+        """Return the run folder of the trial with that number."""
         return RunFolder(self.location / "trials" / f"{number:03d}")
 
     def trials(self) -> list[Trial]:
+        """Return the trials that have been recorded, in order. A gap in their numbers is refused."""
         files = (self.location / "trials" / name / "trial.json" for name in (self.location / "trials").names())
         trials = [read_record(file, lambda values: Trial(**values), _IF_DAMAGED) for file in files if file.is_file()]
         if self.version == 1:
-            trials = [replace(trial, method=RENAMED_METHODS.get(trial.method, trial.method)) for trial in trials]
+            trials = [replace(trial, method=current_method_name(trial.method, 1)) for trial in trials]
         for number, trial in enumerate(trials):
             if trial.number != number:
                 raise UserError(f"output: {self.run_of(number).location} has been deleted. Choose another output.")
         return trials
 
     def record(self, trial: Trial) -> None:
+        """Write a trial's record, in the place of any earlier one."""
         write_record(self.run_of(trial.number).location / "trial.json", asdict(trial))
 
     def check(self, part: Literal["settings", "inputs"], wanted: dict[str, Any]) -> None:
@@ -85,27 +92,15 @@ class SearchFolder:
             return
         if not self._manifest.is_file():
             raise UserError(f"output: {self.location} holds files that are not a search's. Choose a new folder.")
-        stored = self.settings() if part == "settings" else self._stored(part)
-        before, now = placeless(stored), placeless(wanted)
+        stored = self.stored().record if part == "settings" else self._read_manifest(part)
+        before = placeless(stored)
+        now = placeless(wanted)
         for key in now | before:
-            if before.get(key) != now.get(key) and not is_undecided(key, now.get(key)):
-                was = f"{key} was {stored.get(key)}, not {wanted.get(key)}"
-                change = was if part == "settings" else f"the {key} has changed"
+            if before.get(key) != now.get(key):
+                difference = f"{key} was {stored.get(key)}, not {wanted.get(key)}"
+                change = difference if part == "settings" else f"the {key} has changed"
                 raise UserError(f"output: {self.location} holds a different search: {change}. {REMEDY}")
 
     def begin(self, settings: dict[str, Any], inputs: dict[str, Any]) -> None:
+        """Store the settings and the inputs' fingerprints that a command which resumes the search must match."""
         write_record(self._manifest, {"version": self.version, "settings": settings, "inputs": inputs})
-
-
-def _migrated(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings of a version 1 search. Each key ends with its method's name."""
-    renamed: dict[str, Any] = {}
-    for key, value in settings.items():
-        start, space, method = key.rpartition(" ")
-        if key == "search.methods":
-            value = [RENAMED_METHODS.get(name, name) for name in value]
-        elif key.startswith("method.name "):
-            value = RENAMED_METHODS.get(value, value)
-            renamed |= {f"{later} of {value}": then for later, then in settings_of_version_1(value).items()}
-        renamed[start + space + RENAMED_METHODS.get(method, method)] = value
-    return renamed
