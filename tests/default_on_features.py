@@ -1,43 +1,40 @@
-"""The default's `train` and `tune` on features in memory, through the product's own functions.
+"""Runs of the default on features in memory, so that a scenario costs a fraction of a second.
 
-A scenario then costs a fraction of a second. The one difference from the commands is that the trials of a search are
-drawn at random from its space, and not by Optuna.
+Only the backbone, the run folder and the launcher are left out. The stages, the referee, the verdict and a search's
+trials and choice are the product's.
 """
 
-import random
-from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import product
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
-from scipy.special import softmax
+import torch
+from torch import nn
 
 from tests.support import configure, configure_search
-from vda_dist.config.schema import Packing
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.events import ignore
-from vda_dist.core.parallel import thread_map
-from vda_dist.core.storage import Location
-from vda_dist.data.inputs import DataInput
+from vda_dist.data.domains import SOURCE, TARGET
+from vda_dist.data.loading.readers import Loaded
 from vda_dist.data.loading.split import Split
-from vda_dist.data.loading.streams import StreamOpener
 from vda_dist.evaluation.verdict import verdict_without_labels
-from vda_dist.jobs.class_names import class_vectors
-from vda_dist.methods.base import TrainingData
+from vda_dist.inference.passes import class_probabilities
+from vda_dist.methods.base import Blueprint, TrainingData
+from vda_dist.methods.encoder import Block, VideoEncoder
 from vda_dist.methods.recipe import Recipe
-from vda_dist.methods.vda.adaptation import Target
-from vda_dist.methods.vda.linear_map import MOTION
-from vda_dist.methods.vda.referee import Referee
-from vda_dist.methods.vda.source import SourceSums, fit_source
-from vda_dist.models.cut_backbone import shared_backbone
-from vda_dist.runs.builder import ModelBuilder
-from vda_dist.runs.streams import Backbones
-from vda_dist.search.folder import Trial
+from vda_dist.methods.vda.layout import EMBEDDING, MOTION, Layout
+from vda_dist.methods.vda.samples import sample_target
+from vda_dist.models.backbone import TextSide
 from vda_dist.search.predictions import TrialPredictions
+from vda_dist.search.preparation import judging_config
 from vda_dist.search.ranking import choose
+from vda_dist.search.sampling import TrialSampler
 
 SEARCH = configure_search(["source=any", "target=any"])
 DEFAULTS = SEARCH.defaults["vda"]
+NAMES_AND_TARGET = configure(["classes=[any,other]", "target=any"])
+NAMES_ALONE = configure(["classes=[any,other]"])
 
 
 @dataclass(frozen=True)
@@ -53,46 +50,85 @@ class Videos:
         return Videos(*(np.concatenate([vars(self)[name], vars(other)[name]]) for name in vars(self)))
 
 
-class Extractor:
-    """The default backbone with its published weights."""
+@dataclass(frozen=True)
+class Task:
+    """The classes, the embeddings of their names, and the labelled source, if there is one."""
 
-    def __init__(self, cache_folder, threads=1):
-        self._cache, self._config = Location.parse(cache_folder), configure([])
-        self._backbone = shared_backbone(self._config.backbone, self._config.sampling, 0)
-        self._builder = ModelBuilder(self._config, ["a", "b"], Backbones(self._backbone))
-        self._context, self._network = DistributedContext(threads=threads), self._builder.network()
-        self.layout = self._network.layout
-
-    def videos(self, folder):
-        dataset = DataInput.find("videos", str(folder), Packing()).open(self._cache, thread_map, ignore)
-        readers = StreamOpener("pyav", self._context, self._cache).open(self._builder.streams, dataset.index())
-        features = self._network.sample(Split.unlabelled(readers), TrainingData([], 2, self._context, ignore))
-        return Videos(features, np.array(dataset.column("label")), np.array(dataset.column("path")))
-
-    def names(self, classes):
-        vectors = class_vectors(self._config, list(classes), self._backbone, self._cache, ignore)
-        return None if vectors is None else vectors.astype(np.float64)
+    layout: Layout
+    classes: np.ndarray  # Sorted
+    class_vectors: np.ndarray | None
+    source: Videos | None = None
 
 
-def sums_of(features, labels):
-    counts = np.bincount(labels).astype(np.float64)
-    sums = np.eye(len(counts))[labels].T @ features
-    return SourceSums(counts, sums, features.T @ (features / counts[labels, None]), features, labels)
+class FeatureReader:
+    """A `Reader` of features that are already in memory."""
+
+    pass_size = 4096
+
+    def __init__(self, features):
+        self._features = torch.tensor(features, dtype=torch.float32)
+        self.index = SimpleNamespace(content_ids=np.arange(len(features)))
+
+    def read(self, rows, seeds):
+        return Loaded(self._features[rows], views=None, bytes=0)
 
 
-class Source:
-    """Labelled videos, and each fit of them that a trial has asked for."""
+def split_of(features, domain=TARGET, labels=None):
+    return Split(domain, {"features": FeatureReader(features)}, np.arange(len(features)), labels)
 
-    def __init__(self, videos, layout, names=lambda classes: None):
-        self.classes, labels = np.unique(videos.labels, return_inverse=True)
-        self.layout, sums, vectors = layout, sums_of(videos.features, labels), names(self.classes)
-        self._exemplars = videos.features
-        self._fit = cache(lambda motion, *keys: fit_source(sums, layout.weighted(MOTION, motion**2), vectors, *keys))
 
-    def target(self, config, features, allowed=None):
-        fitted = self._fit(config.parts.motion, config.method.penalty, config.method.names)
-        mask = np.isin(self.classes, self.classes if allowed is None else allowed)
-        return Target(fitted, self.layout.weighted(MOTION, config.parts.motion**2), features, mask, self._exemplars)
+class Run:
+    """A new network of `config` with its training data. `allowed` has the names in `target_classes`."""
+
+    def __init__(self, config, task, target_features, allowed=None):
+        self._task = task
+        self._recipe = Recipe.of(config)
+        self._target = split_of(target_features)
+        splits = [self._target] if self._recipe.adapts else []
+        if task.source:
+            labels = np.searchsorted(task.classes, task.source.labels)
+            splits.append(split_of(task.source.features, SOURCE, labels))
+        class_vectors = None if task.class_vectors is None else torch.tensor(task.class_vectors)
+        self._data = TrainingData(splits, len(task.classes), DistributedContext(), ignore, class_vectors=class_vectors)
+
+        widths = {block.stream: block.width for block in task.layout.blocks}
+        blocks = [Block("rgb", widths["rgb"]), Block(MOTION, widths[MOTION], config.parts.motion)]
+        blueprint = Blueprint(
+            lambda: VideoEncoder([], blocks),
+            width=widths["rgb"],
+            clips=1,
+            classes=len(task.classes),
+            hidden=1,
+            dropout=0.0,
+            text=TextSide(nn.Identity(), widths[EMBEDDING], encode=None),
+        )
+        self.network = self._recipe.network(blueprint)
+        self.network.features = lambda videos: videos.inputs
+        if allowed:
+            self.network.ruled_out = torch.from_numpy(~np.isin(task.classes, allowed))
+
+    def trained(self):
+        for stage in self._recipe.stages():
+            stage.prepare(self.network, self._data)
+        return self
+
+    def referee(self):
+        (referee,) = self._recipe.fit_referees(self.network, [self._target], self._data)
+        return referee
+
+    def review(self):
+        return self._recipe.review(self.network, self._target, self._data)
+
+    def target_sample(self):
+        return sample_target(self.network, self._target, self._data)
+
+    def probabilities(self, features):
+        return class_probabilities(self.network, split_of(features), self._data.context)
+
+    def top1(self, videos):
+        """Return the accuracy on `videos`, in points."""
+        predicted = self._task.classes[self.probabilities(videos.features).argmax(1)]
+        return 100 * float(np.mean(predicted == videos.labels))
 
 
 @dataclass(frozen=True)
@@ -106,45 +142,44 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Attempt:
-    """Only the `scored` videos' labels are read, and only after a model has been chosen."""
+    """A task and a target. Only the labels of the `scored` videos are read, and only after a model has been chosen."""
 
-    source: Source
+    task: Task
     target: np.ndarray
     scored: Videos
     allowed: tuple[str, ...] | None = None
 
-    @property
-    def baseline(self):
-        return self._top1(self._model(SEARCH.baseline))
-
-    def train(self):
-        adapted, plain = self._model(DEFAULTS), self._model(SEARCH.baseline)
-        comparison = self._referee.compare(*(model(self.target).argmax(1) for model in (adapted, plain)))
-        return Outcome(self._top1(adapted), verdict_without_labels(comparison).kind)
-
-    def tune(self, count=24, failed=()):
-        fixed, space = SEARCH.fixed_candidates(), SEARCH.spaces["vda"]
-        every = [dict(zip(space, values, strict=True)) for values in product(*space.values())]
-        others = [("vda", settings) for settings in every if SEARCH.config("vda", settings) != DEFAULTS]
-        trials, models, predictions = [], {}, {}
-        for number, (method, settings) in enumerate(fixed + random.Random(0).sample(others, count - len(fixed))):
-            config, state = SEARCH.config(method, settings), "failed" if number in failed else "finished"
-            trials.append(Trial(number, method, settings, Recipe.of(config).adapts, state, scores={"combined": 0}))
-            if number not in failed:
-                models[number] = self._model(config)
-                predictions[number] = TrialPredictions(softmax(models[number](self.target), 1), np.zeros(0, bool))
-        choice = choose(trials, len(fixed), predictions, self._referee, "referee")
-        return Outcome(self._top1(models[choice.chosen.number]), choice.verdict.kind, choice.chosen.number)
+    def run(self, config=DEFAULTS):
+        return Run(config, self.task, self.target, self.allowed).trained()
 
     @cached_property
-    def _referee(self):
-        return Referee.of(self.source.target(DEFAULTS, self.target, self.allowed))
+    def baseline(self):
+        return self.run(SEARCH.baseline).top1(self.scored)
 
-    def _model(self, config):
-        target = self.source.target(config, self.target, self.allowed)
-        adapts = Recipe.of(config).adapts
-        model = target.adapted(config.method.training(config.parts)) if adapts else target.source.baseline()
-        return model.only(target.allowed)
+    def train(self):
+        run = self.run()
+        return Outcome(run.top1(self.scored), verdict_without_labels(run.review().comparison).kind)
 
-    def _top1(self, model):
-        return 100 * float(np.mean(self.source.classes[model(self.scored.features).argmax(1)] == self.scored.labels))
+    def referee(self):
+        return Run(judging_config(SEARCH.baseline), self.task, self.target, self.allowed).referee()
+
+    def tune(self, count=24, failed=()):
+        """Search with `count` trials, of which those whose numbers are in `failed` fail."""
+        search = replace(SEARCH, settings=replace(SEARCH.settings, trials=count))
+        sampler = TrialSampler(search, seed=0)
+        referee = self.referee()
+        trials = []
+        runs = {}
+        predictions = {}
+        while trial := sampler.next_trial(trials):
+            trials.append(trial)
+            if trial.number in failed:
+                trial.state = "failed"
+                continue
+            run = self.run(search.config(trial.method, trial.settings))
+            runs[trial.number] = run
+            predictions[trial.number] = TrialPredictions(run.probabilities(self.target), np.zeros(0, bool))
+            trial.state = "finished"
+            trial.scores = {"referee": referee.score(predictions[trial.number].classes), "combined": 0.0}
+        choice = choose(trials, len(search.fixed_candidates()), predictions, referee, search.settings.rule)
+        return Outcome(runs[choice.chosen.number].top1(self.scored), choice.verdict.kind, choice.chosen.number)

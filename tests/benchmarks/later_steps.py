@@ -17,8 +17,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 import vda_dist
 from tests.benchmarks.no_harm import FOLDERS, extractor, videos
-from tests.default_on_features import DEFAULTS, Source
+from tests.default_on_features import Attempt
 from vda_dist.core.events import ignore
+from vda_dist.data.domains import TARGET
 from vda_dist.inference.drift import drift_of
 from vda_dist.inference.labelling.choice import choose, weights_of
 from vda_dist.methods.vda.target_labels import TargetLabels
@@ -40,9 +41,12 @@ def print_labels():
     """
     print("| Pair | Labels | Scored on | Chosen, five seeds | Random, five draws |\n" + "|---" * 5 + "|")
     for source_name, target_name, test_name in PAIRS:
-        source, pool = Source(videos(source_name), extractor().layout, extractor().names), videos(target_name)
-        target = source.target(DEFAULTS, pool.features)
-        model, size = target.adapted(DEFAULTS.method.training(DEFAULTS.parts)), len(pool.labels)
+        task = extractor().task(videos(source_name))
+        pool = videos(target_name)
+        run = Attempt(task, pool.features, pool).run()
+        target = run.target_sample()
+        model = run.network.classifier.get_map(TARGET)
+        size = len(pool.labels)
         weights = weights_of(softmax(model(pool.features), 1))
         for count in (10, 30, 60, 120, size) if test_name != target_name else (10, 30):
             picks = {
@@ -52,12 +56,14 @@ def print_labels():
             for scored in ["test"] * (test_name != target_name) + ["the rest"] * (count < size):
                 gains = defaultdict(list)
                 for kind, rows in ((kind, rows) for kind, draws in picks.items() for rows in draws):
-                    labels = np.searchsorted(source.classes, pool.labels[rows])
-                    taught = TargetLabels(pool.features[rows], labels, target.features, target.exemplars, target.layout)
+                    labels = np.searchsorted(task.classes, pool.labels[rows])
+                    taught = TargetLabels(
+                        pool.features[rows], labels, target.inlier_features, target.source_exemplars, target.layout
+                    )
                     own = videos(test_name) if scored == "test" else pool.where(~np.isin(np.arange(size), rows))
                     before, after = (
-                        100 * np.mean(source.classes[each(own.features).argmax(1)] == own.labels)
-                        for each in (model, taught.taught(model))
+                        100 * np.mean(task.classes[each(own.features).argmax(1)] == own.labels)
+                        for each in (model, taught.correct(model))
                     )
                     gains[kind].append(after - before)
                 cells = [f"{np.mean(each):+.1f} ({', '.join(f'{v:.1f}' for v in each)})" for each in gains.values()]

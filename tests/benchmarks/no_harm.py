@@ -7,6 +7,7 @@ Choose constants on the fitting half alone. The first use computes the features 
 
 import os
 import sys
+from dataclasses import replace
 from functools import cache, reduce
 from itertools import combinations
 from operator import add
@@ -16,11 +17,10 @@ from statistics import mean
 import numpy as np
 
 from tests.benchmarks.idle_clips import make_idle
+from tests.benchmarks.real_features import Extractor
 from tests.benchmarks.scenarios import IDLE, suite
-from tests.default_on_features import DEFAULTS, Attempt, Extractor, Source
+from tests.default_on_features import NAMES_ALONE, NAMES_AND_TARGET, Attempt
 from vda_dist.config.schema import default_cache
-from vda_dist.methods.vda.adaptation import from_names
-from vda_dist.methods.vda.source import zero_shot
 
 FOLDERS = {
     **{f"{light}_{part}": f"hmdb10/{light}/{part}" for light in ("day", "night") for part in ("train", "test")},
@@ -56,13 +56,13 @@ def take(name, paths):
 
 
 @cache
-def source_of(name, paths):
-    return Source(take(name, paths), extractor().layout, extractor().names)
+def task_of(name, paths):
+    return extractor().task(take(name, paths))
 
 
 def measure(scenario):
-    source = source_of(scenario.source[0], tuple(scenario.source[1]))
-    attempt = Attempt(source, reduce(add, (take(*part) for part in scenario.target)).features, take(*scenario.scored))
+    task = task_of(scenario.source[0], tuple(scenario.source[1]))
+    attempt = Attempt(task, reduce(add, (take(*part) for part in scenario.target)).features, take(*scenario.scored))
     baseline, outcomes = attempt.baseline, {"train": attempt.train(), "tune": attempt.tune()}
     print(f"{scenario.name}: {baseline:.1f} {outcomes}", file=sys.stderr, flush=True)
     return scenario.kind, baseline, outcomes
@@ -103,21 +103,20 @@ def print_names():
     """Each set is both the unlabelled target and the test set."""
     print("| Target | Zero-shot | Names and target |\n|---|---|---|")
     for name in ("set2", "night_test", "hockey", "cctv"):
-        own, layout = videos(name), extractor().layout
-        classes, training = np.unique(own.labels), DEFAULTS.method.training(DEFAULTS.parts)
-        vectors, allowed = extractor().names(classes), np.ones(len(classes), bool)
-        models = zero_shot(layout, vectors), from_names(vectors, layout, own.features, allowed, training)
-        top1 = (100 * np.mean(classes[model(own.features).argmax(1)] == own.labels) for model in models)
-        print(f"| {name} | {' | '.join(f'{each:.1f}' for each in top1)} |")
+        target = videos(name)
+        attempt = Attempt(replace(extractor().task(target), source=None), target.features, target)
+        cells = (f"{attempt.run(config).top1(target):.1f}" for config in (NAMES_ALONE, NAMES_AND_TARGET))
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def print_two_classes():
     """From set1 to every two classes of set2."""
-    source, whole = Source(videos("set1"), extractor().layout, extractor().names), videos("set2")
+    task = extractor().task(videos("set1"))
+    whole = videos("set2")
     print("| Classes | Baseline | `train` | Verdict | With `target_classes` |\n|---|---|---|---|---|")
-    for pair in combinations(source.classes, 2):
+    for pair in combinations(task.classes, 2):
         own = whole.where(np.isin(whole.labels, pair))
-        attempt, told = (Attempt(source, own.features, own, allowed) for allowed in (None, pair))
+        attempt, told = (Attempt(task, own.features, own, allowed) for allowed in (None, pair))
         outcome = attempt.train()
         cells = (f"{attempt.baseline:.0f}", f"{outcome.top1:.0f}", outcome.verdict, f"{told.train().top1:.0f}")
         print(f"| {', '.join(pair)} | {' | '.join(cells)} |")

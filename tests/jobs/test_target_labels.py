@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import vda_dist
+from tests.default_on_features import Attempt
 from tests.planted import LAYOUT, World
 from tests.support import choosing, metrics, pack_folder, train_inline, tune_inline, without
 from vda_dist.core.errors import UserError
@@ -25,15 +26,18 @@ def test_the_correction_carries_over_to_other_videos():
     source, labelled, others = world.videos([20] * 3, shifted=False), world.videos([5] * 3), world.videos([30] * 3)
     blank = LinearMap(np.zeros((source.features.shape[1], 3)), np.zeros(3))
     labels = TargetLabels(labelled.features, labelled.labels.astype(int), others.features, source.features, LAYOUT)
-    assert np.mean(labels.taught(blank)(others.features).argmax(1) == others.labels.astype(int)) > 0.8
+    assert np.mean(labels.correct(blank)(others.features).argmax(1) == others.labels.astype(int)) > 0.8
 
 
 def test_a_model_that_is_already_sure_and_right_is_left_alone():
     world = World(0, classes=3, signal=1.0)
-    source, labelled = world.source(), world.videos([5] * 3, shifted=False)
-    sure = source._fit(1.0, 1.0, 1.0).uncalibrated()
-    labels = TargetLabels(labelled.features, labelled.labels.astype(int), labelled.features, source._exemplars, LAYOUT)
-    np.testing.assert_allclose(labels.taught(sure)(labelled.features), sure(labelled.features), atol=0.05)
+    task = world.task()
+    labelled = world.videos([5] * 3, shifted=False)
+    sure = Attempt(task, labelled.features, labelled).run().network.source.load().uncalibrated()
+    labels = TargetLabels(
+        labelled.features, labelled.labels.astype(int), labelled.features, task.source.features, LAYOUT
+    )
+    np.testing.assert_allclose(labels.correct(sure)(labelled.features), sure(labelled.features), atol=0.05)
 
 
 @pytest.mark.parametrize("method", ["baseline", "vda", "dann", "sava", "hctransformer"])

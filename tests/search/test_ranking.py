@@ -5,14 +5,13 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from tests.default_on_features import DEFAULTS
+from tests.default_on_features import Attempt
 from tests.planted import World
 from tests.support import configure, configure_search
 from vda_dist.config.presets import choices
 from vda_dist.config.schema import Rule
 from vda_dist.evaluation.label_free import Reference, combined, information, nuclear_norm
 from vda_dist.methods.recipe import Recipe
-from vda_dist.methods.vda.referee import Referee
 from vda_dist.search.folder import Trial
 from vda_dist.search.predictions import TrialPredictions
 from vda_dist.search.ranking import choose
@@ -40,7 +39,7 @@ def noisy(share, seed=0):
 def referee():
     world = World(0, classes=4)
     target = world.videos([50] * 4).features.reshape(4, 50, -1).swapaxes(0, 1).reshape(200, -1)  # In TRUTH's order
-    return Referee.of(world.source().target(DEFAULTS, target))
+    return Attempt(world.task(), target, scored=None).referee()
 
 
 @pytest.fixture

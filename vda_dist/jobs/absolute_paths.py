@@ -41,7 +41,7 @@ def with_absolute_paths(config: Config) -> Config:
 
 def _check_required_paths(config: Config, recipe: Recipe) -> None:
     needed = {
-        "source": not (config.init or (recipe.method.reads_names and config.classes)),
+        "source": not (config.init or (recipe.is_closed_form and config.classes)),
         "output": True,
         "target": recipe.adapts or recipe.setup.source_is_gone,
     }
@@ -55,7 +55,7 @@ def _classes_as_values(config: Config, recipe: Recipe) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if class_map := ClassMap.of(config.classes):
         changes["classes"] = class_map.pairs
-        if recipe.method.reads_names:
+        if recipe.is_closed_form:
             descriptions = dict(class_map.descriptions) | dict(config.class_descriptions or ())
             changes["class_descriptions"] = tuple(descriptions.items()) or None
     names = config.target_classes

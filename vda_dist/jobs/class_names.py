@@ -16,16 +16,19 @@ from vda_dist.data.cache.records import Records
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import key_of
 from vda_dist.data.loading.feature_cache import npy
-from vda_dist.methods.vda.names import are_meaningful, embed_classes, sentences_of
+from vda_dist.methods.class_prompts import are_meaningful, embed_classes, prompts_for
 from vda_dist.models.cut_backbone import CutBackbone
 from vda_dist.models.weights import is_file_name
 
+_NO_OWNER = 0  # A cache record names the video that it is of, and the class names are of none.
+
 
 def check_names(config: Config, classes: Sequence[str], backbone: CutBackbone) -> None:
-    """Refuse a description of no class, and a run that has only names which cannot be read."""
+    """Refuse a description of an unknown class, and a run without a source whose class names cannot be read."""
     descriptions = dict(config.class_descriptions or ())
-    for name in descriptions.keys() - set(classes):
-        raise UserError(f"class_descriptions: '{name}' is not one of the classes.{suggest(name, classes)}")
+    for name in descriptions:
+        if name not in classes:
+            raise UserError(f"class_descriptions: '{name}' is not one of the classes.{suggest(name, classes)}")
     if config.source:
         return
     if "rgb" not in config.streams or config.fuses_scores:
@@ -40,40 +43,47 @@ def check_names(config: Config, classes: Sequence[str], backbone: CutBackbone) -
         )
     if config.backbone.frozen is not True:
         raise UserError("A backbone cannot learn from class names alone. Add source=PATH, or set backbone.frozen=true.")
-    for text in (descriptions.get(name, name) for name in classes):
-        if any(letter.isalpha() and "LATIN" not in unicodedata.name(letter, "") for letter in text):
+    texts = [descriptions.get(name, name) for name in classes]
+    for text in texts:
+        if not _is_in_latin_script(text):
             raise UserError(
                 f"classes: with no source, '{text}' is all there is to learn its class from, and the backbone reads "
                 "only English. Give each class an English description in a class map."
             )
-    if not are_meaningful([descriptions.get(name, name) for name in classes]):
+    if not are_meaningful(texts):
         raise UserError(
             f"classes: with no source, names such as '{classes[0]}' are all there is to learn from, and they say "
             "nothing. Name the classes in words, or give each a description in a class map."
         )
 
 
+def _is_in_latin_script(text: str) -> bool:
+    return all("LATIN" in unicodedata.name(character, "") for character in text if character.isalpha())
+
+
 def class_vectors(
     config: Config, classes: Sequence[str], backbone: CutBackbone, cache: Location, listen: Listener
 ) -> NDArray[np.float32] | None:
-    """One vector for each class, or None if the backbone cannot read them or they say nothing."""
+    """Return each class's text embedding, or None if the backbone cannot read the names or they say nothing."""
     descriptions = dict(config.class_descriptions or ())
     if not backbone.text or not are_meaningful([descriptions.get(name, name) for name in classes]):
         return None
-    if not backbone.text.encode:
-        if config.backbone.weights != "random":
-            listen(
-                warning(f"class names are not used, as there is no tokenizer.json beside {config.backbone.weights}.")
-            )
+    weights = config.backbone.weights
+    encode = backbone.text.encode
+    if not encode:
+        if weights != "random":
+            listen(warning(f"class names are not used, as there is no tokenizer.json beside {weights}."))
         return None
-    sentences = [sentences_of(name, descriptions.get(name)) for name in classes]
-    weights = config.backbone.weights  # The fingerprint does not cover the text encoder.
+
+    prompts = [prompts_for(name, descriptions.get(name)) for name in classes]
+    # The backbone's fingerprint does not cover the text encoder, so the cache's key also says where that is from.
     origin = Location.parse(weights).stamp() if is_file_name(weights) else weights
     store = store_of(cache, "names", backbone.fingerprint, origin)
-    keys, encode = np.array([key := key_of(sentences)], np.uint64), backbone.text.encode
+    key = key_of(prompts)
+    keys = np.array([key], np.uint64)
 
-    def embedded(_: object) -> list[Record]:
-        return [Record(key, 0, npy(embed_classes(sentences, encode).numpy()))]  # No video owns it.
+    def compute_if_missing(_rows: object) -> list[Record]:
+        return [Record(key, _NO_OWNER, npy(embed_classes(prompts, encode).numpy()))]
 
-    (content,) = Records(store, keys, store.locate(keys)).read(np.arange(1), embedded)
+    (content,) = Records(store, keys, store.locate(keys)).read(np.arange(1), compute_if_missing)
     return np.asarray(np.load(io.BytesIO(content)))

@@ -13,13 +13,13 @@ from vda_dist.core.errors import UserError, VdaError
 from vda_dist.core.events import Listener, Note, counted, ignore
 from vda_dist.core.gpus import describe_idle_gpus
 from vda_dist.core.storage import Location
+from vda_dist.evaluation.referee import Referee
 from vda_dist.jobs.absolute_paths import with_absolute_paths
 from vda_dist.jobs.preflight import Preflight, review_idle_keys
 from vda_dist.jobs.tracking import settings_of, tracking
 from vda_dist.jobs.train import holding_the_output, is_done, report_on
 from vda_dist.launchers.base import Launcher
 from vda_dist.methods.recipe import Recipe
-from vda_dist.methods.vda.referee import Referee
 from vda_dist.runs.model_file import SHARED_PARTS, SavedModel, part_file
 from vda_dist.runs.result import RunResult
 from vda_dist.search import leaderboard

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -16,13 +16,15 @@ from vda_dist.data.batch import Batch, LabelledVideos, Purpose, Videos, the_sour
 from vda_dist.data.domains import SOURCE, TARGET, Domain
 from vda_dist.data.loading.split import Split
 from vda_dist.evaluation.comparison import Review
-from vda_dist.evaluation.ood import APPEARANCE_ASPECT, Aspects
+from vda_dist.evaluation.ood import Aspects
+from vda_dist.evaluation.referee import Referee
 from vda_dist.methods.encoder import VideoEncoder
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.models.backbone import TextSide
 from vda_dist.models.weights import Weights
 
 RULED_OUT = -1e4  # The logit of a class that cannot occur. Minus infinity would turn entropies into NaN.
+MAX_SAMPLE_VIDEOS = 4000  # The most videos of a domain that a closed form adapts to, or that a search is judged on
 Level = Literal["clip", "video"]
 LABELLED: tuple[Purpose, ...] = ("labelled",)
 BOTH: tuple[Purpose, ...] = ("labelled", "unlabelled")
@@ -30,37 +32,36 @@ BOTH: tuple[Purpose, ...] = ("labelled", "unlabelled")
 
 @dataclass(frozen=True)
 class Blueprint:
-    """What a network is built from. `encoder()` gives a new copy of the backbone's layers that learn."""
+    """What a network is built from."""
 
-    encoder: Callable[[], VideoEncoder]
+    encoder: Callable[[], VideoEncoder]  # Each call gives a new copy of the backbone's layers that learn.
     width: int  # D, the channels of a feature map
-    clips: int
+    clips: int  # In each video
     classes: int
-    hidden: int
-    dropout: float
+    hidden: int  # `model.hidden`
+    dropout: float  # `model.dropout`
     domains: Sequence[Domain] = (SOURCE, TARGET)
-    text: TextSide | None = None  # For a method that `reads_names`, if the backbone has one
-    label_weight: float = 1.0  # `parts.label_weight`, for a method that `applies_parts`
-    target_videos: Mapping[Domain, int] = field(default_factory=dict)  # For a network that keeps something for each
+    text: TextSide | None = None  # The backbone's text side, if it has one and the method is closed-form
+    target_videos: Mapping[Domain, int] = field(default_factory=dict)  # How many videos each target has
 
     def hidden_layer(self) -> nn.Sequential:
-        """D to `hidden` channels. Normalising first lets one learning rate suit every backbone."""
+        """Return a layer from D to `hidden` channels. Normalising first lets one learning rate suit every backbone."""
         return nn.Sequential(
             nn.LayerNorm(self.width, elementwise_affine=False), nn.Linear(self.width, self.hidden), nn.ReLU()
         )
 
     def classifier(self, width: int) -> nn.Sequential:
+        """Return dropout followed by a linear layer from `width` channels to the classes."""
         return nn.Sequential(nn.Dropout(self.dropout), nn.Linear(width, self.classes))
 
 
 class Network(nn.Module, ABC):
-    """Every part that any stage needs. Parts named in `training_only` are left out of the saved model."""
+    """Every part that any stage of a method needs. A part is a module, or a parameter that is set on the network."""
 
-    training_only: tuple[str, ...] = ()
+    training_only: tuple[str, ...] = ()  # The parts that are left out of the saved model
     classifier: nn.Module  # Its input is what scores and reports take as a video's features.
     ruled_out: Tensor | None  # [classes]: true for those that `target_classes` leaves out
-    calibrates_itself = False  # If not, `fitted_temperature` is fitted to the held-out source videos.
-    fitted_temperature = 1.0
+    fitted_temperature = 1.0  # It divides the logits, and is fitted to the held-out source videos after training.
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,39 +69,33 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def classify(self, videos: Videos) -> Tensor:
-        """Class logits [B, classes]."""
+        """Return the class logits, [B, classes]."""
 
     def predict(self, videos: Videos) -> Tensor:
-        """The logits that users get: those of `classify`, without the classes that a target cannot have."""
+        """Return the logits that users get: calibrated, and without the classes that a target cannot have."""
         logits = self.classify(videos) / self.fitted_temperature
         if self.ruled_out is None or not videos.domain.is_target:
             return logits
         return logits.masked_fill(self.ruled_out, RULED_OUT)
 
-    def review(self, target: Split, data: "TrainingData") -> Review | None:
-        """What it can say of having adapted to `target`, if anything."""
-        return None
-
     def start_from(self, shipped: Weights) -> None:
-        """Take the tensors of a finished model that have a place here. The rest stay as they are."""
-        own = self.state_dict()
-        fitting = {name: each for name, each in shipped.items() if name in own and own[name].shape == each.shape}
-        self.load_state_dict(own | fitting)
-
-    def aspects(self, width: int) -> Aspects:
-        """The parts of its classifier's input, of `width` channels, in which videos are compared with the source's."""
-        return {APPEARANCE_ASPECT: (0, width)}
+        """Load those tensors of a finished model whose name and shape this network has. The rest stay as they are."""
+        state = self.state_dict()
+        matching = {
+            name: tensor for name, tensor in shipped.items() if name in state and state[name].shape == tensor.shape
+        }
+        self.load_state_dict(state | matching)
 
     def explain(self, videos: Videos) -> dict[str, Tensor]:
-        """For the report: the "attention" on each clip, [B, clips], or "masks", [B, clips, h, w]."""
+        """Return what the report shows: the "attention" on each clip, [B, clips], or "masks", [B, clips, h, w]."""
         return {}
 
     def branches(self) -> list["Network"]:
-        """Itself, and the networks that it is made of."""
+        """Return this network, and the networks that it is made of."""
         return [module for module in self.modules() if isinstance(module, Network)]
 
     def part_names(self) -> set[str]:
-        """The names of its modules, and of the parameters that are set directly on it."""
+        """Return the names of the network's modules, and of the parameters that are set directly on it."""
         return {name for name, _ in (*self.named_children(), *self.named_parameters(recurse=False))}
 
 
@@ -117,15 +112,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The training videos, as a stage's preparation sees them. Each rank passes over its share of a split.
+    """The training videos, as a stage's preparation sees them. Each rank passes over its share of a split."""
 
-    `context` combines the ranks' results, and `listen` takes notes for the user.
-    """
-
-    splits: Sequence[Split]
+    splits: Sequence[Split]  # The sources, and the targets if the run adapts
     classes: int
-    context: DistributedContext
-    listen: Listener
+    context: DistributedContext  # It combines the ranks' results.
+    listen: Listener  # It takes notes for the user.
     held_out: Sequence[Split] = ()  # The sources' videos that are in none of the `splits`
     class_vectors: Tensor | None = None  # [classes, width]: the classes' names in the space of `Blueprint.text`
     target_labels: Sequence[Split] = ()  # The target videos that the user has labelled for training
@@ -141,29 +133,36 @@ class TrainingData:
 
     @property
     def source(self) -> Split:
+        """The one source. A run that has several is refused."""
         return the_source(self.splits)
 
     @property
     def target(self) -> Split:
+        """The one target. A run that has several is refused."""
         return the_target(self.splits)
 
     @property
     def whole_sources(self) -> list[Split]:
         """Each source together with its held-out videos."""
-        held = {split.domain: split.rows for split in self.held_out}
-        return [replace(each, rows=np.union1d(each.rows, held.get(each.domain, each.rows))) for each in self.sources]
+        held_out_rows = {split.domain: split.rows for split in self.held_out}
+        return [
+            replace(source, rows=np.union1d(source.rows, held_out_rows.get(source.domain, source.rows)))
+            for source in self.sources
+        ]
 
     def one_pass(self, split: Split, limit: int | None = None) -> Iterator[Videos]:
-        """This rank's batches of `split`, or of a random sample of `limit` of its videos."""
+        """Yield this rank's batches of `split`, or of a random sample of `limit` of its videos."""
         return split.first(limit).one_pass(self.context)
 
 
 def accuracy(logits: Tensor, videos: LabelledVideos) -> Tensor:
-    """This rank's part of the accuracy of logits [B, classes], or [B, clips, classes]."""
-    return videos.mean(logits.argmax(-1).view(len(logits), -1) == videos.labels[:, None])
+    """Return this rank's part of the accuracy of logits [B, classes], or [B, clips, classes]."""
+    predictions = logits.argmax(-1).view(len(logits), -1)
+    return videos.mean(predictions == videos.labels[:, None])
 
 
 def source_accuracy(network: Network, videos: LabelledVideos) -> dict[str, Tensor]:
+    """Measure the accuracy of `classify`. This is how a stage validates unless it says otherwise."""
     return {"accuracy": accuracy(network.classify(videos), videos)}
 
 
@@ -181,11 +180,11 @@ class Stage(Generic[N]):
     """
 
     name: str
-    learns: tuple[str, ...] | None  # The network's modules and parameters that are optimised, by name. None is all.
+    learns: tuple[str, ...] | None  # The names of the network's parts that are optimised. None means all of them.
     losses: Losses[N] | None  # A stage without any is solved by `prepare` alone, and counts as one step.
     uses: tuple[Purpose, ...] = BOTH  # Which videos its batches hold
     share: float = 1.0  # Its length, relative to that of a one-stage method
-    lr_scale: float = 1.0
+    lr_scale: float = 1.0  # It multiplies `train.lr`.
     prepare: Callable[[N, TrainingData], None] | None = None  # Runs before the first step, and writes to the network.
     after_step: Callable[[N], None] | None = None  # Runs after each update, with every parameter whole.
     validate: Validate[N] | None = source_accuracy  # Measures held-out source videos at each checkpoint.
@@ -194,19 +193,22 @@ class Stage(Generic[N]):
     predicts: bool = True  # Whether `classify` works on the target when it ends, so that a search may judge it
     takes_target_labels: bool = False  # Whether its batches also hold the labelled target videos
     second_view: bool = False  # Whether its batches hold another random view of the unlabelled videos
-    appended: bool = False  # Whether a part has added it after the method's own stages
+    appended: bool = False  # Whether `parts.*` has added it after the method's stages
 
     def learners(self, network: N) -> set[str]:
-        """The names of the network's modules and own parameters that this stage optimises."""
-        for name in self.learns or ():
+        """Return the names of the network's parts that this stage optimises."""
+        if self.learns is None:
+            return network.part_names()
+        for name in self.learns:
             if not hasattr(network, name):
                 raise AttributeError(f"The stage '{self.name}' learns '{name}', which its network does not have.")
-        return network.part_names() if self.learns is None else network.part_names() & set(self.learns)
+        return network.part_names() & set(self.learns)
 
     def schedule_steps(self, steps: range) -> range:
-        """The steps that the schedule spans, if this stage takes `steps`."""
-        number, parts = self.schedule_part
-        return range(steps.start - number * len(steps), steps.start + (parts - number) * len(steps))
+        """Return the steps that the learning rate's schedule spans, if this stage takes `steps`."""
+        index, stages = self.schedule_part
+        start = steps.start - index * len(steps)
+        return range(start, start + stages * len(steps))
 
 
 @dataclass(frozen=True)
@@ -219,46 +221,58 @@ class Setup:
     backbone_learns: bool = False
     balance: bool = False  # `train.balance`
     has_target_labels: bool = False
-    has_init: bool = False  # Whether it starts from a finished model
-    fuses_scores: bool = False  # Whether each stream has a network of its own
+    has_init: bool = False  # Whether the run starts from a finished model
+    fuses_scores: bool = False  # Whether each stream has a separate network
 
     @property
     def source_is_gone(self) -> bool:
-        """Whether it adapts a finished model, with only what that has kept of its source."""
+        """Whether the run adapts a finished model, with only what that model has kept of its source."""
         return self.has_init and not self.has_source
+
+
+@dataclass(frozen=True)
+class ClosedForm(Generic[N]):
+    """What a method provides if it solves its classifier in closed form, as the default does.
+
+    Such a method is given the classes' names, so it can do without a source. It also applies `parts.*` in its own
+    stages and calibrates its own logits, so no stage is added to it and no temperature is fitted for it.
+    """
+
+    fit_source: Callable[[N, TrainingData], None]  # Fit a new network to all of the source.
+    referee: Callable[[N, Split, TrainingData], Referee]  # Return a target's referee, from a network that is fitted.
+    review: Callable[[N, Split, TrainingData], Review]  # Estimate whether adapting to a target helped.
+    aspects: Callable[[N], Aspects]  # Return the groups of features in which foreign videos are detected.
+    source_statistics: Callable[[N], Weights]  # Return what is needed to adapt again when the source is gone.
 
 
 @dataclass(frozen=True)
 class Method(MethodSettings, ABC):
     """A way to train. A subclass's fields are its `method.*` keys, and its YAML file gives their values."""
 
-    reads_names: ClassVar[bool] = False  # It is given the classes' names, and so can do without a source.
-    applies_parts: ClassVar[bool] = False  # Its own stages do what `parts.*` asks for, so none is added to them.
-
     @property
     def crops_clips_apart(self) -> bool:
-        """Whether each clip of a random view is given a crop of its own."""
+        """Whether each clip of a random view gets a separate crop."""
         return False
 
     @property
     def needs_local_maps(self) -> bool:
-        """Whether a cell of a map must describe its own part of the picture, and not the whole."""
+        """Whether a cell of a feature map must describe its part of the picture, and not the whole."""
         return False
 
     @abstractmethod
     def network(self, blueprint: Blueprint) -> Network:
-        """A new network with every part that any stage needs."""
+        """Return a new network with every part that any stage needs."""
 
     @abstractmethod
     def stages(self) -> Sequence[Stage[Any]]:
-        """The stages, in the order in which they run."""
+        """Return the stages, in the order in which they run."""
 
     def stages_for(self, setup: Setup) -> Sequence[Stage[Any]]:
-        """A method whose stages depend on more than its own keys overrides this."""
+        """Return a run's stages. A method overrides this if they depend on more than its `method.*` keys."""
         return self.stages()
 
-    def source_statistics(self, network: Any, data: TrainingData) -> Weights | None:
-        """What it needs of the source to adapt `network` to another target. None leaves that to the parts."""
+    def closed_form(self, setup: Setup) -> ClosedForm[Any] | None:
+        """Return what a closed-form method provides, or None for a method that is trained by gradients alone."""
         return None
 
     def check(self, config: Config, encoder_learns: bool) -> None:
@@ -269,18 +283,20 @@ class Method(MethodSettings, ABC):
 class MaskedMethod(Method):
     """A method that is given `Videos.boxes`, and whole feature maps in place of their means.
 
-    A cell of a map is human where its `person_mask` reaches `mask_threshold`.
+    A cell of a map counts as a person where its `person_mask` reaches `mask_threshold`.
     """
 
     mask_threshold: Portion
 
 
 def require_relations(config: Config) -> None:
+    """Refuse videos of one clip, for a method that relates clips to each other."""
     if config.sampling.clips < 2:
         raise UserError(f"method={config.method.name} relates clips to each other. Raise sampling.clips to 2 or more.")
 
 
 def require_whole_batches(config: Config) -> None:
+    """Refuse gradient accumulation, for a method whose loss compares all the videos of a batch."""
     if config.train.accumulation > 1:
         name = config.method.name
         raise UserError(f"method={name} compares whole batches, so it needs train.accumulation=1. Add workers instead.")

@@ -10,9 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from vda_dist.data.batch import Batch, LabelledVideos, Videos
-from vda_dist.data.loading.split import Split
-from vda_dist.evaluation.comparison import Review
-from vda_dist.evaluation.ood import Aspects
 from vda_dist.methods.base import Network, Outcome, Stage, TrainingData, source_accuracy
 from vda_dist.models.weights import Weights
 
@@ -23,7 +20,6 @@ class FusedNetwork(Network):
     def __init__(self, rgb: Network, flow: Network) -> None:
         super().__init__()
         self.flow, self.rgb = flow, rgb  # In this order, as cameras are told by a network's last encoder.
-        self.calibrates_itself = rgb.calibrates_itself
 
     @property
     def classifier(self) -> nn.Module:  # type: ignore[override]
@@ -37,17 +33,9 @@ class FusedNetwork(Network):
         each = [network.classify(videos).float().log_softmax(-1) for network in self.by_stream.values()]
         return torch.stack(each).logsumexp(0) - math.log(len(each))
 
-    def review(self, target: Split, data: TrainingData) -> Review | None:
-        """Neither stream's comparison with its baseline is that of the fused model."""
-        review = self.rgb.review(target, data)
-        return review and replace(review, comparison=None)
-
     def start_from(self, shipped: Weights) -> None:
         for stream, network in self.by_stream.items():
             network.start_from({name.removeprefix(f"{stream}."): each for name, each in shipped.items()})
-
-    def aspects(self, width: int) -> Aspects:
-        return self.rgb.aspects(width)
 
     def explain(self, videos: Videos) -> dict[str, Tensor]:
         return self.rgb.explain(videos)

@@ -1,12 +1,18 @@
-"""A method together with the parts that are switched on for it."""
+"""A method together with the parts that are switched on for it. The rest of the package uses a method through this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import torch
+
 from vda_dist.config.schema import Config, Parts
-from vda_dist.methods.base import Blueprint, MaskedMethod, Method, Network, Setup, Stage, TrainingData
+from vda_dist.data.loading.split import Split
+from vda_dist.evaluation.comparison import Review
+from vda_dist.evaluation.ood import APPEARANCE_ASPECT, Aspects
+from vda_dist.evaluation.referee import Referee
+from vda_dist.methods.base import Blueprint, ClosedForm, MaskedMethod, Method, Network, Setup, Stage, TrainingData
 from vda_dist.methods.fusion import FusedNetwork, in_each_stream
 from vda_dist.methods.parts import recentre, self_training, target_labels
 from vda_dist.methods.parts.standardise import refresh_centres, standardise
@@ -15,7 +21,7 @@ from vda_dist.models.weights import Weights
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a run's network and its stages."""
+    """Everything that decides a run's network and its stages."""
 
     method: Method
     setup: Setup
@@ -36,80 +42,119 @@ class Recipe:
         return Recipe(config.method, setup)
 
     @property
+    def is_closed_form(self) -> bool:
+        """Whether the method reads class names, applies `parts.*` and calibrates by itself. See `ClosedForm`."""
+        return self._closed_form is not None
+
+    @property
     def needs_masks(self) -> bool:
+        """Whether the method is given the boxes of the people in each clip."""
         return isinstance(self.method, MaskedMethod)
 
     @property
     def adapts(self) -> bool:
         """Whether the run learns anything from the target."""
-        return self._added.standardise == "domain" or any("unlabelled" in stage.uses for stage in self.stages())
+        return self._added_parts.standardise == "domain" or any("unlabelled" in stage.uses for stage in self.stages())
 
     @property
     def draws_views(self) -> bool:
-        """Whether any stage learns from random views. Those that are solved see only the central one."""
+        """Whether any stage learns from random views. A stage without losses sees only the central view."""
         return any(stage.losses for stage in self.stages())
 
     @property
     def standardises(self) -> bool:
         """Whether the method's encoder has a standardiser."""
-        return self._added.standardises
+        return self._added_parts.standardises
 
     @property
     def recentres(self) -> bool:
-        """Whether moving the target's features takes the place of the method's own stages, which need a source."""
-        return self.setup.source_is_gone and not self.method.applies_parts
+        """Whether moving the target's features takes the place of the method's stages, which need a source."""
+        return self.setup.source_is_gone and not self.is_closed_form
 
     def network(self, *blueprints: Blueprint) -> Network:
-        """Streams that are fused by their scores have a blueprint each."""
+        """Build a new network. Streams that are fused by their scores have a blueprint each."""
         if len(blueprints) > 1:
             return FusedNetwork(*map(self.network, blueprints))
         network = self.method.network(blueprints[0])
-        if self._added.self_training:
+        if self._added_parts.self_training:
             self_training.add_pseudo_labels(network, blueprints[0])
         return network
 
     def stages(self) -> list[Stage[Any]]:
+        """Return the method's stages and those that the parts add, in the order in which they run."""
         stages = self._stages_of_one_network()
         return list(map(in_each_stream, stages)) if self.setup.fuses_scores else stages
 
+    def review(self, network: Network, target: Split, data: TrainingData) -> Review | None:
+        """Estimate whether adapting to `target` helped, or return None. Every rank must call it."""
+        if self._closed_form is None:
+            return None
+        if isinstance(network, FusedNetwork):  # Neither stream's comparison with its baseline is the fused model's.
+            return replace(self._closed_form.review(network.rgb, target, data), comparison=None)
+        return self._closed_form.review(network, target, data)
+
+    @torch.no_grad()
+    def fit_referees(self, network: Network, targets: Sequence[Split], data: TrainingData) -> list[Referee]:
+        """Fit a new `network` to the source, and return the referee of each of `targets`. Every rank must call it."""
+        assert self._closed_form, "Only a closed-form method has a referee."
+        self._closed_form.fit_source(network, data)
+        return [self._closed_form.referee(network, target, data) for target in targets]
+
+    def aspects(self, network: Network, width: int) -> Aspects:
+        """Return the groups of the classifier's `width` inputs in which videos are compared with the source's."""
+        if self._closed_form is None:
+            return {APPEARANCE_ASPECT: (0, width)}
+        return self._closed_form.aspects(network.rgb if isinstance(network, FusedNetwork) else network)
+
+    def source_statistics(self, network: Network, data: TrainingData) -> Weights:
+        """Return what a later run with `init` and no source needs to know of this source. Every rank must call it."""
+        if self.setup.fuses_scores:  # Such a run refuses a model whose streams are fused by their scores.
+            return {}
+        if self._closed_form:
+            return self._closed_form.source_statistics(network)
+        return recentre.source_statistics(network, data)
+
     def _stages_of_one_network(self) -> list[Stage[Any]]:
-        if self.method.applies_parts:
+        if self.is_closed_form:
             return list(self.method.stages_for(self.setup))
-        stages = self._without_a_source() if self.recentres else self._with_a_source()
+        stages = self._stages_without_source() if self.recentres else self._stages_with_source()
         if not self.setup.has_target_labels:
             return stages
         if not any(stage.losses and stage.predicts for stage in stages):
             stages.append(target_labels.STAGE)
-        return [target_labels.with_target_labels(stage, self._added.label_weight) for stage in stages]
+        return [target_labels.with_target_labels(stage, self._added_parts.label_weight) for stage in stages]
 
-    def source_statistics(self, network: Network, data: TrainingData) -> Weights:
-        """What a run with `init` and no source will need of this one's. Every rank must call it."""
-        if self.setup.fuses_scores:  # Such a model is refused there.
-            return {}
-        own = self.method.source_statistics(network, data)
-        return recentre.source_statistics(network, data) if own is None else own
-
-    def _with_a_source(self) -> list[Stage[Any]]:
-        own, parts = self.method.stages_for(self.setup), self._added
-        stages = [replace(stage, ignores=(*stage.ignores, *self_training.KEYS)) for stage in own]
-        rounds = self_training.rounds(parts)
+    def _stages_with_source(self) -> list[Stage[Any]]:
+        parts = self._added_parts
+        stages = [
+            replace(stage, ignores=(*stage.ignores, *self_training.KEYS))
+            for stage in self.method.stages_for(self.setup)
+        ]
+        by_domain = parts.standardise == "domain"
         if parts.standardises:
-            stages[0] = _prepared_first(stages[0], partial(standardise, by_domain=parts.standardise == "domain"))
-        if parts.standardise == "domain" and parts.refresh_centres and self.setup.backbone_learns:
-            last: Stage[Any] = Stage("standardise", (), None, prepare=refresh_centres, appended=True)
-            rounds = [*(_prepared_first(stage, refresh_centres) for stage in rounds), last]
-        return [*stages, *rounds]
+            stages[0] = _prepared_first(stages[0], partial(standardise, by_domain=by_domain))
+        appended = self_training.rounds(parts)
+        if by_domain and parts.refresh_centres and self.setup.backbone_learns:
+            appended = [_prepared_first(stage, refresh_centres) for stage in appended]
+            appended.append(Stage("standardise", (), None, prepare=refresh_centres, appended=True))
+        return [*stages, *appended]
 
-    def _without_a_source(self) -> list[Stage[Any]]:
-        return [recentre.STAGE, *self_training.rounds(self._added, has_source=False)]
+    def _stages_without_source(self) -> list[Stage[Any]]:
+        return [recentre.STAGE, *self_training.rounds(self._added_parts, has_source=False)]
 
     @property
-    def _added(self) -> Parts:
-        """The parts that are added around the method."""
-        return Parts() if self.method.applies_parts else self.setup.parts
+    def _closed_form(self) -> ClosedForm[Any] | None:
+        return self.method.closed_form(self.setup)
+
+    @property
+    def _added_parts(self) -> Parts:
+        """The parts that are added around the method. A closed-form method applies them itself, and gets none."""
+        return Parts() if self.is_closed_form else self.setup.parts
 
 
 def _prepared_first(stage: Stage[Any], first: Callable[[Network, TrainingData], None]) -> Stage[Any]:
+    """Return `stage` with a preparation that starts by calling `first`."""
+
     def prepare(network: Network, data: TrainingData) -> None:
         first(network, data)
         if stage.prepare:

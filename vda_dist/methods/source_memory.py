@@ -10,8 +10,8 @@ from vda_dist.models.weights import Weights
 
 @dataclass(frozen=True)
 class SourceMemory:
-    """It holds numbers that describe videos, and no frames."""
+    """Statistics of the source and the features of some of its videos. It holds no frames."""
 
-    statistics: Weights  # Whatever the model's method chose to keep
-    exemplars: NDArray[np.float16]  # [m, D]: what the classifier was given for some source videos
-    labels: NDArray[np.int64]  # [m]: their classes
+    statistics: Weights  # What `Recipe.source_statistics` gave for the model's method
+    exemplars: NDArray[np.float16]  # [m, D]: the classifier's inputs for some source videos
+    labels: NDArray[np.int64]  # [m]: the classes of those videos

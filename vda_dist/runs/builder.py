@@ -71,8 +71,7 @@ class ModelBuilder:
                 hidden=config.model.hidden,
                 dropout=config.model.dropout,
                 domains=domains,
-                text=backbone.text if method.reads_names and "rgb" in names else None,
-                label_weight=config.parts.label_weight,
+                text=backbone.text if self.recipe.is_closed_form and "rgb" in names else None,
                 target_videos=targets or {},
             )
             for names in groups

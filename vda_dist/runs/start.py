@@ -69,7 +69,12 @@ class Start:
                 )
             free = {"method.name", *method.stages()[0].ignores} if type(method) is type(self.config.method) else set()
             own = [key for key in identity(config) if key.startswith("method.") and key not in free]
-            kept += (*own, *_OF_THE_FEATURES, "model.hidden", *["parts.standardise"] * (not method.applies_parts))
+            kept += (
+                *own,
+                *_OF_THE_FEATURES,
+                "model.hidden",
+                *["parts.standardise"] * (not Recipe.of(config).is_closed_form),
+            )
         if key := self._first_change(config, kept):
             remedy = "Leave that key out" + ("." if key in _OF_THE_BACKBONE else ", or add source=PATH.")
             then, now = identity(self.config).get(key), identity(config)[key]

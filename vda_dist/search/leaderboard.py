@@ -10,33 +10,43 @@ from vda_dist.runs.result import TEST_COLUMN, LeaderboardRow, SearchResult
 from vda_dist.search.folder import Trial
 from vda_dist.search.ranking import Choice
 
-_SCORES = (*get_args(Rule), "classes_in_use", "validation_accuracy")
+_SHOWN_SCORES = (*get_args(Rule), "classes_in_use", "validation_accuracy")
 
 
 def summary(choice: Choice, trials: list[Trial], settings: SearchSettings) -> SearchResult:
-    rows, chosen = [], choice.chosen.number
-    for trial in choice.ranking + [trial for trial in trials if trial.state != "finished"]:
-        scores = {name: trial.scores[name] for name in _SCORES if name in trial.scores}
-        facts = (trial.number, trial.method, trial.state, trial.number == chosen)
-        rows.append(LeaderboardRow(*facts, scores, trial.seconds, _settings(trial), trial.error or ""))
+    """Return the search's result, whose leaderboard has the finished trials by rank, and then the others."""
+    chosen = choice.chosen.number
+    unfinished = [trial for trial in trials if trial.state != "finished"]
+    rows = [_row(trial, is_chosen=trial.number == chosen) for trial in choice.ranking + unfinished]
     return SearchResult(chosen, None, rows, settings.rule, max(settings.trials, len(trials)))
 
 
 def with_test_scores(search: SearchResult, top1: Mapping[int, float]) -> SearchResult:
-    """`top1` is by trial number. It is measured after the choice, and is only shown."""
+    """Add the test accuracies `top1`, by trial number. They are measured after the choice, and are only shown."""
     rows = []
     for row in search.leaderboard:
         scores = {name: value for name, value in row.scores.items() if name != TEST_COLUMN}
-        rows.append(replace(row, scores=scores | ({TEST_COLUMN: top1[row.trial]} if row.trial in top1 else {})))
-    gap = max(top1.values()) - top1[search.chosen] if search.chosen in top1 else None
-    return replace(search, leaderboard=rows, test_gap_uses_labels=gap)
+        if row.trial in top1:
+            scores[TEST_COLUMN] = top1[row.trial]
+        rows.append(replace(row, scores=scores))
+    gap_to_best = max(top1.values()) - top1[search.chosen] if search.chosen in top1 else None
+    return replace(search, leaderboard=rows, test_gap_uses_labels=gap_to_best)
 
 
 def leaderboard_csv(leaderboard: list[LeaderboardRow]) -> str:
+    """Return the leaderboard as CSV text, with the columns that its first row has."""
     rows = [row.columns() for row in leaderboard]
-    return csv_text(list(rows[0]), ([row.get(column, "") for column in rows[0]] for row in rows))
+    header = list(rows[0])
+    return csv_text(header, ([row.get(column, "") for column in header] for row in rows))
 
 
-def _settings(trial: Trial) -> str:
+def _row(trial: Trial, is_chosen: bool) -> LeaderboardRow:
+    scores = {name: trial.scores[name] for name in _SHOWN_SCORES if name in trial.scores}
+    settings = _describe_settings(trial)
+    error = trial.error or ""
+    return LeaderboardRow(trial.number, trial.method, trial.state, is_chosen, scores, trial.seconds, settings, error)
+
+
+def _describe_settings(trial: Trial) -> str:
     shown = {key: f"{value:.4g}" if isinstance(value, float) else value for key, value in trial.settings.items()}
     return " ".join(f"{key}={value}" for key, value in shown.items()) or "defaults"

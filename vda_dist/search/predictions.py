@@ -7,28 +7,29 @@ from numpy.typing import NDArray
 
 from vda_dist.core.checksums import read_arrays, write_arrays
 from vda_dist.core.storage import Location
-from vda_dist.data.loading.split import sample_of
+from vda_dist.data.loading.split import labels_of, sample_of
 from vda_dist.evaluation import label_free
 from vda_dist.evaluation.label_free import Reference
+from vda_dist.evaluation.referee import Referee
 from vda_dist.inference.passes import class_probabilities
-from vda_dist.methods.base import Network
-from vda_dist.methods.vda.referee import Referee
-from vda_dist.methods.vda.source_sums import MAX_VIDEOS
+from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, Network
 from vda_dist.training.loaded_job import LoadedJob
 
 
 @dataclass(frozen=True)
 class TrialPredictions:
-    """`probabilities` are of the targets' samples. `validation_right` says which labelled videos it gets right."""
+    """What a trial's model says of the target. The fields' names are the keys in its stored file."""
 
-    probabilities: label_free.Probabilities
-    validation_right: NDArray[np.bool_]
+    probabilities: label_free.Probabilities  # [videos, classes], for the targets' samples end to end
+    validation_right: NDArray[np.bool_]  # Which of the user's labelled `validation` videos it gets right
 
     @property
     def classes(self) -> label_free.Labels:
+        """The most probable class of each video."""
         return np.asarray(self.probabilities.argmax(1))
 
     def scores(self, referee: Referee, reference: Reference, source_accuracy: float | None) -> dict[str, float]:
+        """Return every score that can be computed without the other trials, by its name on the leaderboard."""
         scores = reference.scores(self.classes) | {
             "referee": referee.score(self.classes),
             "information": label_free.information(self.probabilities),
@@ -50,16 +51,18 @@ class TrialPredictions:
 
 
 def _from_arrays(
-    probabilities: label_free.Probabilities, validation_right: NDArray[np.bool_], **_: object
+    probabilities: label_free.Probabilities, validation_right: NDArray[np.bool_], **_unused: object
 ) -> TrialPredictions:
-    """Release 0.1.0 stored more."""
+    """Build the predictions from a stored file, ignoring the further arrays that release 0.1.0 wrote."""
     return TrialPredictions(probabilities, validation_right)
 
 
 def predict_for_scoring(network: Network, loaded: LoadedJob) -> TrialPredictions:
-    context, right = loaded.context, np.zeros(0, bool)
+    """Run a trial's network on the validation videos and the targets' samples. Every rank must call it."""
+    validation_right = np.zeros(0, bool)
     for split in loaded.answered("validation"):
-        assert split.labels is not None
-        right = np.append(right, class_probabilities(network, split, context).argmax(1) == split.labels[split.rows])
-    each = [class_probabilities(network, split, context) for split in sample_of(loaded.targets(), MAX_VIDEOS)]
-    return TrialPredictions(np.concatenate(each), right)
+        classes = class_probabilities(network, split, loaded.context).argmax(1)
+        validation_right = np.append(validation_right, classes == labels_of([split]))
+    samples = sample_of(loaded.targets(), MAX_SAMPLE_VIDEOS)
+    probabilities = np.concatenate([class_probabilities(network, split, loaded.context) for split in samples])
+    return TrialPredictions(probabilities, validation_right)

@@ -1,6 +1,5 @@
 """Ranking a search's finished trials, choosing the one to ship, and saying whether adaptation helped."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -8,40 +7,47 @@ from functools import reduce
 import numpy as np
 
 from vda_dist.config.schema import Rule
-from vda_dist.evaluation.comparison import CLEAR_Z_SCORE
+from vda_dist.evaluation.referee import Referee
 from vda_dist.evaluation.verdict import Verdict, verdict_with_labels, verdict_without_labels
-from vda_dist.methods.vda.referee import Referee
 from vda_dist.search.folder import Trial
 from vda_dist.search.predictions import TrialPredictions
 
-_TIE_BREAK = 1e-4
+_TIE_BREAK_WEIGHT = 1e-4  # Of the referee's score, which so decides only between trials that are otherwise equal
 
 
 @dataclass(frozen=True)
 class Choice:
-    """`ranking` has the finished trials from the best to the worst."""
+    """The outcome of a search."""
 
-    ranking: list[Trial]
-    chosen: Trial
+    ranking: list[Trial]  # The finished trials, from the best to the worst
+    chosen: Trial  # The trial whose model is shipped
     verdict: Verdict
 
 
 def objective(scores: Mapping[str, float], rule: Rule) -> float:
-    """Labelled target videos outrank any rule. Agreement is known only at the end; until then "combined" stands in."""
-    first = scores.get("validation_accuracy", scores.get(rule, scores["combined"]))
-    return first + _TIE_BREAK * scores.get("referee", 0.0)
+    """Return the number by which a trial is ranked: its accuracy on labelled target videos, or else its `rule` score.
+
+    The rule "agreement" is known only when all trials have finished. Until then, "combined" stands in for it.
+    """
+    rule_score = scores.get(rule, scores["combined"])
+    return scores.get("validation_accuracy", rule_score) + _TIE_BREAK_WEIGHT * scores.get("referee", 0.0)
 
 
 def choose(
     trials: list[Trial], fixed: int, predictions: Mapping[int, TrialPredictions], referee: Referee, rule: Rule
 ) -> Choice:
-    """`trials` are all of the search's, of which the first `fixed` were not drawn. At least one has finished."""
+    """Choose between the best trial that adapts and the best that does not.
+
+    `trials` are all of the search's, and at least one has finished. The first `fixed` of them were not drawn.
+    """
     ranking = _ranked([trial for trial in trials if trial.state == "finished"], predictions, referee, rule)
-    judge = _Judge(predictions, referee, rule, rivals=len(ranking) - 1)
-    baseline, adapted = (judge.best([each for each in ranking if each.adapts == adapts]) for adapts in (False, True))
-    if failed := [trial for trial in trials[:fixed] if not trial.adapts and trial.state != "finished"]:
-        reason = f"The baseline in trial {failed[0].number} failed: {failed[0].error} Repeat the command to retry it."
-        return Choice(ranking, adapted or ranking[0], Verdict(None, reason))
+    judge = _Judge(predictions, referee, rule, candidates=len(ranking) - 1)
+    baseline = judge.best([trial for trial in ranking if not trial.adapts])
+    adapted = judge.best([trial for trial in ranking if trial.adapts])
+    for trial in trials[:fixed]:
+        if not trial.adapts and trial.state != "finished":
+            reason = f"The baseline in trial {trial.number} failed: {trial.error} Repeat the command to retry it."
+            return Choice(ranking, adapted or ranking[0], Verdict(None, reason))
     assert baseline
     if not adapted:
         return Choice(ranking, baseline, Verdict(None, "No trial that adapts has finished, so the baseline is kept."))
@@ -54,48 +60,53 @@ def choose(
 
 @dataclass(frozen=True)
 class _Judge:
-    predictions: Mapping[int, TrialPredictions]
+    """Compares trials on the user's labelled videos if there are any, and else by the referee."""
+
+    predictions: Mapping[int, TrialPredictions]  # By trial number
     referee: Referee
     rule: Rule
-    rivals: int
+    candidates: int  # How many trials had a chance to beat the defaults by luck
 
     def best(self, ranking: list[Trial]) -> Trial | None:
-        """The defaults among `ranking`, unless another trial is better by more than luck would give."""
+        """Return the earliest trial, which has the defaults, unless another is better by more than luck would give."""
         if not ranking:
             return None
         defaults = min(ranking, key=lambda trial: trial.number)
         if len(self.predictions[defaults.number].validation_right):
             return ranking[0] if self.has_more_right(ranking[0], defaults) else defaults
-        if self.rule != "referee":  # The user's own rule decides, but never for a model that is clearly worse.
-            return next(trial for trial in ranking if not self._clearly_beats(defaults, trial, CLEAR_Z_SCORE))
-        bar = math.sqrt(
-            CLEAR_Z_SCORE**2 + 2 * math.log(max(self.rivals, 1))
-        )  # The largest of many chance leads is larger.
-        return next((trial for trial in ranking if self._clearly_beats(trial, defaults, bar)), defaults)
+        if self.rule != "referee":  # The user's rule decides, but never for a model that is clearly worse.
+            return next(trial for trial in ranking if not self._clearly_beats(defaults, trial, candidates=1))
+        winners = (trial for trial in ranking if self._clearly_beats(trial, defaults, self.candidates))
+        return next(winners, defaults)
 
     def verdict(self, adapted: Trial, baseline: Trial) -> Verdict:
-        first, second = self.predictions[adapted.number], self.predictions[baseline.number]
-        if len(first.validation_right):
-            return verdict_with_labels(first.validation_right, second.validation_right)
-        return verdict_without_labels(self.referee.compare(first.classes, second.classes))
+        """Return whether the `adapted` trial is better than the `baseline`."""
+        of_adapted = self.predictions[adapted.number]
+        of_baseline = self.predictions[baseline.number]
+        if len(of_adapted.validation_right):
+            return verdict_with_labels(of_adapted.validation_right, of_baseline.validation_right)
+        return verdict_without_labels(self.referee.compare(of_adapted.classes, of_baseline.classes))
 
     def has_more_right(self, first: Trial, second: Trial) -> bool:
-        """Whether the first gets more of the user's labelled videos right, if there are any."""
-        ahead, behind = (int(self.predictions[trial.number].validation_right.sum()) for trial in (first, second))
-        return ahead > behind
+        """Return whether the first trial gets more of the user's labelled videos right. Without any, it does not."""
+        first_right = self.predictions[first.number].validation_right.sum()
+        second_right = self.predictions[second.number].validation_right.sum()
+        return bool(first_right > second_right)
 
-    def _clearly_beats(self, first: Trial, second: Trial, errors: float) -> bool:
-        comparison = self.referee.compare(*(self.predictions[trial.number].classes for trial in (first, second)))
-        return comparison.margin > 0 and comparison.is_clear(errors)
+    def _clearly_beats(self, first: Trial, second: Trial, candidates: int) -> bool:
+        first_classes = self.predictions[first.number].classes
+        second_classes = self.predictions[second.number].classes
+        return self.referee.clearly_prefers(first_classes, second_classes, candidates)
 
 
 def _ranked(
     trials: list[Trial], predictions: Mapping[int, TrialPredictions], referee: Referee, rule: Rule
 ) -> list[Trial]:
-    majority = reduce(np.add, (predictions[trial.number].probabilities for trial in trials)).argmax(1)
+    """Return the trials from the best to the worst, each with its agreement with the ensemble of them all."""
+    ensemble_classes = reduce(np.add, (predictions[trial.number].probabilities for trial in trials)).argmax(1)
     scored = []
     for trial in trials:
         classes = predictions[trial.number].classes
-        late = {"agreement": float(np.mean(classes == majority)), "referee": referee.score(classes)}
-        scored.append(replace(trial, scores=trial.scores | late))
+        final_scores = {"agreement": float(np.mean(classes == ensemble_classes)), "referee": referee.score(classes)}
+        scored.append(replace(trial, scores=trial.scores | final_scores))
     return sorted(scored, key=lambda trial: (-objective(trial.scores, rule), trial.number))

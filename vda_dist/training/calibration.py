@@ -1,6 +1,6 @@
 """What a trained network is given before it is saved: its temperature, its cameras and a memory of its source.
 
-Every rank must call these.
+Every rank must call these functions.
 """
 
 from collections.abc import Sequence
@@ -13,72 +13,83 @@ from vda_dist.data.domains import titles_of
 from vda_dist.data.loading.split import Split, labels_of, sample_of
 from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD, MAX_EXEMPLARS, KnnOodDetector
 from vda_dist.evaluation.rejection import LabelledExamples, RejectionRule
+from vda_dist.evaluation.temperature import fit_inverse_temperature
 from vda_dist.inference.passes import class_probabilities, probabilities_and_features
 from vda_dist.methods.base import Network
 from vda_dist.methods.encoder import encoders_of
 from vda_dist.methods.source_memory import SourceMemory
-from vda_dist.methods.vda.source import sharpness
 from vda_dist.runs.cameras import Camera
 from vda_dist.training.loaded_job import LoadedJob
 
-_FEWEST_HELD_OUT = 20  # Fewer videos say too little about how often a model errs.
+_MIN_HELD_OUT_VIDEOS = 20  # Fewer videos say too little about how often a model errs.
 
 
 def fit_temperature(loaded: LoadedJob, network: Network) -> float:
-    """From the held-out source videos. A run that an earlier release began gives the model that it would have."""
+    """Return the temperature under which the network's confidence fits the held-out source videos."""
     if loaded.start and not loaded.job.source:
         return loaded.start.saved.temperature
     held_out = loaded.training.held_out
-    if network.calibrates_itself or sum(len(split.rows) for split in held_out) < _FEWEST_HELD_OUT:
+    held_out_videos = sum(len(split.rows) for split in held_out)
+    if loaded.builder.recipe.is_closed_form or held_out_videos < _MIN_HELD_OUT_VIDEOS:
         return 1.0
-    if loaded.context.broadcast(loaded.job.run.version) == 1:
+    if loaded.context.broadcast(loaded.job.run.version) == 1:  # The release that began this run fitted none.
         return 1.0
     sample = sample_of(held_out, MAX_EXEMPLARS)
     probabilities = np.concatenate([class_probabilities(network, split, loaded.context) for split in sample])
-    return 1 / sharpness(np.log(probabilities.astype(np.float64) + 1e-45), labels_of(sample))
+    logits = np.log(probabilities.astype(np.float64) + 1e-45)
+    return 1 / fit_inverse_temperature(logits, labels_of(sample))
 
 
 def remember_source(loaded: LoadedJob, network: Network, with_statistics: bool) -> SourceMemory | None:
-    """A run without a source passes on the memory that it was given."""
+    """Return what the model keeps of its source. A run without a source passes on the memory that it was given."""
     data = loaded.training
     if not data.sources:
         return data.memory
-    sample = sample_of(data.whole_sources, MAX_EXEMPLARS)
     statistics = loaded.builder.recipe.source_statistics(network, data) if with_statistics else {}
-    return SourceMemory(statistics, _features(loaded, network, sample), labels_of(sample))
+    exemplars = _sample_features(loaded, network, data.whole_sources)
+    return SourceMemory(statistics, exemplars, labels_of(sample_of(data.whole_sources, MAX_EXEMPLARS)))
 
 
 def fit_cameras(loaded: LoadedJob, network: Network, memory: SourceMemory | None) -> list[Camera]:
-    """Each gate comes from samples of the source and of its target. With no source, the target is all that is known."""
-    targets, nothing = loaded.targets(MAX_EXEMPLARS), loaded.answered("target_labels", nothing=True)
+    """Return a camera for each target, whose rejection rule comes from samples of the source and of that target."""
+    recipe = loaded.builder.recipe
+    targets = loaded.targets(MAX_EXEMPLARS)
+    negatives = loaded.answered("target_labels", nothing=True)
     if not targets:
-        known = memory and KnnOodDetector.fit(memory.exemplars, None, network.aspects(memory.exemplars.shape[1]))
-        return [Camera(gate=RejectionRule(known, examples=_answered(loaded, network, nothing)) if known else None)]
-    cameras, titles = [], titles_of(loaded.job.config)
-    for split, looks in zip(targets, loaded.looks(encoders_of(network)[-1]), strict=True):
-        probabilities, features = probabilities_and_features(network, split, loaded.context)
-        aspects = network.aspects(features.shape[1])
+        if not memory:
+            return [Camera(gate=None)]
+        aspects = recipe.aspects(network, memory.exemplars.shape[1])
+        detector = KnnOodDetector.fit(memory.exemplars, None, aspects)
+        return [Camera(gate=RejectionRule(detector, examples=_labelled_examples(loaded, network, negatives)))]
+
+    titles = titles_of(loaded.job.config)
+    appearances = loaded.looks(encoders_of(network)[-1])
+    cameras = []
+    for target, appearance in zip(targets, appearances, strict=True):
+        probabilities, features = probabilities_and_features(network, target, loaded.context)
+        aspects = recipe.aspects(network, features.shape[1])
         if memory:
-            familiarity = KnnOodDetector.fit(memory.exemplars, features, aspects)
-        else:
-            familiarity = KnnOodDetector.fit(features, None, aspects, DEFAULT_IDLE_THRESHOLD)
-        answered = _answered(loaded, network, [each for each in nothing if each.domain == split.domain])
-        gate = replace(RejectionRule.fit(familiarity, features, probabilities), examples=answered)
-        cameras.append(Camera(titles[split.domain.name], looks, gate))
+            detector = KnnOodDetector.fit(memory.exemplars, features, aspects)
+        else:  # With no source, the target is all that is known.
+            detector = KnnOodDetector.fit(features, None, aspects, DEFAULT_IDLE_THRESHOLD)
+        examples = _labelled_examples(loaded, network, [split for split in negatives if split.domain == target.domain])
+        rule = replace(RejectionRule.fit(detector, features, probabilities), examples=examples)
+        cameras.append(Camera(titles[target.domain.name], appearance, rule))
     return cameras
 
 
-def _answered(loaded: LoadedJob, network: Network, nothing: Sequence[Split]) -> LabelledExamples | None:
-    """`nothing` has one camera's videos that are labelled "none of these"."""
-    if not nothing:
+def _labelled_examples(loaded: LoadedJob, network: Network, negatives: Sequence[Split]) -> LabelledExamples | None:
+    """Return the features of one camera's videos that are labelled "none of these", and of its labelled actions."""
+    if not negatives:
         return None
-    features = _features(loaded, network, sample_of(nothing, MAX_EXEMPLARS))
-    actions = [split for split in loaded.training.target_labels if split.domain == nothing[0].domain]
-    return LabelledExamples(
-        features, _features(loaded, network, sample_of(actions, MAX_EXEMPLARS)) if actions else features[:0]
-    )
+    negative_features = _sample_features(loaded, network, negatives)
+    actions = [split for split in loaded.training.target_labels if split.domain == negatives[0].domain]
+    action_features = _sample_features(loaded, network, actions) if actions else negative_features[:0]
+    return LabelledExamples(negative_features, action_features)
 
 
-def _features(loaded: LoadedJob, network: Network, splits: Sequence[Split]) -> NDArray[np.float16]:
-    each = [probabilities_and_features(network, split, loaded.context)[1] for split in splits]
-    return np.concatenate(each).astype(np.float16)
+def _sample_features(loaded: LoadedJob, network: Network, splits: Sequence[Split]) -> NDArray[np.float16]:
+    """Return the classifier's inputs for a random sample of `splits`, [videos, D]."""
+    sample = sample_of(splits, MAX_EXEMPLARS)
+    features = [probabilities_and_features(network, split, loaded.context)[1] for split in sample]
+    return np.concatenate(features).astype(np.float16)

@@ -113,7 +113,7 @@ def review_targets(loaded: LoadedJob, weights: Weights) -> dict[str, Review]:
         {},
     )
     for split in loaded.training.targets:
-        if not (review := network.review(split, loaded.training)):
+        if not (review := loaded.builder.recipe.review(network, split, loaded.training)):
             continue
         name, use, comparison = split.domain.name, review.use, review.comparison
         still = loaded.job.still_beside(name, use.videos)

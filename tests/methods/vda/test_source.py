@@ -6,30 +6,40 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from tests.default_on_features import sums_of
 from tests.planted import LAYOUT, World
-from vda_dist.methods.vda.names import are_meaningful, in_words
-from vda_dist.methods.vda.source import fit_source
+from vda_dist.methods.class_prompts import are_meaningful, in_words
+from vda_dist.methods.vda.source_fit import SourceSums, fit_source
+
+
+def sums_of(features, labels):
+    counts = np.bincount(labels).astype(np.float64)
+    sums = np.eye(len(counts))[labels].T @ features
+    return SourceSums(counts, sums, features.T @ (features / counts[labels, None]), features, labels)
 
 
 def test_the_source_model_is_a_ridge_in_which_every_class_weighs_the_same():
     videos = World(0).videos([30, 5, 10, 20, 8, 12], shifted=False)
     labels = videos.labels.astype(int)
-    fitted = fit_source(sums_of(videos.features, labels), LAYOUT, None, penalty=2.0, names=1.0)
-    standard, weights = (videos.features - fitted.mean) * fitted.scale, len(labels) / 6 / np.bincount(labels)[labels]
+    fitted = fit_source(sums_of(videos.features, labels), LAYOUT, None, penalty=2.0, max_names_weight=1.0)
+    standard = (videos.features - fitted.mean) * fitted.scale
+    weights = len(labels) / 6 / np.bincount(labels)[labels]
     ridge = Ridge(2.0 * fitted.variance.sum()).fit(standard, np.eye(6)[labels] - 1 / 6, weights)
-    ours, theirs = fitted.ridge.scores(videos.features), ridge.predict(standard)
-    np.testing.assert_allclose(ours / ours.std(), theirs / theirs.std(), atol=1e-6)
+    scores = fitted.ridge.scores(videos.features)
+    expected = ridge.predict(standard)
+    np.testing.assert_allclose(scores / scores.std(), expected / expected.std(), atol=1e-6)
 
 
 def test_a_small_source_gives_the_same_model_from_its_videos_as_from_its_sums():
     world = World(0)
     videos = world.videos([30, 5, 10, 20, 8, 12], shifted=False)
     sums = sums_of(videos.features, videos.labels.astype(int))
-    ours, theirs = (fit_source(each, LAYOUT, world.names, 2.0, 1.0) for each in (replace(sums, products=None), sums))
-    np.testing.assert_allclose(ours.baseline()(videos.features), theirs.baseline()(videos.features), atol=1e-6)
-    np.testing.assert_allclose(ours.motion.means, theirs.motion.means, atol=1e-6)
-    np.testing.assert_allclose(ours.variance, theirs.variance, atol=1e-9)
+    from_videos = fit_source(replace(sums, products=None), LAYOUT, world.names, 2.0, 1.0)
+    from_sums = fit_source(sums, LAYOUT, world.names, 2.0, 1.0)
+    np.testing.assert_allclose(
+        from_videos.baseline()(videos.features), from_sums.baseline()(videos.features), atol=1e-6
+    )
+    np.testing.assert_allclose(from_videos.motion.class_means, from_sums.motion.class_means, atol=1e-6)
+    np.testing.assert_allclose(from_videos.variance, from_sums.variance, atol=1e-9)
 
 
 def test_the_baselines_confidence_matches_its_accuracy_on_unseen_videos():

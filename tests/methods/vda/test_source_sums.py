@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from vda_dist.methods.vda.source_sums import recognised
+from vda_dist.methods.vda.source_sums import is_among
 
 
 @pytest.mark.parametrize(("spread", "rounding"), [(1.0, 0.04), (0.2, 0.03), (0.02, 0.0)])
@@ -12,5 +12,5 @@ def test_a_video_is_recognised_in_another_precision_and_a_similar_one_is_not(spr
     random = np.random.default_rng(0)
     videos = random.normal(size=256) + spread * random.normal(size=(30, 256))
     again = videos[10:] + rounding * random.normal(size=(20, 256))
-    assert recognised(videos[:20], again).tolist() == [False] * 10 + [True] * 10
-    assert recognised(videos[:0], again).tolist() == []
+    assert is_among(videos[:20], again).tolist() == [False] * 10 + [True] * 10
+    assert is_among(videos[:0], again).tolist() == []

@@ -1,14 +1,13 @@
 """The default's `train` and `tune` on the targets that people really have, in planted features."""
 
+from dataclasses import replace
 from statistics import mean
 
 import numpy as np
 import pytest
 
-from tests.default_on_features import DEFAULTS, Attempt
+from tests.default_on_features import NAMES_ALONE, NAMES_AND_TARGET, Attempt, Task
 from tests.planted import LAYOUT, World
-from vda_dist.methods.vda.adaptation import from_names
-from vda_dist.methods.vda.source import zero_shot
 
 SEEDS = range(5)
 EVEN = [20] * 6
@@ -50,15 +49,15 @@ def test_centring_each_domain_would_harm_those_targets():
     """This shows that the planted targets can fail the test above."""
     losses = []
     for attempt in attempts([10, 10, 0, 0, 0, 0]):
-        fitted = attempt.source.target(DEFAULTS, attempt.target).source
+        fitted = attempt.run().network.source.load()
         centred = fitted.baseline()(attempt.target - attempt.target.mean(0) + fitted.mean).argmax(1)
-        losses.append(attempt.baseline - 100 * np.mean(attempt.source.classes[centred] == attempt.scored.labels))
+        losses.append(attempt.baseline - 100 * np.mean(attempt.task.classes[centred] == attempt.scored.labels))
     assert mean(losses) > 10
 
 
 def test_idle_windows_change_no_statistic_and_get_no_verdict():
     for attempt in attempts([1] * 6, idle=24, bias=1.0):
-        assert attempt.source.target(DEFAULTS, attempt.target).features.tolist() == attempt.scored.features.tolist()
+        np.testing.assert_allclose(attempt.run().target_sample().inlier_features, attempt.scored.features, atol=1e-5)
         for outcome in (attempt.train(), attempt.tune(8)):
             assert outcome.verdict == "unclear" and outcome.top1 >= attempt.baseline
 
@@ -86,7 +85,7 @@ def test_classes_that_are_ruled_out_help_under_a_large_shift():
 def test_a_target_with_nothing_to_learn_from_gets_the_baseline(videos):
     world = World(0)
     target = np.concatenate([world.videos([videos]).features, world.idle(3)])
-    attempt = Attempt(world.source(), target, world.videos(EVEN))
+    attempt = Attempt(world.task(), target, world.videos(EVEN))
     assert (attempt.train().top1, attempt.train().verdict) == (attempt.baseline, "unclear")
 
 
@@ -94,18 +93,16 @@ def test_names_get_the_weight_that_they_earn_on_the_source():
     for seed in SEEDS:
         world = World(seed)
         nonsense = np.random.default_rng(100 + seed).normal(size=world.names.shape)
-        true, false = (world.source(names=names).target(DEFAULTS, world.idle(1)).source for names in (True, nonsense))
-        assert true.names_weight > 0.5 and false.names_weight < 0.1
+        named = world.attempt(EVEN)
+        misnamed = replace(named, task=replace(named.task, class_vectors=nonsense))
+        assert named.run().network.source.load().names_weight > 0.5
+        assert misnamed.run().network.source.load().names_weight < 0.1
 
 
 def test_names_and_a_target_beat_names_alone():
     gains = []
     for world in map(World, SEEDS):
-        target, training = world.videos(EVEN), DEFAULTS.method.training(DEFAULTS.parts)
-        adapted = from_names(world.names, LAYOUT, target.features, np.ones(6, bool), training)
-        right = [
-            world.classes[model(target.features).argmax(1)] == target.labels
-            for model in (adapted, zero_shot(LAYOUT, world.names))
-        ]
-        gains.append(100 * (right[0].mean() - right[1].mean()))
+        target = world.videos(EVEN)
+        attempt = Attempt(Task(LAYOUT, world.classes, world.names), target.features, target)
+        gains.append(attempt.run(NAMES_AND_TARGET).top1(target) - attempt.run(NAMES_ALONE).top1(target))
     assert min(gains) > 0 and mean(gains) > 3

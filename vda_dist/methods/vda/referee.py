@@ -1,76 +1,56 @@
-"""Judging any two models' predictions on the target, without its labels.
+"""Making a target's referee, and judging the default's adaptation by it.
 
-The referee is the default recipe, run once for each plausible account of the target: even or lopsided, shifted or not.
-A model is better only if it wins clearly on average, and loses under none of those accounts.
+The referee is the default itself, adapted once under each plausible hypothesis about the target.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import softmax
+import scipy
 
-from vda_dist.core.checksums import read_arrays, write_arrays
-from vda_dist.core.storage import Location
-from vda_dist.evaluation.comparison import Comparison
-from vda_dist.methods.vda.accounts import spreads
-from vda_dist.methods.vda.adaptation import Target
-from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask
+from vda_dist.data.loading.split import Split
+from vda_dist.evaluation.comparison import Review, TargetUse
+from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD
+from vda_dist.evaluation.referee import Referee
+from vda_dist.methods.base import TrainingData
+from vda_dist.methods.vda.adaptation import TargetSample
+from vda_dist.methods.vda.network import VdaNetwork
+from vda_dist.methods.vda.samples import label_correction, sample_features, sample_target
 from vda_dist.methods.vda.self_training import SelfTraining
+from vda_dist.methods.vda.target_labels import Correction
 
-Predictions = NDArray[np.int64]  # The class that a model gives each video of the target's sample
-_PLAUSIBLE = 0.1  # The probability from which an account has a veto
-_TRAINING = SelfTraining(weight=3.0, rounds=3)  # A run's own settings must not move the yardstick.
+_MIN_PROBABILITY = 0.1  # A hypothesis that is at least this probable can veto a verdict.
+_SELF_TRAINING = SelfTraining(weight=3.0, rounds=3)  # A run's settings must not change what it is judged by.
 
 
-@dataclass(frozen=True)
-class Referee:
-    live: Mask  # [n]: false for idle and foreign videos, which have no say
-    beliefs: Array  # [accounts, lively videos, K]: each video's class probabilities under each account
-    odds: Array  # [accounts]
-    still: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))  # [1]: windows never packed
+def referee_for(label_weight: float, network: VdaNetwork, split: Split, data: TrainingData) -> Referee:
+    """Return the referee of the target `split`. The network must have been fitted to the source."""
+    target = sample_target(network, split, data)
+    correct = label_correction(network, split.domain, target.inlier_features, data, label_weight)
+    return _build_referee(target, correct)
 
-    @staticmethod
-    def of(target: Target, teach: Callable[[LinearMap], LinearMap] = lambda model: model) -> "Referee":
-        """`teach` corrects each account's model with the target's labelled videos, if it has any."""
-        if not (plausible := [each for each in target.accounts if each.probability >= _PLAUSIBLE]):
-            return Referee(np.zeros_like(target.live), np.zeros((1, 0, len(target.allowed))), np.ones(1))
-        beliefs = [softmax(teach(target.under(account, _TRAINING))(target.features), 1) for account in plausible]
-        odds = np.array([account.probability for account in plausible])
-        return Referee(target.live, np.stack(beliefs), odds / odds.sum())
 
-    @staticmethod
-    def joined(parts: Sequence["Referee"]) -> "Referee":
-        """The referee of several targets' samples, end to end. Each account of one meets the others' mean beliefs."""
-        means = [np.tensordot(part.odds, part.beliefs, 1) for part in parts]
-        beliefs = [
-            np.concatenate([*means[:at], own, *means[at + 1 :]])
-            for at, part in enumerate(parts)
-            for own in part.beliefs
-        ]
-        live, odds = (np.concatenate([getattr(part, name) for part in parts]) for name in ("live", "odds"))
-        return Referee(live, np.stack(beliefs), odds / len(parts), np.sum([part.still for part in parts], 0))
+def review_target(label_weight: float, network: VdaNetwork, split: Split, data: TrainingData) -> Review:
+    """Count the videos of the target `split` that were of use, and compare the network with its baseline on them."""
+    if not network.source.is_known:  # Only a source can say what is foreign, or give a baseline.
+        features = sample_features(network, split, data)
+        active = int(network.layout.is_active(features, DEFAULT_IDLE_THRESHOLD).sum())
+        return Review(TargetUse(len(features), kept=active, idle=len(features) - active, foreign=0), None)
 
-    def score(self, predictions: Predictions) -> float:
-        """The accuracy that the referee expects. It is too kind to models that resemble it, and serves only to rank."""
-        return float(self.odds @ self._expected(predictions))
+    target = sample_target(network, split, data)
+    correct = label_correction(network, split.domain, target.inlier_features, data, label_weight)
+    adapted = network.classifier.get_map(split.domain)
+    baseline = correct(target.source.baseline().restricted_to(network.allowed))
+    adapted_classes = adapted.restricted_to(network.allowed)(target.features).argmax(1)
+    baseline_classes = baseline.restricted_to(network.allowed)(target.features).argmax(1)
+    return Review(target.use, _build_referee(target, correct).compare(adapted_classes, baseline_classes))
 
-    def compare(self, first: Predictions, second: Predictions) -> Comparison:
-        leads = self._expected(first) - self._expected(second)
-        lead, different = float(self.odds @ leads), int((first != second)[self.live].sum())
-        idle = int((~self.live).sum() + self.still.sum())
-        ahead, behind = (first, second) if lead >= 0 else (second, first)
-        spread = spreads(ahead[self.live], behind[self.live], self.beliefs.shape[2])
-        return Comparison(lead, bool((lead * leads).min() >= 0), different, int(self.live.sum()), idle, spread)
 
-    def save(self, file: Location) -> None:
-        write_arrays(file, asdict(self))
-
-    @staticmethod
-    def load(file: Location) -> "Referee":
-        return read_arrays(file, Referee, "Repeat the command.")
-
-    def _expected(self, predictions: Predictions) -> Array:
-        own = predictions[self.live]
-        return np.asarray(self.beliefs[:, np.arange(len(own)), own].sum(1) / max(len(own), 1))
+def _build_referee(target: TargetSample, correct: Correction) -> Referee:
+    """Adapt under each plausible hypothesis. `correct` fits each of those models to any labelled target videos."""
+    plausible = [hypothesis for hypothesis in target.hypotheses if hypothesis.probability >= _MIN_PROBABILITY]
+    if not plausible:
+        no_posteriors = np.zeros((1, 0, len(target.allowed)))
+        return Referee(np.zeros_like(target.inliers), no_posteriors, np.ones(1))
+    models = [correct(target.model_under(hypothesis, _SELF_TRAINING)) for hypothesis in plausible]
+    posteriors = np.stack([scipy.special.softmax(model(target.inlier_features), 1) for model in models])
+    probabilities = np.array([hypothesis.probability for hypothesis in plausible])
+    return Referee(target.inliers, posteriors, probabilities / probabilities.sum())

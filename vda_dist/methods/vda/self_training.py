@@ -3,60 +3,71 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import softmax
 
 from vda_dist.methods.parts.self_training import pseudo_label_weights
-from vda_dist.methods.vda.linear_map import MOTION, Array, Layout, LinearMap
+from vda_dist.methods.vda.layout import MOTION, Layout
+from vda_dist.methods.vda.linear_map import Array, LinearMap
 
-_PENALTY = 3.0
-_MOTION_SHARE = 0.3  # Against 1 for each other block
+_RIDGE_PENALTY = 3.0
+_MOTION_WEIGHT = 0.3  # The motion's share of the variance, against 1 for each other block
 _SINKHORN_STEPS = 20
 
 
 @dataclass(frozen=True)
 class SelfTraining:
-    """`weight` is that of the target's own regression. The other fields are the `parts.*` keys of those names."""
+    """The settings of self-training."""
 
-    weight: float
-    rounds: int
-    keep: float = 1.0
-    confidence: float = 0.0
+    weight: float  # `method.self_training_weight`: how much the target's regression counts
+    rounds: int  # `parts.self_training`
+    keep: float = 1.0  # `parts.keep`: the share of each class's videos that give a pseudo-label
+    confidence: float = 0.0  # `parts.confidence`: the least confidence that gives a pseudo-label
 
     def apply(self, start: LinearMap, features: Array, layout: Layout, strength: float) -> LinearMap:
-        """`start` plus the regression, times `strength`. No video votes for itself, and the classes' shares stay."""
-        if not (self.rounds and (strength := strength * self.weight)):
-            return start
-        mean, scale = features.mean(0), layout.weighted(MOTION, _MOTION_SHARE).scale(features.var(0))
-        standard = (features - mean) * scale
-        solver = _solver(standard)
-        leverage, first = np.einsum("nd,dn->n", standard, solver)[:, None], start(features)
-        shares, logits = softmax(first, 1).mean(0), first
-        for _ in range(self.rounds):
-            wanted = self._targets(softmax(logits, 1))
-            weight = solver @ wanted
-            logits = first + strength * (standard @ weight - leverage * wanted) / (1 - leverage)
-            logits += _bias_that_keeps(shares, logits)
-        model = start + LinearMap(scale[:, None] * weight, -(mean * scale) @ weight).times(strength)
-        return model.plus(_bias_that_keeps(shares, model(features)))
+        """Return `start` plus the regression on the target's `features` [n, D], multiplied by `strength`.
 
-    def _targets(self, probabilities: Array) -> Array:
-        """The centred soft labels. A video that is not among the surest of its class says nothing."""
+        Each round predicts every video as if it had been left out, and keeps the class priors as `start` has them.
+        """
+        strength = strength * self.weight
+        if not self.rounds or not strength:
+            return start
+        mean = features.mean(0)
+        scale = layout.with_weight(MOTION, _MOTION_WEIGHT).scale(features.var(0))
+        standardised = (features - mean) * scale
+        solver = _ridge_solver(standardised)
+        leverage = np.einsum("nd,dn->n", standardised, solver)[:, None]
+        start_logits = start(features)
+        class_priors = scipy.special.softmax(start_logits, 1).mean(0)
+
+        logits = start_logits
+        for _ in range(self.rounds):
+            targets = self._soft_targets(scipy.special.softmax(logits, 1))
+            weight = solver @ targets
+            logits = start_logits + strength * (standardised @ weight - leverage * targets) / (1 - leverage)
+            logits += _bias_for_priors(class_priors, logits)
+        model = start + LinearMap.from_standardised(weight, mean, scale).times(strength)
+        return model.plus(_bias_for_priors(class_priors, model(features)))
+
+    def _soft_targets(self, probabilities: Array) -> Array:
+        """Return the centred soft labels. They are zero for a video that is not among the surest of its class."""
         confidences, labels = torch.from_numpy(probabilities).max(1)
         kept = pseudo_label_weights(labels, confidences, self.keep, self.confidence).numpy() > 0
         return np.asarray(kept[:, None] * (probabilities - probabilities.mean(0)))
 
 
-def _solver(rows: Array) -> Array:
-    """(X'X + penalty I)^-1 X', through the smaller of the two systems that give it."""
-    if len(rows) < rows.shape[1]:
-        return rows.T @ np.linalg.inv(rows @ rows.T + _PENALTY * np.eye(len(rows)))
-    return np.asarray(np.linalg.solve(rows.T @ rows + _PENALTY * np.eye(rows.shape[1]), rows.T), np.float64)
+def _ridge_solver(rows: Array) -> Array:
+    """Return (X'X + penalty I)^-1 X' for X = `rows`, through the smaller of the two systems that give it."""
+    videos, width = rows.shape
+    if videos < width:
+        return rows.T @ np.linalg.inv(rows @ rows.T + _RIDGE_PENALTY * np.eye(videos))
+    return np.asarray(np.linalg.solve(rows.T @ rows + _RIDGE_PENALTY * np.eye(width), rows.T), np.float64)
 
 
-def _bias_that_keeps(shares: Array, logits: Array) -> Array:
-    """The bias that brings the mean prediction to `shares`, by Sinkhorn's iteration."""
-    bias = np.zeros(len(shares))
+def _bias_for_priors(class_priors: Array, logits: Array) -> Array:
+    """Return the bias that brings the mean prediction to `class_priors`, by Sinkhorn's iteration."""
+    bias = np.zeros(len(class_priors))
     for _ in range(_SINKHORN_STEPS):
-        bias += np.log((shares + 1e-9) / (softmax(logits + bias, 1).mean(0) + 1e-9))
+        mean_prediction = scipy.special.softmax(logits + bias, 1).mean(0)
+        bias += np.log((class_priors + 1e-9) / (mean_prediction + 1e-9))
     return bias

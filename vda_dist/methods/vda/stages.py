@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -11,35 +11,58 @@ from torch import Tensor
 from vda_dist.config.schema import NonNegative, Parts, Share
 from vda_dist.core.events import Note
 from vda_dist.data.batch import Batch, LabelledVideos, Purpose
-from vda_dist.methods.base import LABELLED, Blueprint, Method, Outcome, Setup, Stage, TrainingData, accuracy
+from vda_dist.methods.base import (
+    LABELLED,
+    Blueprint,
+    ClosedForm,
+    Method,
+    Outcome,
+    Setup,
+    Stage,
+    TrainingData,
+    accuracy,
+)
 from vda_dist.methods.losses import supervised
-from vda_dist.methods.vda.adaptation import from_names
 from vda_dist.methods.vda.linear_map import Array
 from vda_dist.methods.vda.network import VdaNetwork
+from vda_dist.methods.vda.referee import referee_for, review_target
+from vda_dist.methods.vda.samples import label_correction, sample_features, sample_target
 from vda_dist.methods.vda.self_training import SelfTraining
-from vda_dist.methods.vda.source import fit_source
+from vda_dist.methods.vda.source_fit import fit_source
 from vda_dist.methods.vda.source_sums import sum_sources
-from vda_dist.models.weights import Weights
+from vda_dist.methods.vda.zero_shot import fit_from_names
 
 VdaStage = Stage[VdaNetwork]
-_OF_ADAPTING = (
-    *(f"parts.{key}" for key in ("standardise", "self_training", "keep", "confidence", "label_weight")),
+_ADAPTATION_KEYS = (
+    "parts.standardise",
+    "parts.self_training",
+    "parts.keep",
+    "parts.confidence",
+    "parts.label_weight",
     "method.self_training_weight",
 )
 
 
 @dataclass(frozen=True)
 class Vda(Method):
-    reads_names: ClassVar[bool] = True
-    applies_parts: ClassVar[bool] = True
+    """The default method: a ridge regression on the source, whose shift on the target is removed."""
 
-    penalty: Annotated[float, Field(ge=1e-3)]  # Of the source's ridge regression, for videos of length 1
-    names: NonNegative  # Multiplies the weight that the names earn on the source.
-    self_training_weight: NonNegative
+    penalty: Annotated[float, Field(ge=1e-3)]  # Of the source's ridge regression, for features of length 1
+    names: NonNegative  # Multiplies the weight that the class names earn on the source.
+    self_training_weight: NonNegative  # Of the regression on the target's own predictions
     smoothing: Share  # Of the source's labels, while a backbone learns
 
     def network(self, blueprint: Blueprint) -> VdaNetwork:
         return VdaNetwork(blueprint)
+
+    def closed_form(self, setup: Setup) -> ClosedForm[VdaNetwork]:
+        return ClosedForm(
+            fit_source=partial(self.fit_baseline, setup, with_held_out=True),
+            review=partial(review_target, setup.parts.label_weight),
+            referee=partial(referee_for, setup.parts.label_weight),
+            aspects=lambda network: network.layout.aspects,
+            source_statistics=lambda network: network.source.statistics(),
+        )
 
     def stages(self) -> list[VdaStage]:
         return self.stages_for(Setup())
@@ -50,89 +73,101 @@ class Vda(Method):
         uses: tuple[Purpose, ...] = ("unlabelled",) if adapts else ()
         adapt = VdaStage("adapt", (), None, uses, prepare=partial(self._adapt, parts), validate=None)
         if setup.has_source:
-            stages = [*self._source_stages(setup), *[adapt] * adapts]
+            stages = self._source_stages(setup)
+            if adapts:
+                stages.append(adapt)
         else:
-            prepare = partial(self._without_a_source, parts if adapts else None)
-            stages = [replace(adapt, name="adapt" if setup.has_init else "names", prepare=prepare)]
+            name = "adapt" if setup.has_init else "names"
+            prepare = partial(self._fit_without_source, parts if adapts else None)
+            stages = [replace(adapt, name=name, prepare=prepare)]
         if setup.has_target_labels:
-            stages.append(replace(adapt, name="target_labels", prepare=_teach, takes_target_labels=True))
+            correct = partial(_correct_with_target_labels, parts.label_weight)
+            stages.append(replace(adapt, name="target_labels", prepare=correct, takes_target_labels=True))
         return stages
-
-    def source_statistics(self, network: VdaNetwork, data: TrainingData) -> Weights:
-        return {name: each.cpu() for name, each in network.source.state_dict().items()}
 
     def _source_stages(self, setup: Setup) -> list[VdaStage]:
         # The held-out videos are scored by a fit that has not seen them. The fit that is shipped then takes them too.
-        held_out = VdaStage("hold_out", (), None, LABELLED, prepare=partial(self.fit, setup, False), predicts=False)
-        whole = replace(held_out, name="source", prepare=partial(self.fit, setup, True), validate=None)
-        stages = [held_out, whole]
-        if setup.backbone_learns:  # The fits after it standardise the features anew.
-            tune = VdaStage(
-                "fine_tune", ("encoder", "probe"), self._losses, LABELLED, validate=_probe_accuracy, predicts=False
+        fit_without_held_out = partial(self.fit_baseline, setup, with_held_out=False)
+        fit_with_held_out = partial(self.fit_baseline, setup, with_held_out=True)
+        hold_out = VdaStage("hold_out", (), None, LABELLED, prepare=fit_without_held_out, predicts=False)
+        stages = [hold_out, replace(hold_out, name="source", prepare=fit_with_held_out, validate=None)]
+        if setup.backbone_learns:  # The probe needs standardised features, and the later fits standardise them anew.
+            standardise = replace(hold_out, name="standardise", validate=None)
+            fine_tune = VdaStage(
+                "fine_tune", ("encoder", "probe"), self._probe_loss, LABELLED, validate=_probe_accuracy, predicts=False
             )
-            stages = [replace(held_out, name="standardise", validate=None), tune, *stages]
-        return [replace(stage, ignores=_OF_ADAPTING) for stage in stages]
+            stages = [standardise, fine_tune, *stages]
+        return [replace(stage, ignores=_ADAPTATION_KEYS) for stage in stages]
 
-    def training(self, parts: Parts) -> SelfTraining:
+    def _self_training(self, parts: Parts) -> SelfTraining:
         return SelfTraining(self.self_training_weight, parts.self_training, parts.keep, parts.confidence)
 
-    def _losses(self, network: VdaNetwork, batch: Batch) -> Outcome:
+    def _probe_loss(self, network: VdaNetwork, batch: Batch) -> Outcome:
         return supervised(network.probe_logits(batch.source), batch.source, self.smoothing)
 
-    def fit(self, setup: Setup, with_held_out: bool, network: VdaNetwork, data: TrainingData) -> None:
-        """Make the network the baseline, and keep in it what adapting needs to know of the source."""
+    def fit_baseline(self, setup: Setup, network: VdaNetwork, data: TrainingData, with_held_out: bool) -> None:
+        """Make the network the baseline, and store in it what adapting needs to know of the source."""
         splits = data.whole_sources if with_held_out else data.sources
-        remembered = None if setup.backbone_learns else data.memory  # A backbone that learns gives other features.
-        (sums, offsets), vectors = (
-            sum_sources(network.features, splits, data, remembered),
-            _class_vectors(network, data),
-        )
+        memory = None if setup.backbone_learns else data.memory  # A backbone that learns gives other features.
+        sums, offsets = sum_sources(network, splits, data, memory)
+        class_vectors = _class_vectors(network, data)
         source = data.context.on_main(
-            lambda: fit_source(sums, network.layout, vectors, self.penalty, self.names, setup.balance)
+            lambda: fit_source(sums, network.layout, class_vectors, self.penalty, self.names, setup.balance)
         )
         network.source.store(source)
-        network.classifier.use(baseline := source.baseline())
+        baseline = source.baseline()
+        network.classifier.set_map(baseline)
         for split, offset in zip(splits, data.context.broadcast(offsets), strict=True):
-            network.classifier.use(baseline.plus(-offset @ baseline.weight), split.domain)
-        if with_held_out and vectors is not None:
+            network.classifier.set_map(baseline.plus(-offset @ baseline.weight), split.domain)
+        if with_held_out and class_vectors is not None:
             data.listen(Note(f"The source gives the classes' names a weight of {source.names_weight:.2f}."))
 
     def _adapt(self, parts: Parts, network: VdaNetwork, data: TrainingData) -> None:
         for split in data.targets:
-            adapt = partial(network.target(split, data).adapted, self.training(parts), parts.standardise == "domain")
-            network.classifier.use(data.context.on_main(adapt), split.domain)
+            target = sample_target(network, split, data)
+            adapt = partial(target.adapt, self._self_training(parts), removes_shift=parts.standardise == "domain")
+            network.classifier.set_map(data.context.on_main(adapt), split.domain)
 
-    def _without_a_source(self, parts: Parts | None, network: VdaNetwork, data: TrainingData) -> None:
+    def _fit_without_source(self, parts: Parts | None, network: VdaNetwork, data: TrainingData) -> None:
         """Start from what a finished model has kept of its source, or else from the names. With `parts`, adapt."""
         if data.memory:
             network.source.load_state_dict(data.memory.statistics)
-            network.classifier.use(network.source.load().baseline())
+            network.classifier.set_map(network.source.load().baseline())
             if parts:
                 self._adapt(parts, network, data)
             return
-        vectors, training = _class_vectors(network, data), self.training(parts or Parts())
-        assert vectors is not None
-        fit = partial(from_names, vectors, network.layout, allowed=network.allowed, training=training)
-        network.classifier.use(fit(np.zeros((0, network.width))))
+        class_vectors = _class_vectors(network, data)
+        assert class_vectors is not None
+        self_training = self._self_training(parts or Parts())
+        fit = partial(
+            fit_from_names, class_vectors, network.layout, allowed=network.allowed, self_training=self_training
+        )
+        network.classifier.set_map(fit(np.zeros((0, network.layout.width))))
         for split in data.targets:
-            network.classifier.use(data.context.on_main(partial(fit, network.sample(split, data))), split.domain)
+            features = sample_features(network, split, data)
+            network.classifier.set_map(data.context.on_main(partial(fit, features)), split.domain)
 
 
-def _teach(network: VdaNetwork, data: TrainingData) -> None:
-    """Correct each target's model with its own labelled videos."""
-    samples = {
-        split.domain: network.target(split, data).features if network.source.is_known else network.sample(split, data)
-        for split in data.targets
-    }
+def _correct_with_target_labels(label_weight: float, network: VdaNetwork, data: TrainingData) -> None:
+    """Correct each target's classifier with the labelled videos of that target."""
+    unlabelled = {}
+    for split in data.targets:
+        if network.source.is_known:
+            unlabelled[split.domain] = sample_target(network, split, data).inlier_features
+        else:
+            unlabelled[split.domain] = sample_features(network, split, data)
+    no_features = np.zeros((0, network.layout.width))
     for domain in dict.fromkeys(split.domain for split in data.target_labels):
-        teach = network.teacher(domain, samples.get(domain, np.zeros((0, network.width))), data)
-        model = network.classifier.get(domain)
-        network.classifier.use(data.context.on_main(partial(teach, model)), domain)
+        correct = label_correction(network, domain, unlabelled.get(domain, no_features), data, label_weight)
+        model = network.classifier.get_map(domain)
+        network.classifier.set_map(data.context.on_main(partial(correct, model)), domain)
 
 
 def _class_vectors(network: VdaNetwork, data: TrainingData) -> Array | None:
-    """A network of flow alone has no embedding to compare them with."""
-    return None if data.class_vectors is None or not network.text_head else data.class_vectors.double().numpy()
+    """Return the class names' embeddings, or None. A network of flow alone has no embedding to compare them with."""
+    if data.class_vectors is None or not network.text_head:
+        return None
+    return data.class_vectors.double().numpy()
 
 
 def _probe_accuracy(network: VdaNetwork, videos: LabelledVideos) -> dict[str, Tensor]:

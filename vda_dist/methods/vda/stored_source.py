@@ -1,4 +1,4 @@
-"""A `SourceModel` as buffers, so that checkpoints carry it from one stage to the next."""
+"""A `SourceModel` as buffers, so that checkpoints and model files carry it."""
 
 from typing import Any
 
@@ -6,59 +6,91 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vda_dist.methods.vda.linear_map import MOTION, Layout, LinearMap
-from vda_dist.methods.vda.source import SourceModel, View
+from vda_dist.methods.vda.layout import MOTION, Layout
+from vda_dist.methods.vda.linear_map import LinearMap
+from vda_dist.methods.vda.source_model import LinearScorer, SourceModel
+from vda_dist.models.weights import Weights
 
-_VIEWS = ("ridge", "motion", "names")
+# The buffers' names are keys in stored files, so they stay as they are. This gives each one's field of `SourceModel`.
+_FIELD_OF_BUFFER = {
+    "videos": "videos",
+    "names_weight": "names_weight",
+    "overlap": "ridge_names_covariance",
+    "still": "idle_threshold",
+    "sharpness": "inverse_temperature",
+    "mean": "mean",
+    "scale": "scale",
+    "variance": "variance",
+    "shares": "class_priors",
+    "class_means": "class_means",
+}
+_SCORERS = ("ridge", "motion", "names")
+
+
+def _buffers_of_scorer(scorer: str) -> list[str]:
+    """Return the names of the buffers that hold a scorer's weight, bias, class means and mean square."""
+    return [f"{scorer}_view_{part}" for part in ("weight", "bias", "means", "square")]
 
 
 class StoredSource(nn.Module):
+    """The buffers of a `SourceModel`. They are zero until one is stored."""
+
     is_constant_in_a_stage = True
+    videos: Tensor
     mean: Tensor
     scale: Tensor
 
     def __init__(self, layout: Layout, classes: int) -> None:
         super().__init__()
-        self._has_motion, width = MOTION in layout, len(layout.columns())
-        self._shapes: dict[str, tuple[int, ...]] = {
-            **dict.fromkeys(("videos", "names_weight", "overlap", "still", "sharpness"), ()),
-            **dict.fromkeys(("mean", "scale", "variance"), (width,)),
-            "shares": (classes,),
+        self._has_motion = MOTION in layout
+        width = layout.width
+        array_shapes: dict[str, tuple[int, ...]] = {
+            "mean": (width,),
+            "scale": (width,),
+            "variance": (width,),
+            "class_priors": (classes,),
             "class_means": (classes, width),
         }
-        of_a_view = {"weight": (width, classes), "bias": (classes,), "means": (classes, classes), "square": ()}
-        shapes = self._shapes | {f"{view}_view_{name}": shape for view in _VIEWS for name, shape in of_a_view.items()}
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+        shapes = {buffer: array_shapes.get(field, ()) for buffer, field in _FIELD_OF_BUFFER.items()}
+        scorer_shapes = [(width, classes), (classes,), (classes, classes), ()]
+        for scorer in _SCORERS:
+            shapes.update(zip(_buffers_of_scorer(scorer), scorer_shapes, strict=True))
+        for buffer, shape in shapes.items():
+            self.register_buffer(buffer, torch.zeros(shape, dtype=torch.float64))
 
     @property
     def is_known(self) -> bool:
-        return bool(self.get_buffer("videos") > 0)
+        """Whether a source has been stored. A model that has learned from class names alone has none."""
+        return bool(self.videos > 0)
 
-    def standardised(self, features: Tensor) -> Tensor:
+    def standardise(self, features: Tensor) -> Tensor:
         return (features - self.mean.float()) * self.scale.float()
 
+    def statistics(self) -> Weights:
+        """Return the buffers as a finished model keeps them."""
+        return {name: tensor.cpu() for name, tensor in self.state_dict().items()}
+
     def store(self, source: SourceModel) -> None:
-        values = {name: getattr(source, name) for name in self._shapes}
-        for name in _VIEWS:
-            if view := getattr(source, name):
-                own = {**vars(view.scores), "means": view.means, "square": view.square}
-                values |= {f"{name}_view_{key}": value for key, value in own.items()}
-        for name, value in values.items():
-            self.get_buffer(name).copy_(torch.from_numpy(np.asarray(value, np.float64)))
+        values = {buffer: getattr(source, field) for buffer, field in _FIELD_OF_BUFFER.items()}
+        for name in _SCORERS:
+            scorer: LinearScorer | None = getattr(source, name)
+            if scorer:
+                scorer_values = (scorer.scores.weight, scorer.scores.bias, scorer.class_means, scorer.mean_square)
+                values.update(zip(_buffers_of_scorer(name), scorer_values, strict=True))
+        for buffer, value in values.items():
+            self.get_buffer(buffer).copy_(torch.from_numpy(np.asarray(value, np.float64)))
 
     def load(self) -> SourceModel:
-        stored: dict[str, Any] = {name: each.cpu().numpy()[()] for name, each in self.named_buffers()}
+        # Indexing by () turns an array with no dimensions into a number, and leaves any other as it is.
+        values: dict[str, Any] = {name: buffer.cpu().numpy()[()] for name, buffer in self.named_buffers()}
 
-        def view(name: str) -> View:
-            weight, bias, means, square = (
-                stored[f"{name}_view_{key}"] for key in ("weight", "bias", "means", "square")
-            )
-            return View(LinearMap(weight, bias), means, square)
+        def load_scorer(name: str) -> LinearScorer:
+            weight, bias, class_means, mean_square = (values[buffer] for buffer in _buffers_of_scorer(name))
+            return LinearScorer(LinearMap(weight, bias), class_means, mean_square)
 
         return SourceModel(
-            **{name: stored[name] for name in self._shapes},
-            ridge=view("ridge"),
-            motion=view("motion") if self._has_motion else None,
-            names=view("names") if stored["names_weight"] else None,
+            **{field: values[buffer] for buffer, field in _FIELD_OF_BUFFER.items()},
+            ridge=load_scorer("ridge"),
+            motion=load_scorer("motion") if self._has_motion else None,
+            names=load_scorer("names") if values["names_weight"] else None,
         )

@@ -1,62 +1,75 @@
 """Correcting a model with a few labelled target videos: a logistic regression whose prior mean is that model.
 
-The correction is cheap in the directions in which the source hardly varies, and dear in those that it has settled.
+The prior allows large corrections in the directions in which the source hardly varies, and small ones in those about
+which the source has said much.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
-from vda_dist.methods.vda.linear_map import Array, Layout, LinearMap
+from vda_dist.methods.vda.layout import Layout
+from vda_dist.methods.vda.linear_map import Array, LinearMap
 
-_VARIANCE = 15.0  # The prior variance of what the labels add to a logit
-_SETTLING = 400  # Source videos, beyond which no direction counts as more settled
+Correction = Callable[[LinearMap], LinearMap]
+_PRIOR_VARIANCE = 15.0  # Of what the labels add to a logit
+_MAX_EFFECTIVE_VIDEOS = 400  # More source videos than this do not narrow the prior further.
 
 
 @dataclass(frozen=True)
 class TargetLabels:
-    """`features` [n, D] of labelled videos, a `sample` [m, D] of their target, and `exemplars` of the source."""
+    """The labelled videos of one target, and the other videos that shape the prior."""
 
-    features: Array
-    labels: NDArray[np.int64]
-    sample: Array
-    exemplars: Array
+    features: Array  # [n, D]
+    labels: NDArray[np.int64]  # [n]
+    unlabelled_features: Array  # [m, D]: a sample of the same target
+    source_exemplars: Array  # The features of some source videos
     layout: Layout
     weight: float = 1.0  # `parts.label_weight`
 
-    def taught(self, model: LinearMap) -> LinearMap:
-        centre, basis = self._coordinates
-        rows, start = (self.features - centre) @ basis, model(self.features)
-        wanted, penalty = np.eye(start.shape[1])[self.labels], 1 / (_VARIANCE * self.weight)
+    def correct(self, model: LinearMap) -> LinearMap:
+        """Return `model` plus the most probable correction, given the labels."""
+        centre, basis = self._centre_and_basis
+        coordinates = (self.features - centre) @ basis
+        start_logits = model(self.features)
+        rank = coordinates.shape[1]
+        classes = start_logits.shape[1]
+        targets = np.eye(classes)[self.labels]
+        penalty = 1 / (_PRIOR_VARIANCE * self.weight)
 
-        def cost(flat: Array) -> tuple[float, Array]:
-            weight = flat.reshape(rows.shape[1], -1)
-            log_chances = log_softmax(start + rows @ weight, 1)
-            gradient = rows.T @ (np.exp(log_chances) - wanted) + penalty * weight
-            return float(penalty * (flat @ flat) / 2 - (wanted * log_chances).sum()), gradient.ravel()
+        def loss_and_gradient(flat_weight: Array) -> tuple[float, Array]:
+            weight = flat_weight.reshape(rank, classes)
+            log_probabilities = scipy.special.log_softmax(start_logits + coordinates @ weight, 1)
+            loss = penalty * (flat_weight @ flat_weight) / 2 - (targets * log_probabilities).sum()
+            gradient = coordinates.T @ (np.exp(log_probabilities) - targets) + penalty * weight
+            return float(loss), gradient.ravel()
 
-        zeros = np.zeros(rows.shape[1] * start.shape[1])
-        found = minimize(cost, zeros, jac=True, method="L-BFGS-B", options={"ftol": 1e-14, "gtol": 1e-8})
-        weight = basis @ found.x.reshape(rows.shape[1], -1)
+        tolerances = {"ftol": 1e-14, "gtol": 1e-8}
+        optimum = scipy.optimize.minimize(
+            loss_and_gradient, np.zeros(rank * classes), jac=True, method="L-BFGS-B", options=tolerances
+        )
+        weight = basis @ optimum.x.reshape(rank, classes)
         return model + LinearMap(weight, -centre @ weight)
 
     @cached_property
-    def _coordinates(self) -> tuple[Array, Array]:
-        """The centre [D] and the basis [D, r] under which the prior is round. The basis spans the labelled videos."""
-        known = self.exemplars if len(self.exemplars) > 1 else np.concatenate([self.sample, self.features])
-        scale = self.layout.scale(known.var(0))
-        _, lengths, axes = np.linalg.svd((known - known.mean(0)) * scale, full_matrices=False)
-        shrinking = 1 - (1 + np.square(lengths) * min(_SETTLING / len(known), 1)) ** -0.5
+    def _centre_and_basis(self) -> tuple[Array, Array]:
+        """The centre [D] and the basis [D, r] in which the prior is isotropic. The basis spans the labelled videos."""
+        target_features = np.concatenate([self.unlabelled_features, self.features])
+        reference = self.source_exemplars if len(self.source_exemplars) > 1 else target_features
+        scale = self.layout.scale(reference.var(0))
+        _, singular_values, axes = np.linalg.svd((reference - reference.mean(0)) * scale, full_matrices=False)
+        evidence = np.square(singular_values) * min(_MAX_EFFECTIVE_VIDEOS / len(reference), 1)
+        shrinkage = 1 - (1 + evidence) ** -0.5
 
-        def whitened(rows: Array) -> Array:
-            return np.asarray(rows - (rows @ axes.T * shrinking) @ axes)
+        def whiten(rows: Array) -> Array:
+            return np.asarray(rows - (rows @ axes.T * shrinkage) @ axes)
 
-        # With no sample, the labelled videos keep their shift from the source, which then serves as a bias.
-        centre = self.sample.mean(0) if len(self.sample) > 1 else known.mean(0)
-        spread = np.square(whitened((np.concatenate([self.sample, self.features]) - centre) * scale)).sum(1).mean()
-        span = np.linalg.svd(whitened((self.features - centre) * scale), full_matrices=False)[2]
-        return centre, (whitened(span) * scale).T / np.sqrt(spread + 1e-12)
+        # With no unlabelled videos, the labelled ones keep their shift from the source, which then serves as a bias.
+        centre = self.unlabelled_features.mean(0) if len(self.unlabelled_features) > 1 else reference.mean(0)
+        mean_square = np.square(whiten((target_features - centre) * scale)).sum(1).mean()
+        _, _, span = np.linalg.svd(whiten((self.features - centre) * scale), full_matrices=False)
+        return centre, (whiten(span) * scale).T / np.sqrt(mean_square + 1e-12)

@@ -1,0 +1,67 @@
+"""Passing a run's videos through the network, to get the arrays that the closed forms work on.
+
+Every rank must call these functions, and every rank gets the whole result.
+"""
+
+import numpy as np
+import torch
+
+from vda_dist.data.domains import Domain
+from vda_dist.data.loading.split import Split, labels_of, sample_of
+from vda_dist.evaluation.ood import MAX_EXEMPLARS
+from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, TrainingData
+from vda_dist.methods.vda.adaptation import TargetSample
+from vda_dist.methods.vda.linear_map import Array
+from vda_dist.methods.vda.network import VdaNetwork
+from vda_dist.methods.vda.target_labels import Correction, TargetLabels
+
+
+@torch.no_grad()
+def all_features(network: VdaNetwork, split: Split, data: TrainingData) -> Array:
+    """Return the features of every video of `split`, [videos, D]."""
+    batches = [network.features(videos)[videos.valid > 0].cpu() for videos in data.one_pass(split)]
+    return torch.cat(data.context.gather(torch.cat(batches))).double().numpy()
+
+
+def sample_features(network: VdaNetwork, split: Split, data: TrainingData) -> Array:
+    """Return the features of a random sample of `split`, [videos, D]."""
+    return all_features(network, split.first(MAX_SAMPLE_VIDEOS), data)
+
+
+def source_exemplars(network: VdaNetwork, data: TrainingData) -> Array:
+    """Return the features of some source videos. If the source is gone, they are those that the model has kept."""
+    if data.sources:
+        splits = sample_of(data.whole_sources, MAX_EXEMPLARS)
+        return np.concatenate([sample_features(network, split, data) for split in splits])
+    if data.memory:
+        return data.memory.exemplars.astype(np.float64)
+    return np.zeros((0, network.layout.width))
+
+
+def sample_target(network: VdaNetwork, split: Split, data: TrainingData) -> TargetSample:
+    """Return a sample of the target `split`, together with the source's model that the network holds."""
+    return TargetSample(
+        source=network.source.load(),
+        layout=network.layout,
+        features=sample_features(network, split, data),
+        allowed=network.allowed,
+        source_exemplars=source_exemplars(network, data),
+    )
+
+
+def label_correction(
+    network: VdaNetwork, domain: Domain, unlabelled_features: Array, data: TrainingData, weight: float
+) -> Correction:
+    """Return a function that corrects a model with the labelled videos of `domain`. Without any, it changes nothing."""
+    splits = [split for split in data.target_labels if split.domain == domain]
+    if not splits:
+        return lambda model: model
+    target_labels = TargetLabels(
+        features=np.concatenate([all_features(network, split, data) for split in splits]),
+        labels=labels_of(splits),
+        unlabelled_features=unlabelled_features,
+        source_exemplars=source_exemplars(network, data),
+        layout=network.layout,
+        weight=weight,
+    )
+    return target_labels.correct
