@@ -4,6 +4,7 @@ import csv
 import io
 import shutil
 
+import av
 import numpy as np
 import pytest
 
@@ -14,8 +15,9 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.events import Note, StepReport
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DAY, FRAMES, encode, generate
-from vda_dist.evaluation.accuracy import Answers, OpenSetScore, score_answers
+from vda_dist.evaluation.accuracy import Decisions, OpenSetScore, score_decisions
 from vda_dist.inference.predictions_csv import predictions_csv
+from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.model_file import SavedModel
 
 
@@ -47,8 +49,8 @@ def rows(predictions):
 
 def test_open_set_scores_worked_by_hand():
     labels, guesses = ["a", "a", "b", "b", "new", "new", "rest"], np.array([0, 0, 1, 0, 0, 1, 2])
-    answers = Answers(guesses, np.array([0.1, 0.2, 0.3, 1.5, 0.9, 2.0, np.inf]), 0.5)
-    score = score_answers(answers, labels, ["a", "b", "rest"], [], open_set=True, background="rest")
+    decisions = Decisions(guesses, np.array([0.1, 0.2, 0.3, 1.5, 0.9, 2.0, np.inf]), 0.5)
+    score = score_decisions(decisions, labels, ["a", "b", "rest"], [], open_set=True, background="rest")
     assert (score.videos, score.top1, score.fitting) == (5, 0.8, 3)
     assert score.open_set == OpenSetScore(3, 0.75, 2 / 3, pytest.approx(12 / 17), pytest.approx(11 / 12))
 
@@ -97,6 +99,24 @@ def test_unknown_classes_are_scored_only_when_asked(default, run, with_unknown, 
     assert (score.videos, score.open_set.unknown_videos, score.open_set.unk) == (20, 3, 1)
     tested = train_inline([*default, f"test={with_unknown}", "open_set=true"], tmp_path)["test"]
     assert (tested["videos"], tested["open_set"]["unk"]) == (20, 1)
+
+
+@pytest.mark.parametrize("method", ["source_only", "vda"])
+def test_the_test_score_is_that_of_evaluate_also_for_still_videos(default, videos, tmp_path, method):
+    folder = shutil.copytree(videos / "source", tmp_path / "test")
+    (folder / "frozen").mkdir()
+    for label in ("up", "frozen"):
+        for number, video in enumerate(sorted((folder / "left").iterdir())[:2]):
+            with av.open(video) as container:
+                picture = next(container.decode(video=0)).to_ndarray(format="rgb24")
+            frames = picture[None].repeat(FRAMES + len(label), 0)
+            (folder / label / f"still{number}.mp4").write_bytes(encode(frames))
+    # At this sensitivity, nothing but the test for stillness rejects a video.
+    changes = [f"method={method}", f"test={folder}", "open_set=true", "sensitivity=0.999999999999"]
+    train_inline([*default, *changes], tmp_path / "run")
+    tested = RunFolder(Location.parse(tmp_path / "run")).result().test
+    assert (tested.videos, tested.fitting, tested.open_set.unk) == (22, 20, 1)
+    assert tested == vda_dist.load(tmp_path / "run").evaluate(folder, open_set=True)
 
 
 @pytest.mark.parametrize("command", [train_inline, tune_inline])

@@ -20,30 +20,30 @@ class ClassScore:
 
     videos: int
     top1: float
-    predicted: dict[str, int]  # Its row of the confusion matrix, without the zeros
+    predicted: dict[str, int]  # The class's row of the confusion matrix, without the zeros
 
 
 @dataclass(frozen=True)
 class OpenSetScore:
-    """The scores of open-set adaptation (Bucci et al., ECCV 2020). Those that need unknown videos are None without."""
+    """The scores of open-set adaptation (Bucci et al., ECCV 2020). A score is None if it has no videos to go by."""
 
-    unknown_videos: int  # Of the classes that the model lacks, and of its background class
-    os_star: float | None  # The mean over the known classes of the share that fits and is named rightly
-    unk: float | None  # The share of unknown videos that fit nothing
+    unknown_videos: int  # The videos of classes that the model lacks, and of its background class
+    os_star: float | None  # The mean over the known classes of the fraction that fits and is named correctly
+    unk: float | None  # The fraction of unknown videos that fit no class
     hos: float | None  # The harmonic mean of those two
-    auroc: float | None  # The chance that a known video fits better than an unknown one
+    auroc: float | None  # The probability that a known video fits better than an unknown one
 
 
 @dataclass(frozen=True)
 class Score:
-    """Accuracies run from 0 to 1. `top1_interval` is Wilson's 95% interval, which takes videos as independent.
+    """A model's accuracy on labelled videos, from 0 to 1.
 
-    `videos` and the accuracies are of the classes that the model has, and go by the best class, whether or not it fits.
+    `videos` and the accuracies cover the classes that the model has, and go by the best class, whether or not it fits.
     """
 
     videos: int
     top1: float
-    top1_interval: tuple[float, float]
+    top1_interval: tuple[float, float]  # Wilson's 95% interval, which assumes that the videos are independent
     mean_class_top1: float
     per_class: dict[str, ClassScore]
     skipped: list[Skipped]
@@ -52,67 +52,77 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Answers:
-    """For each video, the place of its best class among the model's, and its misfit as measured."""
+class Decisions:
+    """What a model decided about each video."""
 
-    guesses: NDArray[np.int64]
-    misfits: NDArray[np.float64]
+    predicted: NDArray[np.int64]  # The index of the best class among the model's classes
+    rejection_scores: NDArray[np.float64]
     sensitivity: float
 
     @property
-    def fit(self) -> NDArray[np.bool_]:
-        return self.misfits <= rejection_threshold(self.sensitivity)
+    def fits(self) -> NDArray[np.bool_]:
+        return self.rejection_scores <= rejection_threshold(self.sensitivity)
 
 
-def score_answers(
-    answers: Answers,
+def score_decisions(
+    decisions: Decisions,
     labels: Sequence[str],
     classes: list[str],
     skipped: list[Skipped],
     open_set: bool = False,
     background: str | None = None,
 ) -> Score:
-    """`labels` are the videos' true classes. They may lack some of the model's `classes`.
+    """Score the decisions against `labels`, the videos' true classes, which need not include all of `classes`.
 
-    If they have others, such as "none of these", the set is scored as an open one too.
+    If the labels include other classes, such as "none of these", the set is also scored as an open one.
     """
-    places = {name: place for place, name in enumerate(classes)}
-    truth = np.array([places.get(label, -1) for label in labels])
-    if not (known := truth >= 0).any():
+    class_indices = {name: index for index, name in enumerate(classes)}
+    truth = np.array([class_indices.get(label, -1) for label in labels])
+    has_class = truth >= 0
+    if not has_class.any():
         raise UserError("No video of the model's own classes can be read. Replace those files.")
-    score = _closed_set(answers.guesses[known], truth[known], classes, skipped)
-    actions = known & (np.array(labels, object) != background)
-    opened = _open_set(answers, truth, actions) if open_set or not known.all() else None
-    return replace(score, fitting=int(answers.fit[known].sum()), open_set=opened)
+    score = _closed_set_score(decisions.predicted[has_class], truth[has_class], classes, skipped)
+    score = replace(score, fitting=int(decisions.fits[has_class].sum()))
+    if open_set or not has_class.all():
+        is_known = has_class & (np.array(labels, object) != background)
+        score = replace(score, open_set=_open_set_score(decisions, truth, is_known))
+    return score
 
 
-def _open_set(answers: Answers, truth: NDArray[np.int64], known: NDArray[np.bool_]) -> OpenSetScore:
-    right, unknown = answers.fit & (answers.guesses == truth), ~known
-    os_star = float(np.mean([right[truth == each].mean() for each in set(truth[known])])) if known.any() else None
-    unk = float((~answers.fit[unknown]).mean()) if unknown.any() else None
+def _open_set_score(decisions: Decisions, truth: NDArray[np.int64], is_known: NDArray[np.bool_]) -> OpenSetScore:
+    is_unknown = ~is_known
+    unknown_videos = int(is_unknown.sum())
+    is_correct = decisions.fits & (decisions.predicted == truth)
+    class_accuracies = [is_correct[truth == label].mean() for label in set(truth[is_known])]
+    os_star = float(np.mean(class_accuracies)) if class_accuracies else None
+    unk = float((~decisions.fits[is_unknown]).mean()) if unknown_videos else None
     if os_star is None or unk is None:
-        return OpenSetScore(int(unknown.sum()), os_star, unk, None, None)
-    pairs = scipy.stats.mannwhitneyu(answers.misfits[unknown], answers.misfits[known], method="asymptotic").statistic
+        return OpenSetScore(unknown_videos, os_star, unk, None, None)
     hos = float(harmonic_mean([os_star, unk]))
-    return OpenSetScore(int(unknown.sum()), os_star, unk, hos, float(pairs / known.sum() / unknown.sum()))
+    # Mann and Whitney's U counts the pairs in which the unknown video scores higher, and it accepts infinite scores.
+    scores = decisions.rejection_scores
+    ordered_pairs = scipy.stats.mannwhitneyu(scores[is_unknown], scores[is_known], method="asymptotic").statistic
+    auroc = float(ordered_pairs / is_known.sum() / unknown_videos)
+    return OpenSetScore(unknown_videos, os_star, unk, hos, auroc)
 
 
-def _closed_set(
-    guesses: NDArray[np.int64], labels: NDArray[np.int64], classes: list[str], skipped: list[Skipped]
+def _closed_set_score(
+    predicted: NDArray[np.int64], truth: NDArray[np.int64], classes: list[str], skipped: list[Skipped]
 ) -> Score:
-    """`guesses` and `labels` are each video's places in `classes`."""
-    correct = guesses == labels
-    interval = scipy.stats.binomtest(int(correct.sum()), len(correct)).proportion_ci(0.95, "wilson")
+    """Return the accuracies. `predicted` and `truth` are indices into `classes`."""
+    is_correct = predicted == truth
+    interval = scipy.stats.binomtest(int(is_correct.sum()), len(is_correct)).proportion_ci(0.95, "wilson")
     per_class = {}
-    for label in np.unique(labels):
-        own = labels == label
-        predicted = Counter(classes[said] for said in np.sort(guesses[own]))
-        per_class[classes[label]] = ClassScore(int(own.sum()), float(correct[own].mean()), dict(predicted))
+    for label in np.unique(truth):
+        in_class = truth == label
+        confusions = Counter(classes[index] for index in np.sort(predicted[in_class]))
+        accuracy = float(is_correct[in_class].mean())
+        per_class[classes[label]] = ClassScore(int(in_class.sum()), accuracy, dict(confusions))
     return Score(
-        videos=len(correct),
-        top1=float(correct.mean()),
+        videos=len(is_correct),
+        top1=float(is_correct.mean()),
         top1_interval=(float(interval.low), float(interval.high)),
-        mean_class_top1=float(np.mean([entry.top1 for entry in per_class.values()])),
+        mean_class_top1=float(np.mean([score.top1 for score in per_class.values()])),
         per_class=per_class,
         skipped=skipped,
     )

@@ -1,4 +1,4 @@
-"""Noticing that videos no longer look like the target that a model was adapted to. docs/cameras.md has the rule."""
+"""Noticing that videos no longer look like the target that a model was adapted to."""
 
 import math
 import threading
@@ -8,78 +8,94 @@ from collections.abc import Sequence
 import numpy as np
 
 from vda_dist.core.events import Listener, ignore, warning
-from vda_dist.runs.cameras import Camera, Looks
+from vda_dist.runs.cameras import Appearance, Camera
 
-FEWEST, LATEST = 8, 100  # Videos of a camera that are judged
-_PERCENTILE = 25  # Of the pairs of videos. Those of a single scene, or of a single class, are fewer than the rest.
-_LEAST_LIMIT, _IF_FEW, _IF_ALIKE = 0.01, 0.5, 0.5
+MIN_VIDEOS = 8  # A camera's drift is not judged on fewer videos.
+RECENT_VIDEOS = 100  # It is judged on at most this many of the latest.
+# The percentile is over pairs of videos. It is low, because pairs from one scene or one class are in the minority.
+_PERCENTILE = 25
+_BASE_LIMIT = 0.01
+_SMALL_SAMPLE_ALLOWANCE = 0.5
+_LOW_VARIANCE_ALLOWANCE = 0.5
+_RECOVERED = 0.5  # After a warning, the drift must fall below this before there can be another.
 
 
-def drift_of(camera: Camera, looks: Looks) -> float:
-    """How far the videos depart from the camera's own in one shared direction, as a share of the limit.
+def drift_of(camera: Camera, appearance: Appearance) -> float:
+    """Return how far the videos have moved from the camera's in one shared direction, divided by the limit.
 
-    Videos that are few, or more alike than the camera's, share a direction by chance. Their limit is wider.
+    Videos that are few, or more alike than the camera's, share a direction by chance, so their limit is wider.
     """
-    departures, variance = camera.departures(looks), camera.variance + 1e-9
-    shared = np.percentile((departures @ departures.T)[np.triu_indices(len(looks), 1)], _PERCENTILE) / variance
-    alike = max(1 - looks.var(0, ddof=1).sum() / variance, 0)
-    return max(float(shared / (_LEAST_LIMIT + _IF_FEW / len(looks) + _IF_ALIKE * alike**2)), 0.0)
+    count = len(appearance)
+    variance = camera.variance + 1e-9
+    residuals = camera.residuals(appearance)
+    pair_products = (residuals @ residuals.T)[np.triu_indices(count, 1)]
+    shared_shift = np.percentile(pair_products, _PERCENTILE) / variance
+    lost_variance = max(1 - appearance.var(0, ddof=1).sum() / variance, 0)
+    limit = _BASE_LIMIT + _SMALL_SAMPLE_ALLOWANCE / count + _LOW_VARIANCE_ALLOWANCE * lost_variance**2
+    return max(float(shared_shift / limit), 0.0)
 
 
 class Drift:
     """Watches the latest videos of each camera, and warns when their drift rises above 1. Threads may share one.
 
-    It looks after `every` so many videos of a camera, and when `check` is called.
+    It checks a camera each time that `every` more of its videos have come, and all cameras when `check` is called.
     """
 
-    def __init__(self, cameras: Sequence[Camera], listen: Listener = ignore, every: int = LATEST) -> None:
+    def __init__(self, cameras: Sequence[Camera], listen: Listener = ignore, every: int = RECENT_VIDEOS) -> None:
         self._cameras = {
-            each.name: each for each in cameras if each.name and each.looks is not None and len(each.looks) >= FEWEST
+            camera.name: camera
+            for camera in cameras
+            if camera.name and camera.appearance is not None and len(camera.appearance) >= MIN_VIDEOS
         }
-        self._latest = {name: deque[Looks](maxlen=LATEST) for name in self._cameras}
-        self._seen, self._adrift = dict.fromkeys(self._cameras, 0), set[str]()
-        self._listen, self._every, self._lock = listen, every, threading.RLock()
+        self._recent = {name: deque[Appearance](maxlen=RECENT_VIDEOS) for name in self._cameras}
+        self._counts = dict.fromkeys(self._cameras, 0)
+        self._warned: set[str] = set()
+        self._listen = listen
+        self._every = every
+        self._lock = threading.RLock()
 
     @property
     def scores(self) -> dict[str, float]:
-        """By camera, for those that have had enough videos."""
-        return {name: score for name in self._cameras if not math.isnan(score := self.score(name))}
+        """The drift of each camera that has had enough videos."""
+        scores = {name: self.score(name) for name in self._cameras}
+        return {name: score for name, score in scores.items() if not math.isnan(score)}
 
     @property
     def names(self) -> list[str]:
+        """The names of the cameras that it can watch."""
         return list(self._cameras)
 
     def score(self, camera: str) -> float:
-        """It is NaN until the camera has had enough videos."""
+        """Return the camera's drift, which is NaN until it has had enough videos."""
         with self._lock:
-            looks = np.array(self._latest[camera])
-        return drift_of(self._cameras[camera], looks) if len(looks) >= FEWEST else math.nan
+            recent = np.array(self._recent[camera])
+        return drift_of(self._cameras[camera], recent) if len(recent) >= MIN_VIDEOS else math.nan
 
-    def add(self, camera: str | None, looks: Looks) -> None:
-        """`looks` [D] are of one video in which something happens."""
+    def add(self, camera: str | None, appearance: Appearance) -> None:
+        """Record the appearance, [D], of one video in which something happens."""
         if camera not in self._cameras:
             return
         with self._lock:
-            self._latest[camera].append(looks)
-            self._seen[camera] += 1
-            if self._seen[camera] % self._every == 0:
+            self._recent[camera].append(appearance)
+            self._counts[camera] += 1
+            if self._counts[camera] % self._every == 0:
                 self._check(camera)
 
     def check(self) -> None:
+        """Warn of each camera that has newly drifted."""
         with self._lock:
             for camera in self._cameras:
                 self._check(camera)
 
     def _check(self, camera: str) -> None:
-        """One warning is given, and the next only after the videos have come well back."""
         score = self.score(camera)
-        if score < 0.5:
-            self._adrift.discard(camera)
-        elif score > 1 and camera not in self._adrift:
-            self._adrift.add(camera)
+        if score < _RECOVERED:
+            self._warned.discard(camera)
+        elif score > 1 and camera not in self._warned:
+            self._warned.add(camera)
             self._listen(
                 warning(
-                    f"the latest {len(self._latest[camera])} videos or windows no longer look like the target "
+                    f"the latest {len(self._recent[camera])} videos or windows no longer look like the target "
                     f"'{camera}' that the model was adapted to: their drift is {score:.1f}, and the limit is 1. "
                     "Adapt it to them with `vda train init=RUN target=FOLDER output=DIR`."
                 )

@@ -36,7 +36,7 @@ class _Whole(nn.Module):
     def __init__(self, run: LoadedRun, names: list[str], domain: Domain) -> None:
         super().__init__()
         self._domain = domain
-        self.network, self.names, self._streams = run.network, names, run.builder.streams
+        self.network, self.names, self._streams = run.model.network, names, run.builder.streams
         self.extractors = nn.ModuleList(stream.extractor or nn.Identity() for stream in self._streams)
         self.scaling = nn.Buffer(torch.tensor([[each.mean, each.std] for each in self._streams])[..., None, None])
         self._views = plan_views([1], [1.0], run.config.sampling, None)  # Prediction does not look at them.
@@ -66,10 +66,12 @@ def export(run_location: Location, file: Location, camera: str | None = None) ->
     if not file.name.lower().endswith(".onnx") or file.is_folder():
         raise UserError(f"FILE: {file} is not the name of an ONNX file. Give one that ends with .onnx.")
     run = LoadedRun(run_location)
-    check_camera(camera, run.camera_names)
-    if camera is None and len(run.cameras) > 1:
-        raise UserError(f"{run_location} has several cameras. Choose one with --camera: {', '.join(run.camera_names)}.")
-    description, domain = describe(run), run.builder.targets[run.camera_names.index(camera) if camera else 0]
+    check_camera(camera, run.model.camera_names)
+    if camera is None and len(run.model.cameras) > 1:
+        raise UserError(
+            f"{run_location} has several cameras. Choose one with --camera: {', '.join(run.model.camera_names)}."
+        )
+    description, domain = describe(run), run.builder.targets[run.model.camera_names.index(camera) if camera else 0]
     whole = _Whole(run, list(description.inputs), domain).eval()
     if sum(tensor.nbytes for tensor in whole.state_dict().values()) > _MAX_BYTES:
         raise UserError(f"{run_location} has a model above ONNX's limit of 2 GB a file. Use a smaller backbone.")

@@ -74,7 +74,7 @@ def describe(run: LoadedRun) -> ExportDescription:
     leading, *added = ((stream.export_name, _pixels(stream.sampling, stream.flow)) for stream in run.builder.streams)
     masks = [(MASKS, _masks(run))] if run.builder.recipe.needs_masks else []
     return ExportDescription(
-        run.config.method.name, run.classes, dict([leading, *masks, *added]), run.packing.short_side
+        run.config.method.name, run.model.classes, dict([leading, *masks, *added]), run.packing.short_side
     )
 
 

@@ -65,7 +65,7 @@ class Frames:
 Given = Stored | Content | Frames
 
 
-def checked(data: Data | Stored, packing: Packing, selection: Selection, rate: float | None) -> list[Given]:
+def check_inputs(data: Data | Stored, packing: Packing, selection: Selection, rate: float | None) -> list[Given]:
     """Looks at names and shapes only, so that a mistake is reported at once."""
     if isinstance(data, Stored):
         return [data]

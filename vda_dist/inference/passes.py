@@ -1,65 +1,62 @@
-"""Running a network over every video of a dataset."""
+"""Running a network over every video of a dataset.
+
+The ranks share the work, so every rank must make the same call. Each gets the whole result, in the split's order.
+"""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from vda_dist.core.distributed import DistributedContext
-from vda_dist.core.events import Listener, Progress, ignore
 from vda_dist.data.batch import Videos
 from vda_dist.data.loading.split import Split
 from vda_dist.methods.base import Network
 from vda_dist.methods.encoder import VideoEncoder
-from vda_dist.runs.cameras import looks_of
+from vda_dist.runs.answers import logits_and_features
+from vda_dist.runs.cameras import appearance_of
 
 
 @torch.no_grad()
 def class_probabilities(network: Network, split: Split, context: DistributedContext) -> NDArray[np.float32]:
-    """The probabilities [videos, classes] in the dataset's order. Every rank gets them all."""
-    parts = [network.predict(videos).softmax(-1)[videos.valid > 0].cpu().numpy() for videos in split.one_pass(context)]
-    return _joined(parts, context)
+    """Return the class probabilities, [videos, classes]."""
+    parts = [_without_padding(network.predict(videos).softmax(-1), videos) for videos in split.one_pass(context)]
+    return gathered(parts, context)
 
 
 def probabilities_and_features(
-    network: Network, split: Split, context: DistributedContext, listen: Listener = ignore
+    network: Network, split: Split, context: DistributedContext
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """From one pass: the class probabilities, and what the classifier was given, [videos, D]."""
-    total, done, probabilities, features = len(split.rows), 0, [], []
+    """Return the class probabilities and the classifier's input, [videos, D], from one pass."""
+    probability_parts = []
+    feature_parts = []
     for videos in split.one_pass(context):
-        logits, given = logits_and_features(network, videos)
-        probabilities.append(logits.softmax(-1)[videos.valid > 0].cpu().numpy())
-        features.append(given[videos.valid > 0].cpu().numpy())
-        done += len(videos.rows) * context.world_size
-        listen(Progress("Classifying", min(done, total), total))
-    return _joined(probabilities, context), _joined(features, context)
-
-
-@torch.no_grad()
-def logits_and_features(network: Network, videos: Videos) -> tuple[torch.Tensor, torch.Tensor]:
-    """What the network predicts, and what its classifier was given, averaged over any clips to [B, D]."""
-    given: list[torch.Tensor] = []
-    with network.classifier.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])):
-        logits = network.predict(videos)
-    return logits, given[-1].flatten(0, -2).unflatten(0, (len(videos.rows), -1)).mean(1).float()
+        logits, features = logits_and_features(network, videos)
+        probability_parts.append(_without_padding(logits.softmax(-1), videos))
+        feature_parts.append(_without_padding(features, videos))
+    return gathered(probability_parts, context), gathered(feature_parts, context)
 
 
 @torch.no_grad()
 def starting_features(encoder: VideoEncoder, split: Split, context: DistributedContext) -> NDArray[np.float32]:
-    """What the backbone gives before any training or standardising, [videos, D]."""
+    """Return the backbone's pooled features before any training or standardising, [videos, D]."""
     encoder.to(context.device)
-    parts = [
-        encoder.raw_maps(videos).mean((1, 3, 4))[videos.valid > 0].cpu().numpy() for videos in split.one_pass(context)
-    ]
-    return _joined(parts, context)
+    parts = [_without_padding(encoder.raw_maps(videos).mean((1, 3, 4)), videos) for videos in split.one_pass(context)]
+    return gathered(parts, context)
 
 
 @torch.no_grad()
-def video_looks(encoder: VideoEncoder, split: Split, context: DistributedContext) -> NDArray[np.float32]:
-    """What tells cameras apart, [videos, D]."""
+def video_appearance(encoder: VideoEncoder, split: Split, context: DistributedContext) -> NDArray[np.float32]:
+    """Return each video's pooled, normalised backbone features, [videos, D], by which cameras are told apart."""
     encoder.to(context.device)
-    parts = [looks_of(encoder(videos.inputs))[videos.valid > 0].cpu().numpy() for videos in split.one_pass(context)]
-    return _joined(parts, context)
+    parts = [_without_padding(appearance_of(encoder(videos.inputs)), videos) for videos in split.one_pass(context)]
+    return gathered(parts, context)
 
 
-def _joined(parts: list[NDArray[np.float32]], context: DistributedContext) -> NDArray[np.float32]:
+def gathered(parts: list[np.ndarray], context: DistributedContext) -> np.ndarray:
+    """Join this rank's `parts`, and then the results of all ranks in the order of the ranks."""
     return np.concatenate(context.gather(np.concatenate(parts)))
+
+
+def _without_padding(values: Tensor, videos: Videos) -> NDArray[np.float32]:
+    return values[videos.valid > 0].cpu().numpy()

@@ -37,7 +37,7 @@ def needs_a_path(masks: Masks, name: str) -> UserError:
     )
 
 
-def detected(key_frames: Sequence[Pixels], masks: Masks, device: torch.device) -> Boxes:
+def detect_boxes(key_frames: Sequence[Pixels], masks: Masks, device: torch.device) -> Boxes:
     """Each video's `key_frames` [K, 1, size, size, 3] to the boxes on them, [videos, K, MAX_BOXES, 5]."""
     detector, boxes = loaded_detector(masks, device), []
     for pixels in key_frames:

@@ -7,16 +7,11 @@ from joblib import cpu_count
 
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.storage import Location
-from vda_dist.data.cache.layout import is_writable, store_of
-from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.dataset.dataset import Dataset
-from vda_dist.data.dataset.video_index import VideoIndex
-from vda_dist.inference import stillness
-from vda_dist.inference.packed_windows import PackedPixels
+from vda_dist.inference.packed_stillness import are_still
 
 _SAMPLE_SIZE = 100
 _MAX_THREADS = 16
-_CACHE_VERSION = 1  # Raise it whenever `stillness.is_still` changes its answers.
 
 
 def still_classes(source: Dataset, cache: Location) -> list[str]:
@@ -30,12 +25,13 @@ def still_classes(source: Dataset, cache: Location) -> list[str]:
     for row, label in enumerate(sample.column("label")):
         if label:
             rows_by_class[label].append(row)
+    context = DistributedContext(threads=min(cpu_count(), _MAX_THREADS))
     is_still: dict[int, bool] = {}
     while True:
         to_decode = [row for rows in rows_by_class.values() for row in _next_to_decode(rows, is_still)]
         if not to_decode:
             break
-        is_still.update(zip(to_decode, _stillness(index.part(np.array(to_decode)), cache), strict=True))
+        is_still.update(zip(to_decode, are_still(index.part(np.array(to_decode)), cache, context), strict=True))
     return sorted(name for name, rows in rows_by_class.items() if _lacking_still_videos(rows, is_still) <= 0)
 
 
@@ -49,25 +45,3 @@ def _next_to_decode(rows: list[int], is_still: dict[int, bool]) -> list[int]:
     unseen = [row for row in rows if row not in is_still]
     lacking = _lacking_still_videos(rows, is_still)
     return unseen[: max(min(lacking, len(unseen) - lacking + 1), 0)]
-
-
-def _stillness(index: VideoIndex, cache: Location) -> list[bool]:
-    """Return whether each video of `index` is still. The answers are kept in the cache, if it can be written."""
-    store = store_of(cache, "stillness", _CACHE_VERSION, repr(stillness.SAMPLING))
-    keys = index.picture_keys.tolist()
-    is_cached = is_writable(cache)
-    notes = store.notes(keys) if is_cached else {}
-    new_records = []
-    context = DistributedContext(threads=min(cpu_count(), _MAX_THREADS))
-    decode = PackedPixels({stillness.THUMBNAILS: stillness.SAMPLING}, lambda: "pyav", context)
-    missing = [row for row, key in enumerate(keys) if key not in notes]
-    for first in range(0, len(missing), _MAX_THREADS):
-        rows = missing[first : first + _MAX_THREADS]
-        decoded = decode(index.read(rows), index.frame_counts[rows], index.aspects[rows])
-        for row, pixels in zip(rows, decoded, strict=True):
-            notes[keys[row]] = "still" if stillness.is_still(pixels[stillness.THUMBNAILS]) else "moves"
-            new_records.append(Record(keys[row], int(index.content_ids[row]), note=notes[keys[row]]))
-    if new_records and is_cached:
-        store.add(new_records)
-        store.merge()
-    return [notes[key] == "still" for key in keys]

@@ -32,7 +32,7 @@ from vda_dist.search.ranking import Choice, choose
 from vda_dist.training import checkpoints
 from vda_dist.training.job import Job
 from vda_dist.training.loaded_job import LoadedJob
-from vda_dist.training.outputs import score_on_test
+from vda_dist.training.scoring import score_on_test
 from vda_dist.training.trainer import Trainer
 from vda_dist.training.worker import run_job
 

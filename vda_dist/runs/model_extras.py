@@ -1,6 +1,6 @@
-"""What a model file holds beside the network's weights, and its form in the file."""
+"""What a model file holds beside the network's weights, and the keys under which it is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,67 +14,83 @@ from vda_dist.evaluation.rejection import LabelledExamples, RejectionRule
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.models.weights import Weights
 from vda_dist.runs.cameras import Camera
+from vda_dist.runs.weight_files import under_prefix
 
-_PREFIX, _STATISTICS, _TAUGHT = "extras.", "statistics.", "taught."
+_PREFIX = "extras."
+_STATISTICS = "statistics."
+_TAUGHT = "taught."
 
 
 @dataclass(frozen=True)
 class ModelExtras:
-    """Release 0.1.0 stored none of these."""
+    """The parts of a model that are not weights. Release 0.1.0 stored none of them."""
 
     cameras: Sequence[Camera] = (Camera(),)  # In the order of the run's targets
     memory: SourceMemory | None = None
-    class_vectors: NDArray[np.float32] | None = None
-    taught: Footage | None = None  # The labelled target videos that it has learned from
+    class_vectors: NDArray[np.float32] | None = None  # The text embeddings of the classes
+    taught: Footage | None = None  # The labelled target videos that the model has learned from
 
     def stored(self) -> tuple[Weights, list[dict[str, Any]]]:
-        """Its tensors, and the rest of each camera. Gates that have the source's exemplars share one copy."""
+        """Return the tensors to store, and the metadata of each camera."""
         arrays: dict[str, np.ndarray | None] = {"class_vectors": self.class_vectors}
         if self.taught:
-            arrays |= {f"{_TAUGHT}{name}": each for name, each in vars(self.taught).items()}
-        if memory := self.memory:
-            arrays |= {"exemplars": memory.exemplars, "labels": memory.labels}
-            arrays |= {f"{_STATISTICS}{name}": each.numpy() for name, each in memory.statistics.items()}
-        facts: list[dict[str, Any]] = []
+            arrays |= {_TAUGHT + name: array for name, array in vars(self.taught).items()}
+        if self.memory:
+            arrays |= {"exemplars": self.memory.exemplars, "labels": self.memory.labels}
+            arrays |= {_STATISTICS + name: tensor.numpy() for name, tensor in self.memory.statistics.items()}
         for number, camera in enumerate(self.cameras):
-            arrays[f"{number}.looks"] = camera.looks
-            facts.append({"name": camera.name})
-            if gate := camera.gate:
-                familiarity = gate.detector
-                arrays[f"{number}.exemplars"] = None if memory else familiarity.exemplars
-                if gate.examples:
-                    arrays[f"{number}.nothing"] = gate.examples.negatives
-                    arrays[f"{number}.actions"] = gate.examples.positives
-                limits = {
-                    "aspects": familiarity.aspects,
-                    "limits": familiarity.limits,
-                    "still": familiarity.idle_threshold,
-                }
-                facts[-1] |= {"familiarity": limits, "doubt": gate.max_uncertainty}
-        return {f"{_PREFIX}{name}": torch.tensor(each) for name, each in arrays.items() if each is not None}, facts
+            arrays |= {f"{number}.{name}": array for name, array in _camera_arrays(camera, self.memory).items()}
+        tensors = {_PREFIX + name: torch.tensor(array) for name, array in arrays.items() if array is not None}
+        return tensors, [_camera_metadata(camera) for camera in self.cameras]
 
     @staticmethod
-    def taken_from(tensors: Weights, facts: Sequence[dict[str, Any]]) -> "ModelExtras":
-        """The reverse of `stored`. It removes its own from `tensors`."""
-        own = {name.removeprefix(_PREFIX): tensors.pop(name) for name in list(tensors) if name.startswith(_PREFIX)}
-        arrays, memory = {name: each.numpy() for name, each in own.items()}, None
+    def taken_from(tensors: Weights, camera_metadata: Sequence[dict[str, Any]]) -> "ModelExtras":
+        """Read what `stored` returned, and remove those entries from `tensors`."""
+        extras = under_prefix(tensors, _PREFIX)
+        for name in extras:
+            del tensors[_PREFIX + name]
+        arrays = {name: tensor.numpy() for name, tensor in extras.items()}
+        memory = None
         if "exemplars" in arrays:
-            statistics = {n.removeprefix(_STATISTICS): each for n, each in own.items() if n.startswith(_STATISTICS)}
-            memory = SourceMemory(statistics, arrays["exemplars"], arrays["labels"])
-        cameras = []
-        for number, each in enumerate(facts):
-            gate = None
-            if "familiarity" in each:
-                exemplars = memory.exemplars if memory else arrays[f"{number}.exemplars"]
-                nothing = arrays.get(f"{number}.nothing")
-                answered = None if nothing is None else LabelledExamples(nothing, arrays[f"{number}.actions"])
-                stored = each["familiarity"]
-                gate = RejectionRule(
-                    KnnOodDetector(exemplars, stored["aspects"], stored["limits"], stored["still"]),
-                    each["doubt"],
-                    answered,
-                )
-            cameras.append(Camera(each["name"], arrays.get(f"{number}.looks"), gate))
-        shown = {name.removeprefix(_TAUGHT): each for name, each in arrays.items() if name.startswith(_TAUGHT)}
-        taught = Footage(**shown) if shown else None
+            memory = SourceMemory(under_prefix(extras, _STATISTICS), arrays["exemplars"], arrays["labels"])
+        cameras = [
+            _read_camera(metadata, under_prefix(arrays, f"{number}."), memory)
+            for number, metadata in enumerate(camera_metadata)
+        ]
+        taught_arrays = under_prefix(arrays, _TAUGHT)
+        taught = Footage(**taught_arrays) if taught_arrays else None
         return ModelExtras(cameras or (Camera(),), memory, arrays.get("class_vectors"), taught)
+
+
+def _camera_arrays(camera: Camera, memory: SourceMemory | None) -> dict[str, np.ndarray | None]:
+    """Return a camera's arrays by their stored keys. If the model has a `memory`, all cameras share its exemplars."""
+    arrays: dict[str, np.ndarray | None] = {"looks": camera.appearance}
+    rule = camera.rejection
+    if rule and not memory:
+        arrays["exemplars"] = rule.detector.exemplars
+    if rule and rule.examples:
+        arrays["nothing"] = rule.examples.negatives
+        arrays["actions"] = rule.examples.positives
+    return arrays
+
+
+def _camera_metadata(camera: Camera) -> dict[str, Any]:
+    if not camera.rejection:
+        return {"name": camera.name}
+    detector = camera.rejection.detector
+    return {
+        "name": camera.name,
+        "familiarity": {"aspects": detector.aspects, "limits": detector.limits, "still": detector.idle_threshold},
+        "doubt": camera.rejection.max_uncertainty,
+    }
+
+
+def _read_camera(metadata: dict[str, Any], arrays: Mapping[str, np.ndarray], memory: SourceMemory | None) -> Camera:
+    rule = None
+    if "familiarity" in metadata:
+        stored = metadata["familiarity"]
+        exemplars = memory.exemplars if memory else arrays["exemplars"]
+        detector = KnnOodDetector(exemplars, stored["aspects"], stored["limits"], stored["still"])
+        examples = LabelledExamples(arrays["nothing"], arrays["actions"]) if "nothing" in arrays else None
+        rule = RejectionRule(detector, metadata["doubt"], examples)
+    return Camera(metadata["name"], arrays.get("looks"), rule)

@@ -9,7 +9,7 @@ from typing import Any
 
 import safetensors.torch
 
-from vda_dist.config.schema import Packing, default_cache
+from vda_dist.config.schema import Config, Packing, default_cache
 from vda_dist.core import checksums
 from vda_dist.core.checksums import read_parsed
 from vda_dist.core.errors import UserError
@@ -63,6 +63,11 @@ class SavedModel:
         tensors = self.weights | extras
         facts["shared"] = _move_shared_parts(tensors, file, cache) if cache and not file.scheme else {}
         write_weights(file, tensors, {"vda_dist": json.dumps(facts)})
+
+    @staticmethod
+    def load_run(file: Location, config: Config) -> "SavedModel":
+        """Read the model of a run that has these settings, which name the cache that may hold its frozen parts."""
+        return SavedModel.load(file, Location.parse(config.cache) if config.cache else None)
 
     @staticmethod
     def load(file: Location, cache: Location | None = None) -> "SavedModel":

@@ -1,6 +1,8 @@
 """The safetensors files in which a run keeps weights, with their checksums."""
 
 import re
+from collections.abc import Mapping
+from typing import TypeVar
 
 import safetensors.torch
 
@@ -8,8 +10,14 @@ from vda_dist.core.checksums import KEY, TensorFile
 from vda_dist.core.storage import Location
 from vda_dist.models.weights import Weights, serialise
 
-_ZEROED_BYTES = 64
-_MEASURED = re.compile(r".*\b(standardiser|prototypes)\.\w+")  # They are all zero until a stage has measured them.
+T = TypeVar("T")
+_ZEROED_BYTES = 64  # Learned values never end in this many zero bytes.
+_MEASURED = re.compile(r".*\b(standardiser|prototypes)\.\w+")  # These are all zero until a stage has measured them.
+
+
+def under_prefix(tensors: Mapping[str, T], prefix: str) -> dict[str, T]:
+    """Return the entries whose names start with `prefix`, with the prefix removed."""
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 def write_weights(file: Location, weights: Weights, metadata: dict[str, str] | None = None) -> None:
@@ -17,21 +25,23 @@ def write_weights(file: Location, weights: Weights, metadata: dict[str, str] | N
 
 
 def parse_weights(content: bytes) -> tuple[Weights, dict[str, str]]:
-    """The tensors and the metadata. For `read_parsed`: it fails if the content is damaged."""
-    stored, weights = TensorFile.checked(content), safetensors.torch.load(content)
+    """Return a file's tensors and metadata. It raises if the content is damaged, as `read_parsed` expects."""
+    stored = TensorFile.checked(content)
+    weights = safetensors.torch.load(content)
     if KEY not in stored.metadata and _ends_zeroed(stored, weights):
         raise ValueError("The end of the file has been zeroed.")
     return weights, stored.metadata
 
 
 def _ends_zeroed(stored: TensorFile, weights: Weights) -> bool:
-    """Whether the zeros that end a file reach into learned values, as after a copy that was cut short."""
-    for name in sorted(stored.places, key=lambda name: stored.places[name]["data_offsets"], reverse=True):
+    """Return whether the zeros that end a file reach into learned values, as after a copy that was cut short."""
+    last_first = sorted(stored.places, key=lambda name: stored.places[name]["data_offsets"], reverse=True)
+    for name in last_first:
         start, end = stored.places[name]["data_offsets"]
-        is_used, ends_in_zeros = bool(weights[name].any()), not any(stored.data[max(start, end - _ZEROED_BYTES) : end])
-        is_learned = name.endswith(".weight") or (is_used and _MEASURED.fullmatch(name))
-        if is_learned and ends_in_zeros and end - start >= _ZEROED_BYTES:
+        has_values = bool(weights[name].any())
+        is_learned = name.endswith(".weight") or (has_values and _MEASURED.fullmatch(name))
+        if is_learned and end - start >= _ZEROED_BYTES and not any(stored.data[end - _ZEROED_BYTES : end]):
             return True
-        if is_used:
+        if has_values:
             break
     return False

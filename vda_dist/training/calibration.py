@@ -57,13 +57,13 @@ def fit_cameras(loaded: LoadedJob, network: Network, memory: SourceMemory | None
     negatives = loaded.answered("target_labels", nothing=True)
     if not targets:
         if not memory:
-            return [Camera(gate=None)]
+            return [Camera(rejection=None)]
         aspects = recipe.aspects(network, memory.exemplars.shape[1])
         detector = KnnOodDetector.fit(memory.exemplars, None, aspects)
-        return [Camera(gate=RejectionRule(detector, examples=_labelled_examples(loaded, network, negatives)))]
+        return [Camera(rejection=RejectionRule(detector, examples=_labelled_examples(loaded, network, negatives)))]
 
     titles = titles_of(loaded.job.config)
-    appearances = loaded.looks(encoders_of(network)[-1])
+    appearances = loaded.target_appearance(encoders_of(network)[-1])
     cameras = []
     for target, appearance in zip(targets, appearances, strict=True):
         probabilities, features = probabilities_and_features(network, target, loaded.context)

@@ -19,12 +19,12 @@ from vda_dist.data.loading.loader import BatchLoader
 from vda_dist.data.loading.plan import hold_out
 from vda_dist.data.loading.split import Split
 from vda_dist.data.loading.streams import StreamOpener
-from vda_dist.inference.passes import video_looks
+from vda_dist.inference.passes import video_appearance
 from vda_dist.methods.base import Stage, TrainingData
 from vda_dist.methods.encoder import VideoEncoder
 from vda_dist.models.weights import Weights
 from vda_dist.runs.builder import ModelBuilder
-from vda_dist.runs.cameras import MAX_LOOKS, Camera, Looks, nearest_cameras
+from vda_dist.runs.cameras import APPEARANCE_SAMPLE, Appearance, Camera, nearest_cameras
 from vda_dist.runs.start import Start, starting_backbones
 from vda_dist.runs.streams import weights_named
 from vda_dist.training.job import Job
@@ -97,9 +97,12 @@ class LoadedJob:
             splits += self.by_camera(replace(whole, rows=rows), self.builder.encoder(), role)
         return splits
 
-    def looks(self, encoder: VideoEncoder) -> list[Looks]:
+    def target_appearance(self, encoder: VideoEncoder) -> list[Appearance]:
         """Return the features that tell cameras apart, for a sample of each target's videos."""
-        return [video_looks(encoder, split, self.context).astype(np.float16) for split in self.targets(MAX_LOOKS)]
+        return [
+            video_appearance(encoder, split, self.context).astype(np.float16)
+            for split in self.targets(APPEARANCE_SAMPLE)
+        ]
 
     def by_camera(self, split: Split, encoder: VideoEncoder, labelled: str | None = None) -> list[Split]:
         """Divide `split` among the targets. A video goes to the target whose videos it is most like.
@@ -110,10 +113,12 @@ class LoadedJob:
             return []
         if len(self.builder.targets) == 1:
             return [split]
-        cameras = [Camera(looks=looks) for looks in self.looks(encoder)]
+        cameras = [Camera(appearance=appearance) for appearance in self.target_appearance(encoder)]
         starts = range(0, len(split.rows), VIDEOS_HELD)
         parts = (replace(split, rows=split.rows[start : start + VIDEOS_HELD]) for start in starts)
-        nearest = np.concatenate([nearest_cameras(cameras, video_looks(encoder, part, self.context)) for part in parts])
+        nearest = np.concatenate(
+            [nearest_cameras(cameras, video_appearance(encoder, part, self.context)) for part in parts]
+        )
         nearest = self.context.broadcast(nearest)
         if labelled:
             footage = Footage.of(self.job.datasets[labelled], self.listen)

@@ -12,6 +12,7 @@ from vda_dist.runs.seen_file import write_seen
 from vda_dist.training import outputs
 from vda_dist.training.job import Job
 from vda_dist.training.loaded_job import LoadedJob
+from vda_dist.training.scoring import score_on_test
 from vda_dist.training.trainer import Trainer
 
 
@@ -49,7 +50,7 @@ def run_job(job: Job, context: DistributedContext, listen: Listener) -> None:
         context.barrier()
     if job.test:
         saved = SavedModel.load(run.model_file, job.cache)
-        test = outputs.score_on_test(loaded, loaded.builder.load(saved, run.model_file), saved.extras.cameras)
+        test = score_on_test(loaded, loaded.builder.load(saved, run.model_file), saved.extras.cameras)
         if context.is_main:
             run.write_result(replace(run.result(), test=test, test_fingerprint=job.test_fingerprint))
         context.barrier()

@@ -34,7 +34,7 @@ _TAKES_A_VIDEO: dict[str, Any] = {
 
 def create_app(predictor: Predictor, limits: Limits, token: str | None) -> FastAPI:
     """Return the application that serves `predictor`. With no `token`, the caller must bind it to loopback."""
-    predictor.warn_without_gate()
+    predictor.warn_if_nothing_is_rejected()
     metrics = ServerMetrics()
     service = Service(predictor, limits, metrics)
 

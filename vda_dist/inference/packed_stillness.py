@@ -1,0 +1,36 @@
+"""Finding the packed videos in which nothing moves. The cache remembers each answer."""
+
+from vda_dist.core.distributed import DistributedContext
+from vda_dist.core.storage import Location
+from vda_dist.data.cache.layout import is_writable, store_of
+from vda_dist.data.cache.shard_file import Record
+from vda_dist.data.dataset.video_index import VideoIndex
+from vda_dist.inference import stillness
+from vda_dist.inference.packed_windows import PackedPixels
+
+_CACHE_VERSION = 1  # Raise it whenever `stillness.is_still` changes its answers.
+_VIDEOS_AT_ONCE = 64
+
+
+def are_still(index: VideoIndex, cache: Location, context: DistributedContext) -> list[bool]:
+    """Return whether each video of `index` is still. Only those that the cache has no answer for are decoded."""
+    store = store_of(cache, "stillness", _CACHE_VERSION, repr(stillness.SAMPLING))
+    keys = index.picture_keys.tolist()
+    uses_cache = is_writable(cache)
+    notes = store.notes(keys) if uses_cache else {}
+    on_cpu = DistributedContext(threads=context.threads)
+    decode = PackedPixels({stillness.THUMBNAILS: stillness.SAMPLING}, lambda: "pyav", on_cpu)
+    missing = [row for row, key in enumerate(keys) if key not in notes]
+    new_records = []
+    for first in range(0, len(missing), _VIDEOS_AT_ONCE):
+        rows = missing[first : first + _VIDEOS_AT_ONCE]
+        decoded = decode(index.read(rows), index.frame_counts[rows], index.aspects[rows])
+        for row, pixels in zip(rows, decoded, strict=True):
+            note = "still" if stillness.is_still(pixels[stillness.THUMBNAILS]) else "moves"
+            notes[keys[row]] = note
+            new_records.append(Record(keys[row], int(index.content_ids[row]), note=note))
+        context.heartbeat.batches += 1
+    if new_records and uses_cache:
+        store.add(new_records)
+        store.merge()
+    return [notes[key] == "still" for key in keys]

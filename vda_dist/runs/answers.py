@@ -1,0 +1,135 @@
+"""From a batch of videos to a model's answers. A run's `test` score and every command that predicts use this."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from vda_dist.data.batch import Videos
+from vda_dist.data.domains import Domain
+from vda_dist.evaluation.rejection import reject_background
+from vda_dist.methods.base import Network
+from vda_dist.methods.encoder import encoders_of
+from vda_dist.runs.cameras import Appearance, Camera, appearance_of, nearest_cameras
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedModel:
+    """A trained network, with what is needed to interpret its output."""
+
+    network: Network
+    classes: list[str]
+    cameras: Sequence[Camera]
+    domains: Sequence[Domain]  # The network's target domain for each of the cameras
+
+    @property
+    def camera_names(self) -> list[str]:
+        return [camera.name for camera in self.cameras if camera.name]
+
+    @property
+    def has_rejection_rule(self) -> bool:
+        return self.cameras[0].rejection is not None
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a model, or several fused ones, make of a batch of videos."""
+
+    probabilities: NDArray[np.float32]  # [videos, classes]
+    rejection_scores: NDArray[np.float64]  # A video fits a class if its score is at most the `rejection_threshold`.
+    cameras: list[str | None]  # The camera whose statistics each video was classified with
+    features: NDArray[np.float32]  # The classifier's input, [videos, D]
+    appearance: Appearance
+    is_active: NDArray[np.bool_]  # False for a video that is still, or that the model takes for idle
+
+
+def answer_videos(
+    inputs: Iterable[tuple[TrainedModel, Videos]],
+    is_still: ArrayLike,
+    background: str | None,
+    cameras: Sequence[str | None] | None = None,
+) -> Answers:
+    """Classify one batch of videos, and score how badly each of them fits the classes.
+
+    `inputs` has each model with the batch as that model takes it, on its network's device. Several models are fused
+    by averaging their probabilities, in the first one's order of classes, and their rejection scores. The other
+    fields come from the model that has the most cameras.
+
+    A video that `is_still`, or whose best class is `background`, gets an infinite rejection score. `cameras` names
+    each video's camera. Where a model has no camera of that name, it takes the one that the video looks most like.
+    """
+    by_model = {model: _answers_of_one(model, videos, cameras) for model, videos in inputs}
+    classes = next(iter(by_model)).classes
+    aligned = [
+        answers.probabilities[:, [model.classes.index(name) for name in classes]] for model, answers in by_model.items()
+    ]
+    probabilities = np.mean(aligned, 0)
+
+    scores_by_model = [answers.rejection_scores for model, answers in by_model.items() if model.has_rejection_rule]
+    scores = np.mean(scores_by_model, 0) if scores_by_model else np.zeros(len(probabilities))
+    scores = np.where(is_still, np.inf, scores)
+    scores = reject_background(scores, probabilities, classes, background)
+
+    leading = by_model[with_most_cameras(by_model)]
+    is_active = leading.is_active & ~np.asarray(is_still, bool)
+    return replace(leading, probabilities=probabilities, rejection_scores=scores, is_active=is_active)
+
+
+def with_most_cameras(models: Iterable[TrainedModel]) -> TrainedModel:
+    """Return the one among fused models that says which camera a video is from, and whether it has drifted."""
+    return max(models, key=lambda model: len(model.camera_names))
+
+
+@torch.no_grad()
+def logits_and_features(network: Network, videos: Videos) -> tuple[Tensor, Tensor]:
+    """Return the network's logits, and its classifier's input averaged over any clips to [B, D]."""
+    classifier_inputs: list[Tensor] = []
+    with network.classifier.register_forward_pre_hook(lambda _, inputs: classifier_inputs.append(inputs[0])):
+        logits = network.predict(videos)
+    features_by_clip = classifier_inputs[-1].flatten(0, -2).unflatten(0, (len(videos.rows), -1))
+    return logits, features_by_clip.mean(1).float()
+
+
+@torch.no_grad()
+def _answers_of_one(model: TrainedModel, videos: Videos, named_cameras: Sequence[str | None] | None) -> Answers:
+    """Run one model. The batch passes once as the first camera's, and again for each other camera that it has."""
+    maps: list[Tensor] = []
+    with encoders_of(model.network)[-1].register_forward_hook(lambda _, __, output: maps.append(output)):
+        logits, feature_tensor = logits_and_features(model.network, videos)
+    appearance = appearance_of(maps[0]).cpu().numpy()
+    camera_indices = _camera_indices(model, appearance, named_cameras)
+    used_cameras = set(camera_indices.tolist())
+    for index in used_cameras - {0}:
+        mask = torch.from_numpy(camera_indices == index).to(logits.device)
+        new_logits, new_features = logits_and_features(model.network, replace(videos, domain=model.domains[index]))
+        logits[mask] = new_logits[mask]
+        feature_tensor[mask] = new_features[mask]
+    probabilities = logits.softmax(-1).cpu().numpy()
+    features = feature_tensor.cpu().numpy()
+
+    scores = np.zeros(len(features))
+    is_active = np.ones(len(features), bool)
+    for index in used_cameras:
+        if rule := model.cameras[index].rejection:
+            rows = camera_indices == index
+            scores[rows] = rule.rejection_score(features[rows], probabilities[rows])
+            is_active[rows] = rule.detector.is_active(features[rows])
+    cameras = [model.cameras[index].name for index in camera_indices.tolist()]
+    return Answers(probabilities, scores, cameras, features, appearance, is_active)
+
+
+def _camera_indices(
+    model: TrainedModel, appearance: Appearance, named_cameras: Sequence[str | None] | None
+) -> NDArray[np.int64]:
+    """Return each video's index among the model's cameras: that of the named one, or else of the nearest."""
+    if len(model.cameras) == 1:
+        return np.zeros(len(appearance), np.int64)
+    indices = nearest_cameras(model.cameras, appearance)
+    known = model.camera_names
+    for row, name in enumerate(named_cameras or ()):
+        if name is not None and name in known:
+            indices[row] = known.index(name)
+    return indices
