@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.servers import Running, fetch, free_port
 from tests.support import ROOT, VDA, metrics
 from vda_dist.config.schema import Metrics
-from vda_dist.core.events import Ended, Note, OfTrial, Restarted, StepReport, Work
+from vda_dist.core.events import Ended, Note, Restarted, StepReport, TrialEvent, Work
 from vda_dist.jobs.metrics import serve_metrics
 
 FILES = ROOT / "cluster/prometheus"
@@ -87,8 +87,8 @@ def test_a_search_has_one_endpoint_whose_labels_stay_bounded():
     report = StepReport("adapt", 10, 20, {"domain": 0.5}, {}, [Work(8, 16, 100, 0.1, 0.0, 1.0)], [0])
     with serve_metrics(Metrics(), 'se"arch', notes.append) as listen, serve_metrics(Metrics(), "other", notes.append):
         for number in range(30):
-            listen(OfTrial(number, report))
-            listen(OfTrial(number, Ended("") if number < 29 else Restarted()))
+            listen(TrialEvent(number, report))
+            listen(TrialEvent(number, Ended("") if number < 29 else Restarted()))
         first, second = (note.text.split()[-1] for note in notes if isinstance(note, Note))
         samples = [sample for family in text_string_to_metric_families(fetch(first)) for sample in family.samples]
     assert first != second

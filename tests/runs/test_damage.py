@@ -20,7 +20,7 @@ from tests.support import (
 from vda_dist.core import lease
 from vda_dist.core.checksums import Damaged
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Note, OfTrial, StepReport, ignore
+from vda_dist.core.events import Note, StepReport, TrialEvent, ignore
 from vda_dist.core.storage import Location
 from vda_dist.inference.report.page import write_report
 from vda_dist.runs import model_file
@@ -56,7 +56,7 @@ def damage(file, how="flipped"):
 
 
 def warnings(events):
-    notes = (each.event if isinstance(each, OfTrial) else each for each in events)
+    notes = (each.event if isinstance(each, TrialEvent) else each for each in events)
     return " ".join(note.text for note in notes if isinstance(note, Note) and note.warning)
 
 
@@ -197,7 +197,7 @@ def test_a_run_that_goes_back_ends_with_the_same_weights(settings, stopped, fini
 
 def test_a_search_makes_its_damaged_files_again_and_ends_the_same(search, searching, tmp_path):
     def die_in_the_last_trial(event):
-        if isinstance(event, OfTrial) and event.number == 3:
+        if isinstance(event, TrialEvent) and event.number == 3:
             raise KeyboardInterrupt
 
     events = []

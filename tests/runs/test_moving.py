@@ -7,7 +7,7 @@ import pytest
 import vda_dist
 from tests.support import as_settings, assert_same_weights, final_weights, train_inline, train_until, tune_inline
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import OfTrial, StepReport
+from vda_dist.core.events import StepReport, TrialEvent
 
 PLACES = ["source=data/source", "target=data/target", "cache=cache"]
 
@@ -56,7 +56,7 @@ def test_a_search_grows(settings, rename):
     tune_inline([*settings, "search.trials=2"], "search")
     rename()
     tune_inline([*settings, "search.trials=3"], "search", events.append)
-    assert {event.number for event in events if isinstance(event, OfTrial)} == {2}
+    assert {event.number for event in events if isinstance(event, TrialEvent)} == {2}
     with pytest.raises(UserError, match="the validation has changed"):
         tune_inline([*settings, "search.trials=3", "validation=data/target"], "search")
 

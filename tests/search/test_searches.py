@@ -19,7 +19,7 @@ from tests.support import (
     tune_inline,
 )
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import OfTrial, StepReport
+from vda_dist.core.events import StepReport, TrialEvent
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DAY, NIGHT, World, draw, encode, generate
 from vda_dist.inference.predictor import Predictor
@@ -123,7 +123,7 @@ def test_a_search_resumes_to_the_same_end_grows_and_refuses_other_settings(plant
 
     def die_in_the_fourth(event):
         if (
-            isinstance(event, OfTrial)
+            isinstance(event, TrialEvent)
             and event.number == 3
             and isinstance(event.event, StepReport)
             and event.event.step == 6
@@ -135,7 +135,7 @@ def test_a_search_resumes_to_the_same_end_grows_and_refuses_other_settings(plant
     trained = set()
 
     def note(event):
-        if isinstance(event, OfTrial) and isinstance(event.event, StepReport):
+        if isinstance(event, TrialEvent) and isinstance(event.event, StepReport):
             trained.add(event.number)
 
     assert board(tune_inline(settings, tmp_path / "run", note)) == board(unbroken)
@@ -190,7 +190,7 @@ def test_a_trial_takes_the_stages_that_it_shares_and_ends_as_it_would_alone(sett
     last, ran = 3 if method == "linear" else 2, set()
 
     def note(event):
-        if isinstance(event, OfTrial) and event.number == last and isinstance(event.event, StepReport):
+        if isinstance(event, TrialEvent) and event.number == last and isinstance(event.event, StepReport):
             ran.add(event.event.stage)
 
     tune_inline([*settings, f"search.space={tmp_path / 'space.yaml'}", "search.trials=4"], tmp_path / "search", note)

@@ -10,7 +10,7 @@ import vda_dist
 from tests.stored.archives import assert_predicts_as_then, record, relocated, unpack
 from tests.support import assert_same_weights, shipped_weights, snapshot
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import OfTrial, StepReport
+from vda_dist.core.events import StepReport, TrialEvent
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.synthetic import encode
@@ -68,7 +68,7 @@ def test_a_search_resumes_and_grows(stored, state, trained):
         assert_predicts_as_then(stored, name)
     grown = vda_dist.tune(output=stored / name, settings=settings | {"search.trials": 6}, listen=events.append)
     assert len(grown["search"]["leaderboard"]) == 6
-    assert {event.number for event in events if isinstance(event, OfTrial)} == trained
+    assert {event.number for event in events if isinstance(event, TrialEvent)} == trained
 
 
 def test_a_stored_run_still_gives_its_report(stored, tmp_path):
@@ -127,4 +127,4 @@ def test_a_run_and_a_search_resume_in_another_folder_than_they_name(stored, tmp_
         assert any("Resuming from step 8" in getattr(event, "text", "") for event in events)
         assert_predicts_as_then(stored, name, tmp_path / name)
     else:
-        assert {event.number for event in events if isinstance(event, OfTrial)} == {3, 4}
+        assert {event.number for event in events if isinstance(event, TrialEvent)} == {3, 4}

@@ -13,7 +13,7 @@ import pytest
 import vda_dist
 from tests.stored.archives import assert_predicts_as_then, record, unpack
 from tests.support import snapshot
-from vda_dist.core.events import OfTrial, StepReport
+from vda_dist.core.events import StepReport, TrialEvent
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 
@@ -68,6 +68,6 @@ def test_an_unfinished_run_resumes_to_the_model_of_an_unbroken_one(stored, run, 
 
 def test_an_unfinished_search_resumes_to_the_trials_of_an_unbroken_one(stored):
     _, events = repeat(vda_dist.tune, stored, "search")
-    assert {event.number for event in events if isinstance(event, OfTrial)} == {2, 3}
+    assert {event.number for event in events if isinstance(event, TrialEvent)} == {2, 3}
     assert_predicts_as_then(stored, "search")
     assert ranked_trials(stored / "search/leaderboard.csv") == ranked_trials(stored / "expected-leaderboard.csv")

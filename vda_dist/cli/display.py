@@ -10,7 +10,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from vda_dist.core.events import Ended, Event, Listener, Note, OfTrial, Progress, StepReport
+from vda_dist.core.events import Ended, Event, Listener, Note, Progress, StepReport, TrialEvent
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -43,7 +43,7 @@ class _Display:
         match event:
             case Note(text):
                 self._bars.console.print(printable(text))
-            case OfTrial(number, Ended(text)):
+            case TrialEvent(number, Ended(text)):
                 self._bars.console.print(printable(f"Trial {number}: {text}"))
             case Progress(task, done, total):
                 self._advance(printable(task), done, total, "")

@@ -84,14 +84,14 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class OfTrial:
+class TrialEvent:
     """An event that belongs to one trial of a search."""
 
     number: int
     event: "Event"
 
 
-Event = Note | Progress | StepReport | Saved | Restarted | Ended | OfTrial
+Event = Note | Progress | StepReport | Saved | Restarted | Ended | TrialEvent
 Listener = Callable[[Event], None]
 
 

@@ -48,7 +48,7 @@ def count_gpus(device: str) -> int:
     """Count this machine's GPUs for `cluster.device`. A card that torch cannot use is an error, and is not skipped."""
     if device == "cpu":
         return 0
-    refuse(gpu_fault())
+    refuse_gpu_fault(gpu_fault())
     return torch.cuda.device_count()
 
 
@@ -59,7 +59,7 @@ def describe_idle_gpus(used: int, gpus: int) -> str:
     return f" It leaves {gpus - used} of {counted(gpus, 'GPU')} idle." if used < gpus else " It leaves no GPU idle."
 
 
-def refuse(fault: str | None, place: str = "This machine") -> None:
+def refuse_gpu_fault(fault: str | None, place: str = "This machine") -> None:
     """Raise a `UserError` that names `place` if `gpu_fault` found a `fault` there."""
     if fault:
         raise UserError(f"{place} cannot train on its GPU. {fault} {_ON_THE_CPU}")

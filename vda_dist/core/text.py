@@ -48,13 +48,13 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _format_cell(value: object) -> object:
     if isinstance(value, str):
-        return inert(value, "'")  # An apostrophe is how a spreadsheet marks text.
+        return escape_formula(value, "'")  # An apostrophe is how a spreadsheet marks text.
     if isinstance(value, float):
         return f"{value:.4f}"
     return value
 
 
-def inert(cell: str, prefix: str) -> str:
+def escape_formula(cell: str, prefix: str) -> str:
     """Return the cell, with `prefix` in front if a spreadsheet would run it as a formula.
 
     Where the semicolon is the separator, a spreadsheet starts a new cell after one, so that is guarded too.
@@ -63,6 +63,6 @@ def inert(cell: str, prefix: str) -> str:
     return prefix + cell if cell.lstrip(" ").startswith(_STARTS_A_FORMULA) else cell
 
 
-def as_meant(cell: str) -> str:
-    """Return a cell that this package wrote, without the apostrophes that `inert` added."""
+def unescape_formula(cell: str) -> str:
+    """Return a cell that this package wrote, without the apostrophes that `escape_formula` added."""
     return re.sub(r"(^|[;\t])'(?= *[=+@-])", r"\1", cell)

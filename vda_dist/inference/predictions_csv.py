@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.core.text import csv_text, inert
+from vda_dist.core.text import csv_text, escape_formula
 from vda_dist.evaluation.event_merging import Event
 from vda_dist.inference.predictor import Prediction
 
@@ -37,5 +37,5 @@ def predictions_csv(predictions: Sequence[Prediction]) -> str:
 
 
 def _cells(each: Prediction | Event, label: str) -> tuple[str | float, ...]:
-    path = inert(each.path, "./")  # That makes a path harmless and leaves it a path.
+    path = escape_formula(each.path, "./")  # That makes a path harmless and leaves it a path.
     return path, label, each.confidence, f"{each.start:.2f}", f"{each.end:.2f}"

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from vda_dist.config.schema import Metrics
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Ended, Event, Listener, Note, OfTrial, Restarted, Saved, StepReport
+from vda_dist.core.events import Ended, Event, Listener, Note, Restarted, Saved, StepReport, TrialEvent
 from vda_dist.core.storage import Location
 
 # The field of `Work` that each counter adds up.
@@ -48,7 +48,7 @@ class _Meters:
         if isinstance(event, Note):  # It is no progress: a job that waits for workers keeps sending notes.
             return
         name, event = (
-            (f"{self._name}/{event.number}", event.event) if isinstance(event, OfTrial) else (self._name, event)
+            (f"{self._name}/{event.number}", event.event) if isinstance(event, TrialEvent) else (self._name, event)
         )
         with self._lock:  # A scrape sees whole reports.
             run, self._last_event = self._runs.setdefault(name, _Run()), time.monotonic()

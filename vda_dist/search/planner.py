@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from vda_dist.core.checksums import is_intact
 from vda_dist.core.errors import Stopped
-from vda_dist.core.events import Ended, Listener, OfTrial
+from vda_dist.core.events import Ended, Listener, TrialEvent
 from vda_dist.search.definition import Search
 from vda_dist.search.folder import SearchFolder, Trial
 from vda_dist.search.predictions import TrialPredictions
@@ -77,7 +77,7 @@ class Planner:
         if trial.state == "pruned":
             self._folder.run_of(number).checkpoints.delete()
         if trial.state != "running":
-            self._listen(OfTrial(number, Ended(f"{trial.method} {message}")))
+            self._listen(TrialEvent(number, Ended(f"{trial.method} {message}")))
         return trial.state == "running"
 
     def _reach_rung(self, trial: Trial, result: RungResult) -> None:

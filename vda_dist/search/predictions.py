@@ -60,7 +60,7 @@ def _from_arrays(
 def predict_for_scoring(network: Network, loaded: LoadedJob) -> TrialPredictions:
     """Run a trial's network on the validation videos and the targets' samples. Every rank must call it."""
     validation_right = np.zeros(0, bool)
-    for split in loaded.answered("validation"):
+    for split in loaded.labelled_by_camera("validation"):
         classes = class_probabilities(network, split, loaded.context).argmax(1)
         validation_right = np.append(validation_right, classes == labels_of([split]))
     samples = sample_of(loaded.targets(), MAX_SAMPLE_VIDEOS)

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from vda_dist.core.distributed import DistributedContext
-from vda_dist.core.events import Listener, OfTrial
+from vda_dist.core.events import Listener, TrialEvent
 from vda_dist.evaluation.label_free import Reference
 from vda_dist.evaluation.referee import Referee
 from vda_dist.search.folder import SearchFolder
@@ -40,7 +40,7 @@ class TrialStep:
 
     def __call__(self, context: DistributedContext, listen: Listener) -> RungResult:
         start_time = time.perf_counter()
-        loaded = LoadedJob(self.job, context, lambda event: listen(OfTrial(self.number, event)))
+        loaded = LoadedJob(self.job, context, lambda event: listen(TrialEvent(self.number, event)))
         trainer = Trainer(loaded)
         rung_names = rungs(trainer.plan)
         later_rungs = [step for step in rung_names if step > trainer.step]

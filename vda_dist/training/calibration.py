@@ -54,7 +54,7 @@ def fit_cameras(loaded: LoadedJob, network: Network, memory: SourceMemory | None
     """Return a camera for each target, whose rejection rule comes from samples of the source and of that target."""
     recipe = loaded.builder.recipe
     targets = loaded.targets(MAX_EXEMPLARS)
-    negatives = loaded.answered("target_labels", nothing=True)
+    negatives = loaded.labelled_by_camera("target_labels", none_of_these=True)
     if not targets:
         if not memory:
             return [Camera(rejection=None)]

@@ -83,17 +83,17 @@ class LoadedJob:
         """Return each target, or a random sample of `limit` of its videos, whether or not the run adapts."""
         return [self.unlabelled(role).first(limit) for role in self.job.roles("target")]
 
-    def answered(self, kind: str, training: bool = False, nothing: bool = False) -> list[Split]:
+    def labelled_by_camera(self, kind: str, training: bool = False, none_of_these: bool = False) -> list[Split]:
         """Return the labelled target videos of `kind` that have a class, as one split for each camera.
 
-        With `nothing`, return those that are labelled "none of these" instead.
+        With `none_of_these`, return those that are labelled as showing no class instead.
         """
         splits = []
         for role in self.job.roles(kind):
             whole = self.labelled(role, training)
             assert whole.labels is not None
             has_no_class = whole.labels == len(self.job.classes)
-            rows = np.flatnonzero(has_no_class == nothing)
+            rows = np.flatnonzero(has_no_class == none_of_these)
             splits += self.by_camera(replace(whole, rows=rows), self.builder.encoder(), role)
         return splits
 
@@ -150,7 +150,7 @@ class LoadedJob:
         if self.builder.recipe.adapts:
             splits += [self.unlabelled(role, training=True) for role in job.roles("target")]
         vectors = None if job.class_vectors is None else torch.tensor(job.class_vectors)
-        labelled = self.answered("target_labels", training=True)
+        labelled = self.labelled_by_camera("target_labels", training=True)
         memory = self.start.memory(config, job.classes) if self.start else None
         return TrainingData(splits, len(job.classes), self.context, self.listen, held_out, vectors, labelled, memory)
 

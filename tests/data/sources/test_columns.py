@@ -11,7 +11,7 @@ import pytest
 from tests.data.sources.test_folders import labels, source
 from tests.data.sources.test_lists import touch, write
 from vda_dist.core.errors import UserError
-from vda_dist.core.text import csv_text, inert
+from vda_dist.core.text import csv_text, escape_formula
 from vda_dist.data.boxes.given_boxes import read_boxes
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.entries import Span
@@ -191,7 +191,7 @@ def test_our_own_lists_come_back_after_a_spreadsheet(tmp_path, seed):
     ]
     start = chance.choice(["", "videos/", f"{tmp_path}/videos/"])
     text = csv_text(
-        ["path", "label", "start", "end", "guess"], [(inert(start + p, "./"), *rest, "x") for p, *rest in rows]
+        ["path", "label", "start", "end", "guess"], [(escape_formula(start + p, "./"), *rest, "x") for p, *rest in rows]
     )
     if delimiter := chance.choice(["", ",", ";", "\t"]):
         saved, mark = io.StringIO(), chance.choice(".,")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.core.text import as_meant
+from vda_dist.core.text import unescape_formula
 from vda_dist.data.sources.tables import DELIMITERS, Table, clean_name, is_json, parse_json, split_line
 
 _KIND = "(class|label|category|action|activity|verb)"
@@ -119,7 +119,7 @@ def _has_more_cells(text: str) -> bool:
 
 def _name(text: str) -> str:
     quoted = re.fullmatch(r"""\s*(["'])(.+)\1\s*""", text)
-    return clean_name(as_meant(quoted[2].replace('""', '"') if quoted else text))
+    return clean_name(unescape_formula(quoted[2].replace('""', '"') if quoted else text))
 
 
 def _json_pairs(file: Location, lines: list[str]) -> list[tuple[str, str]] | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.core.text import as_meant, read_lines
+from vda_dist.core.text import read_lines, unescape_formula
 from vda_dist.data.sources.entries import VIDEO_SUFFIXES
 from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.tables import clean_name, clean_path
@@ -63,8 +63,8 @@ def plain_rows(file: Location, lines: list[str]) -> Iterator[Row]:
     if stray := _with_a_stray_number(loose):
         raise _unreadable(file, stray, texts)
     for number, match in read.items():
-        path = clean_path(as_meant(match["path"].strip()))
-        label, ucf = clean_name(as_meant(match["label"] or "")) or None, _UCF.search(path)
+        path = clean_path(unescape_formula(match["path"].strip()))
+        label, ucf = clean_name(unescape_formula(match["label"] or "")) or None, _UCF.search(path)
         if ucf and re.fullmatch(r"(train|test)list\d\d\.txt", file.name):  # Its test lists have no labels.
             label = path.rpartition("/")[0].rpartition("/")[2] or ucf[2]
         yield Row(path, label, ucf[1] if ucf else None, line=number)

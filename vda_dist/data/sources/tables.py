@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.core.text import as_meant, read_lines
+from vda_dist.core.text import read_lines, unescape_formula
 from vda_dist.data.sources.entries import suffix
 
 DELIMITERS = ",;\t|"
@@ -209,7 +209,7 @@ def _named_cells(
 ) -> dict[str, str]:
     by_name = dict(zip(header, cells, strict=False))
     named = {column: by_name.get(column, "").strip() for column in columns}
-    named |= {column: as_meant(cell) for column, cell in named.items() if "'" in cell}
+    named |= {column: unescape_formula(cell) for column, cell in named.items() if "'" in cell}
     if any("\n" in cell for cell in named.values()):
         raise UserError(f"{where}: a value runs over several lines. Close its quotes, or join the lines.")
     if any(cell.strip() for cell in cells[len(header) :]):

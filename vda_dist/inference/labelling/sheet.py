@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.core.text import as_meant, inert, read_lines
+from vda_dist.core.text import escape_formula, read_lines, unescape_formula
 from vda_dist.data.sources.entries import Span
 from vda_dist.data.sources.tables import JsonTable, Table, clean_name, clean_path
 from vda_dist.data.sources.video_lists import FOLDER_COLUMN, span_of
@@ -69,7 +69,7 @@ class Sheet:
                 self._cells[self._header_line].append(column)
             cells += [""] * (len(self._columns) - len(cells))
             index = self._columns.index(column)
-            cell = _path_cell(value) if column == "path" else inert(value, "'")
+            cell = _path_cell(value) if column == "path" else escape_formula(value, "'")
             self.is_changed |= cells[index] != cell
             cells[index] = cell
 
@@ -96,13 +96,13 @@ def can_be_listed(path: str) -> bool:
 
     The reader takes a backslash for a slash, and ends a row at a line break.
     """
-    read_back = clean_path(as_meant(_path_cell(path).strip()))
+    read_back = clean_path(unescape_formula(_path_cell(path).strip()))
     return read_back == path and "\n" not in path and "\r" not in path
 
 
 def _path_cell(path: str) -> str:
     """Return a path's cell as `vda predict` writes it. A leading "./" also protects a space or an apostrophe."""
-    return inert(f"./{path}" if path.startswith((" ", "'")) else path, "./")
+    return escape_formula(f"./{path}" if path.startswith((" ", "'")) else path, "./")
 
 
 def _parse_rows(table: Table, records: list[tuple[int, dict[str, str]]]) -> list[SheetRow]:

@@ -17,7 +17,7 @@ from ray.train.v2.api.config import FailureConfig
 from vda_dist.config.schema import Cluster
 from vda_dist.core.distributed import DistributedContext, stay_on_loopback
 from vda_dist.core.errors import Stopped, VdaError
-from vda_dist.core.events import Listener, Note, OfTrial, Progress, Restarted, Saved
+from vda_dist.core.events import Listener, Note, Progress, Restarted, Saved, TrialEvent
 from vda_dist.core.temporary import scratch_folder
 from vda_dist.launchers.base import Task
 from vda_dist.launchers.ray import offers
@@ -155,7 +155,7 @@ class WorkerGroup(Generic[T]):
 
 def _is_kept_work(event: object) -> bool:
     """Whether the event tells of work that a restart keeps: a checkpoint, or a shard of the cache."""
-    if isinstance(event, OfTrial):
+    if isinstance(event, TrialEvent):
         return _is_kept_work(event.event)
     return isinstance(event, Saved) or (isinstance(event, Progress) and event.kept)
 

@@ -18,7 +18,7 @@ from ray.tune.search import Searcher
 from vda_dist.config.schema import Cluster
 from vda_dist.core.distributed import CPU, DistributedContext, Heartbeat
 from vda_dist.core.errors import Stopped, VdaError
-from vda_dist.core.events import Event, Listener, Note, OfTrial, Restarted
+from vda_dist.core.events import Event, Listener, Note, Restarted, TrialEvent
 from vda_dist.core.temporary import scratch_folder
 from vda_dist.launchers.base import outcome_of
 from vda_dist.launchers.ray import offers
@@ -53,7 +53,7 @@ class _Trial(tune.Trainable):
                 if isinstance(event, WaitNote):
                     post(mailbox, Note(f"Trial {trial_step.number}: {event.text}"))
                 else:
-                    post(mailbox, event if isinstance(event, OfTrial) else OfTrial(trial_step.number, event))
+                    post(mailbox, event if isinstance(event, TrialEvent) else TrialEvent(trial_step.number, event))
 
             def beat() -> None:
                 """It shows only that this process lives, as its `WorkerGroup` watches the ranks."""
@@ -152,7 +152,7 @@ class _TrialController:
     def restarted(self, trial_id: str) -> None:
         self.relay()
         self._watchdogs.pop(number := self._running[trial_id].number, None)
-        self._listen(OfTrial(number, Restarted()))
+        self._listen(TrialEvent(number, Restarted()))
         self._listen(Note(f"The process of trial {number} was lost. Starting another."))
 
     def watch(self, trials: list[Any]) -> None:
