@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import timm
 import torch
 
 from tests.support import (
@@ -25,8 +24,9 @@ from vda_dist.models.backbone import FrozenPart
 from vda_dist.models.backbones import xclip
 from vda_dist.models.cut_backbone import CutBackbone
 from vda_dist.models.families import build_backbone
+from vda_dist.models.layers.vision_transformer import VitSize
 from vda_dist.models.weights import serialise
-from vda_dist.models.xclip_text import TemporalHead
+from vda_dist.models.xclip_head import TemporalHead
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.runs.streams import Backbones
 from vda_dist.training.loaded_job import LoadedJob
@@ -38,8 +38,7 @@ SMALL = ["backbone.weights=random", "sampling.size=64", "sampling.clips=3"]
 @pytest.fixture
 def config(monkeypatch):
     """X-CLIP with two narrow blocks, which counts as large."""
-    sizes = {"embed_dim": 64, "depth": 2, "num_heads": 2, "img_size": 64, "num_classes": 0}
-    monkeypatch.setattr(xclip.timm, "create", lambda name, _: timm.create_model(name, **sizes))
+    monkeypatch.setitem(xclip.BUILT_IN, xclip.DEFAULT_ARCHITECTURE, VitSize(patch=32, width=64, depth=2, heads=2))
     monkeypatch.setattr(precision, "_LARGE_ON_A_CPU", 1)
     return configure(SMALL)
 

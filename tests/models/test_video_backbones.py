@@ -16,6 +16,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.models.backbone import Encoder
 from vda_dist.models.backbones import xclip
 from vda_dist.models.families import build_backbone
+from vda_dist.models.layers.vision_transformer import ClipVisionTransformer, VitSize
 from vda_dist.runs.builder import ModelBuilder
 
 
@@ -121,20 +122,30 @@ def test_xclip_gives_the_class_tokens_of_transformers(tmp_path):
     from transformers import XCLIPVisionConfig, XCLIPVisionModel
 
     sizes = {"hidden_size": 192, "intermediate_size": 768, "num_attention_heads": 3, "image_size": 32, "patch_size": 16}
-    reference = XCLIPVisionModel(
-        XCLIPVisionConfig(**sizes, num_frames=3, hidden_act="gelu", layer_norm_eps=1e-6)
-    ).eval()
+    reference = XCLIPVisionModel(XCLIPVisionConfig(**sizes, num_hidden_layers=2, num_frames=3)).eval()
     weights = {
         f"vision_model.{name.removeprefix('vision_model.')}": value for name, value in reference.state_dict().items()
     }
     torch.save(weights, tmp_path / "xclip.pt")
 
-    def small(architecture, sampling):
-        return timm.create_model("vit_tiny_patch16_224", img_size=32, num_classes=0, pre_norm=True)
-
     videos = torch.randn(2, 3, 1, 3, 32, 32)
     with pytest.MonkeyPatch.context() as patch, torch.no_grad():
-        patch.setattr(xclip.timm, "create", small)
-        layers = xclip.build("", Sampling(clips=3, size=32), str(tmp_path / "xclip.pt")).layers
+        patch.setitem(xclip.BUILT_IN, "small", VitSize(patch=16, width=192, depth=2, heads=3))
+        layers = xclip.build("small", Sampling(clips=3, size=32), str(tmp_path / "xclip.pt")).layers
         expected = reference(pixel_values=videos.flatten(0, 2)).pooler_output
         torch.testing.assert_close(Encoder(layers)(videos).mean((-2, -1)).flatten(0, 1), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_built_in_clip_transformer_has_the_names_starting_weights_and_outputs_of_timms():
+    torch.manual_seed(0)
+    reference = timm.create_model(
+        xclip.DEFAULT_ARCHITECTURE, img_size=64, embed_dim=48, depth=2, num_heads=2, num_classes=0
+    )
+    next_draw = torch.rand(1)
+    torch.manual_seed(0)
+    model = ClipVisionTransformer(VitSize(patch=32, width=48, depth=2, heads=2), image_size=64)
+    assert torch.rand(1) == next_draw
+    assert list(model.state_dict()) == list(reference.state_dict())
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), atol=0, rtol=0)
+    images = torch.randn(3, 3, 64, 64)
+    assert torch.equal(model.forward_features(images), reference.forward_features(images))

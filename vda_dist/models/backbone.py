@@ -19,32 +19,36 @@ from vda_dist.models.masking import Masking, Step
 from vda_dist.models.precision import Precision, computing_in, is_large, is_native
 
 Layers = list[tuple[str, nn.Module]]
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
 class TextSide:
     """What a video-text model adds to its backbone: a space in which videos and sentences can be compared."""
 
-    head: nn.Module  # From the mean of each clip's map, [B, clips, D], to the video's embedding, [B, width]
+    head: nn.Module  # It turns the mean of each clip's map, [B, clips, D], into the video's embedding, [B, width].
     width: int
-    encode: Callable[[Sequence[str]], Tensor] | None  # Sentences to [n, width]. None if it cannot read any.
+    encode: Callable[[Sequence[str]], Tensor] | None  # It embeds n sentences, [n, width], if the weights allow that.
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """`mean` and `std` normalise pixels that run from 0 to 1."""
+    """What a family of backbones builds. `mean` and `std` normalise pixels that run from 0 to 1."""
 
     layers: Layers
     mean: tuple[float, ...]
     std: tuple[float, ...]
     text: TextSide | None = None
-    map_shape: tuple[int, int, int] | None = None  # D, h and w. Without it, a trial pass finds them.
-    prefix_tokens: int | None = None  # If its layers `blockN` take any number of patches: the tokens before those
-    # If every cell of its maps holds the class token: layers that take the place of its own of these names, without it
+    # D, h and w of a feature map. If they are not given, one video is run through to find them.
+    map_shape: tuple[int, int, int] | None = None
+    # The number of tokens before the patches. It is given only if the layers `blockN` take any number of patches.
+    prefix_tokens: int | None = None
+    # A backbone may mix its class token into every cell of a map. These layers, by name, replace those that do so.
     local_layers: Mapping[str, nn.Module] = field(default_factory=dict)
 
     def cut(self, frozen: bool | str) -> tuple[Layers, Layers]:
-        """The frozen layers and the rest. A name freezes up to and including that layer."""
+        """Return the frozen layers and the rest. A layer's name freezes everything up to and including that layer."""
         names = [name for name, _ in self.layers]
         weighted = [name for name, layer in self.layers if any(True for _ in layer.parameters())]
         if isinstance(frozen, str) and frozen not in weighted:
@@ -59,9 +63,12 @@ class Backbone:
 
 
 class _Part(nn.Module):
-    """Always in evaluation mode: batch statistics would differ between ranks and mix the domains."""
+    """Some consecutive layers of a backbone.
 
-    is_constant_in_a_stage = True  # Of its buffers
+    They stay in evaluation mode, because batch statistics would differ between ranks and mix the domains.
+    """
+
+    is_constant_in_a_stage = True  # Training steps do not change its buffers.
 
     def __init__(self, layers: Layers) -> None:
         super().__init__()
@@ -73,17 +80,19 @@ class _Part(nn.Module):
 
 
 class FrozenPart(_Part):
-    """Clips [B, clips, frames, 3, H, W] to what the feature cache stores, [B, K, ...].
+    """The frozen layers, which turn clips [B, clips, frames, 3, H, W] into what the feature cache stores, [B, K, ...].
 
     Whole maps are stored in half precision; `pooled` maps are 1 x 1 and keep full precision. `precision` is that of the
-    arithmetic. `kernels` are those of the same layers, for a CPU.
+    arithmetic. `kernels` compute the same layers faster on a CPU.
     """
 
     def __init__(
         self, layers: Layers, pooled: bool, precision: Precision = "fp32", kernels: CpuKernels | None = None
     ) -> None:
         super().__init__(layers)
-        self.pooled, self.precision, self._kernels = pooled, precision, kernels
+        self.pooled = pooled
+        self.precision = precision
+        self._kernels = kernels
         self.requires_grad_(False)
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
@@ -94,32 +103,33 @@ class FrozenPart(_Part):
         if torch.compiler.is_exporting():
             features: Tensor = self.layers(clips.flatten(0, 1))
         else:
-            features = self._in_its_precision(clips)
+            features = self._compute_in_precision(clips)
         features = features.mean((-2, -1), keepdim=True) if self.pooled else features.half()
         return features.unflatten(0, (clips.shape[0], -1))
 
-    def _in_its_precision(self, clips: Tensor) -> Tensor:
-        """Rounding depends on the size of a batch, and bf16 magnifies it. A CPU is as fast on one video at a time."""
+    def _compute_in_precision(self, clips: Tensor) -> Tensor:
         on_a_cpu = clips.device.type == "cpu"
         layers = self._kernels.layers(self.precision) if self._kernels and on_a_cpu else self.layers
         with computing_in(self.precision, clips.device):
             if on_a_cpu and self.precision == "bf16":
+                # Rounding depends on the size of a batch, and bf16 magnifies it. A CPU is as fast on single videos.
                 return torch.cat([layers(video).float() for video in clips])
             return torch.as_tensor(layers(clips.flatten(0, 1))).float()
 
 
 class Encoder(_Part):
-    """The layers that learn, if any: inputs [B, K, ...] to feature maps [B, clips, D, h, w]."""
+    """The layers that learn, if any, which turn inputs [B, K, ...] into feature maps [B, clips, D, h, w]."""
 
-    precision = "fp32"  # `engine.precision`, for passes without gradients. An engine applies it to the others.
-    prefix_tokens: int | None = None  # As in `Backbone`
-    linear_layers: Sequence[str] = ()  # The names of those that can take adapters
+    precision = "fp32"  # This is `engine.precision`, for passes without gradients. The engine applies it to the rest.
+    prefix_tokens: int | None = None  # See `Backbone.prefix_tokens`.
+    linear_layers: Sequence[str] = ()  # The names of the layers that can take low-rank adapters
 
     def forward(self, inputs: Tensor, masking: Masking | None = None) -> Tensor:
         maps = inputs.flatten(0, 1)
         steps: list[Step] = list(self.layers)
         if masking:
-            steps = masking.around(steps, [name for name, _ in self.layers.named_children()], self.prefix_tokens)
+            names = [name for name, _ in self.layers.named_children()]
+            steps = masking.around(steps, names, self.prefix_tokens)
         autocasts = self._autocasts_on(maps.device)
         with computing_in("bf16", maps.device) if autocasts else nullcontext():
             for step in steps:
@@ -134,6 +144,7 @@ class Encoder(_Part):
 
 
 def weights_fingerprint(*modules: nn.Module) -> str:
+    """Return a hash of the names and the values of the modules' tensors."""
     hashed = hashlib.sha256()
     for module in modules:
         for name, tensor in module.state_dict().items():

@@ -16,14 +16,14 @@ from torch import Tensor, nn
 
 from vda_dist.core.distributed import CPU
 from vda_dist.models.precision import Precision, has_onednn, is_native
-from vda_dist.models.weights import changes_of
+from vda_dist.models.weights import weights_version
 
 _USUAL_ROWS = 400  # oneDNN lays weights out for inputs of about this many tokens. Any other number works too.
 
 
 @dataclass(frozen=True)
 class OnednnLinear:
-    """A linear function in the type of its `weight`, and an `activation` that is computed along with it."""
+    """A linear layer that computes in the dtype of its `weight`, with its `activation` fused in."""
 
     weight: Tensor
     bias: Tensor | None
@@ -31,6 +31,7 @@ class OnednnLinear:
 
     @staticmethod
     def in_bf16(weight: Tensor, bias: Tensor | None, activation: Literal["none", "swish"] = "none") -> "OnednnLinear":
+        """Convert the weights to bf16, and lay them out as oneDNN reads them fastest."""
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), _USUAL_ROWS)
         return OnednnLinear(packed, None if bias is None else bias.bfloat16(), activation)
 
@@ -41,32 +42,35 @@ class OnednnLinear:
 
 
 class CpuKernels:
-    """Makes twins of some frozen layers, which share their weights and compute the same with other kernels.
+    """Copies of some frozen layers that share their weights, and compute the same with faster kernels.
 
-    A layer that knows a faster way for itself has the method `use_bf16_kernels`, which is called on its twin.
+    A layer that knows a faster way for itself has the method `use_bf16_kernels`, which is called on its copy.
     """
 
     def __init__(self, layers: nn.Module) -> None:
         self._layers = layers
-        self._twins: dict[Precision, tuple[int, nn.Module]] = {}
+        self._copies: dict[Precision, tuple[int, nn.Module]] = {}  # Each is kept with the version of its weights.
 
     def layers(self, precision: Precision) -> nn.Module:
-        """The twin for a precision. It is made anew if weights have been loaded since."""
+        """Return the copy for a precision. It is made again if weights have been loaded since it was made."""
         if not has_onednn() or not is_native(precision, CPU):
             return self._layers
-        version = changes_of(self._layers)
-        if precision not in self._twins or self._twins[precision][0] != version:
-            tensors = chain(self._layers.parameters(), self._layers.buffers())
-            twin = copy.deepcopy(self._layers, {id(tensor): tensor for tensor in tensors})
-            for module in twin.modules():
-                if "forward" not in vars(module):
-                    _use_kernels(module, precision)
-            self._twins[precision] = version, twin
-        return self._twins[precision][1]
+        version = weights_version(self._layers)
+        if precision not in self._copies or self._copies[precision][0] != version:
+            self._copies[precision] = version, self._copy_with_kernels(precision)
+        return self._copies[precision][1]
+
+    def _copy_with_kernels(self, precision: Precision) -> nn.Module:
+        shared = {id(tensor): tensor for tensor in chain(self._layers.parameters(), self._layers.buffers())}
+        layers = copy.deepcopy(self._layers, memo=shared)
+        for module in layers.modules():
+            if "forward" not in vars(module):  # Otherwise its parent has already given it a kernel.
+                _use_kernels(module, precision)
+        return layers
 
 
 def replace_forward(module: nn.Module, forward: Callable[[Tensor], Tensor]) -> None:
-    """The module keeps its weights, as some networks read those of their layers themselves."""
+    """Make `module` compute `forward`. It keeps its weights, as some networks read their layers' weights directly."""
     vars(module)["forward"] = forward
 
 
@@ -77,16 +81,17 @@ def _use_kernels(module: nn.Module, precision: Precision) -> None:
     elif precision == "bf16" and type(module) is nn.Conv2d and _embeds_patches(module):
         linear = OnednnLinear.in_bf16(module.weight.movedim(1, -1).flatten(1), module.bias)
         replace_forward(module, partial(_by_patch, linear, module.stride[0]))
-    elif precision == "bf16" and callable(own := getattr(module, "use_bf16_kernels", None)):
-        own()
+    elif precision == "bf16" and callable(use_bf16_kernels := getattr(module, "use_bf16_kernels", None)):
+        use_bf16_kernels()
 
 
 def _embeds_patches(conv: nn.Conv2d) -> bool:
+    """Return whether the convolution sees square patches that do not overlap."""
     is_plain = conv.padding == (0, 0) and conv.dilation == (1, 1) and conv.groups == 1
     return is_plain and conv.kernel_size == conv.stride and conv.stride[0] == conv.stride[1] > 1
 
 
 def _by_patch(linear: OnednnLinear, side: int, images: Tensor) -> Tensor:
-    """A convolution whose patches do not overlap is a linear layer on each patch."""
+    """Compute a convolution whose patches do not overlap, as a linear layer on each patch."""
     patches = images.bfloat16().unfold(2, side, side).unfold(3, side, side).movedim(1, -1)
     return linear(patches.flatten(3)).movedim(-1, 1)

@@ -31,7 +31,8 @@ PINNED_REVISIONS = {
     "microsoft/xclip-base-patch32": "a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
 }
-_DRAWS = (nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_, Tensor.uniform_, Tensor.normal_, Tensor.erfinv_)
+_DRAWS = (nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_, Tensor.uniform_, Tensor.normal_)
+_RESCALINGS = (Tensor.erfinv_, Tensor.mul_, Tensor.clamp_)  # These turn a uniform draw into a truncated normal one.
 
 
 class WithoutRandomWeights(TorchFunctionMode):
@@ -41,31 +42,33 @@ class WithoutRandomWeights(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _DRAWS:
+        if func in _DRAWS or func in _RESCALINGS:
             return args[0] if args else kwargs["tensor"]
         return func(*args, **kwargs)
 
 
 def is_file_name(weights: str) -> bool:
-    """Whether a value of `backbone.weights` means a file, and not a keyword or a Hugging Face name."""
-    return weights not in ("pretrained", "random") and (
-        not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", weights)
-        or weights.endswith(_FILE_SUFFIXES)
-        or Location.parse(weights).is_file()
-    )
+    """Return whether a value of `backbone.weights` means a file, and not a keyword or a Hugging Face name."""
+    if weights in ("pretrained", "random"):
+        return False
+    could_be_hub_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", weights) and not weights.endswith(_FILE_SUFFIXES)
+    return not could_be_hub_name or Location.parse(weights).is_file()
 
 
 def read_weights(weights: str) -> Weights:
-    """`weights` is a Hugging Face name, or a safetensors or PyTorch file. No pickled code is run."""
-    if not is_file_name(weights):
-        try:
-            published = download(weights, _HUB_FILE)
-            return map_safetensors(published) if isinstance(published, Path) else load_safetensors(published)
-        except SafetensorError as error:
-            raise UserError(
-                f"backbone.weights: {weights} is damaged in Hugging Face's cache. Delete it there."
-            ) from error
-    file = Location.parse(weights)
+    """Read the tensors of a Hugging Face model, or of a safetensors or PyTorch file. No pickled code is run."""
+    return _read_file(Location.parse(weights)) if is_file_name(weights) else _read_from_hub(weights)
+
+
+def _read_from_hub(name: str) -> Weights:
+    try:
+        published = download(name, _HUB_FILE)
+        return map_safetensors(published) if isinstance(published, Path) else load_safetensors(published)
+    except SafetensorError as error:
+        raise UserError(f"backbone.weights: {name} is damaged in Hugging Face's cache. Delete it there.") from error
+
+
+def _read_file(file: Location) -> Weights:
     if not file.is_file():
         raise UserError(f"backbone.weights: there is no file {file}. Give a file or a Hugging Face name.")
     try:
@@ -84,23 +87,26 @@ def read_weights(weights: str) -> Weights:
     return {name.removeprefix("module."): value for name, value in loaded.items() if isinstance(value, Tensor)}
 
 
-def changes_of(module: nn.Module) -> int:
-    """A count that rises when weights are loaded into `module`. Tensors that were made in inference mode keep none."""
-    return sum(each._version for each in chain(module.parameters(), module.buffers()) if not each.is_inference())
+def weights_version(module: nn.Module) -> int:
+    """Return a number that rises whenever weights are loaded into `module`."""
+    tensors = chain(module.parameters(), module.buffers())
+    # A tensor that was made in inference mode does not count its changes.
+    return sum(tensor._version for tensor in tensors if not tensor.is_inference())
 
 
 def serialise(weights: Weights, metadata: dict[str, str] | None = None) -> bytes:
-    """The content of a safetensors file. That format refuses tensors that share memory, as tied weights do."""
-    tensors, seen = {}, set()
+    """Return the content of a safetensors file. Tied weights are copied, as that format refuses shared memory."""
+    tensors = {}
+    seen_addresses = set()
     for name, tensor in weights.items():
-        memory = tensor.untyped_storage().data_ptr()
-        tensors[name] = tensor.detach().to("cpu", copy=memory in seen).contiguous()
-        seen.add(memory)
+        address = tensor.untyped_storage().data_ptr()
+        tensors[name] = tensor.detach().to("cpu", copy=address in seen_addresses).contiguous()
+        seen_addresses.add(address)
     return save_safetensors(tensors, metadata)
 
 
 def renamed(weights: Weights, replacements: Mapping[str, str]) -> Weights:
-    """Each regular expression in turn is replaced in every name."""
+    """Return `weights` with each regular expression of `replacements`, in turn, replaced in every name."""
     for pattern, replacement in replacements.items():
         weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}
     return weights
@@ -116,7 +122,10 @@ def joined_projections(weights: Weights, parts: tuple[str, str, str]) -> Weights
 
 
 def load_strictly(model: nn.Module, weights: Weights, origin: str, unused: tuple[str, ...] = ()) -> None:
-    """Every tensor must be there in its shape, and no other but those whose names start with `unused`."""
+    """Load `weights`, which came from `origin`, and refuse them if a tensor is missing, unknown or of another shape.
+
+    An unknown tensor is allowed if its name starts with one of `unused`.
+    """
     expected = model.state_dict()
     given = {name: value for name, value in weights.items() if name in expected or not name.startswith(unused)}
     faults = [f"lacks {name}" for name in expected if name not in given and not name.endswith("num_batches_tracked")]
@@ -127,11 +136,13 @@ def load_strictly(model: nn.Module, weights: Weights, origin: str, unused: tuple
         if name in expected and value.shape != expected[name].shape
     ]
     if faults:
-        raise misfit(origin, faults[0] + (f" (and {len(faults) - 1} more faults)" if faults[1:] else ""))
+        more = f" (and {len(faults) - 1} more faults)" if len(faults) > 1 else ""
+        raise mismatch_error(origin, faults[0] + more)
     model.load_state_dict(given, strict=False)
 
 
-def misfit(origin: str, fault: str) -> UserError:
+def mismatch_error(origin: str, fault: str) -> UserError:
+    """Return the error for weights that do not fit. `fault` completes a sentence that starts with "it"."""
     return UserError(f"backbone.weights: {origin} does not fit this backbone: it {fault}.")
 
 
@@ -141,7 +152,7 @@ def revision_of(name: str) -> str:
 
 
 def download(name: str, file: str) -> Path | bytes:
-    """One file of the Hugging Face model `name`, as `download_once` gives it."""
+    """Return the path of one file of the Hugging Face model `name`, or its content if the job's driver offers it."""
     from huggingface_hub import hf_hub_download
 
     revision = revision_of(name)
@@ -155,6 +166,8 @@ def download(name: str, file: str) -> Path | bytes:
 
 
 def download_from_torchvision(url: str) -> Weights:
+    """Return the weights that torchvision publishes at `url`."""
+
     def fetch() -> Path:
         torch.hub.load_state_dict_from_url(url, progress=False, check_hash=True, weights_only=True)
         return Path(torch.hub.get_dir(), "checkpoints", Path(url).name)
@@ -170,7 +183,7 @@ def download_from_torchvision(url: str) -> Weights:
 
 @contextmanager
 def naming(key: str) -> Iterator[None]:
-    """Within the block, the weights are those of `key`, and a message about them says so."""
+    """Make the errors about weights within the block name the setting `key`, in place of `backbone.weights`."""
     try:
         yield
     except UserError as error:

@@ -3,7 +3,6 @@
 import numpy as np
 import onnxruntime
 import pytest
-import timm
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
@@ -14,6 +13,7 @@ from vda_dist.core.storage import Location
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.inference.export import export
 from vda_dist.models.backbones import xclip
+from vda_dist.models.layers.vision_transformer import VitSize
 
 WORDS = "? a video of person doing is up down left right ball rises <end>".split()  # noqa: SIM905
 CLASSES = "classes=[down,left,right,up]"
@@ -36,12 +36,8 @@ def published(tmp_path_factory):
     tokenizer.post_processor = processors.TemplateProcessing("$A <end>", special_tokens=[("<end>", end)])
     tokenizer.save(str(folder / "tokenizer.json"))
 
-    def small(architecture, sampling):
-        sizes = {"img_size": 32, "embed_dim": 64, "depth": 1, "num_heads": 2}
-        return timm.create_model("vit_tiny_patch16_224", **sizes, num_classes=0, pre_norm=True)
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(xclip.timm, "create", small)
+        patch.setitem(xclip.BUILT_IN, xclip.DEFAULT_ARCHITECTURE, VitSize(patch=16, width=64, depth=1, heads=2))
         yield model, folder / "xclip.pt"
 
 
@@ -53,7 +49,7 @@ def small(published, videos):
 @torch.no_grad()
 def test_the_text_encoder_and_the_temporal_head_are_those_of_transformers(published, small):
     model, file = published
-    text = xclip.build("", configure(small).sampling, str(file)).text
+    text = xclip.build(xclip.DEFAULT_ARCHITECTURE, configure(small).sampling, str(file)).text
     expected = model.text_projection(model.text_model(torch.tensor([[1, 2, 3, 7, 13]])).pooler_output)
     torch.testing.assert_close(text.encode(["a video of up", "a person is doing a left"])[:1], expected)
     tokens = torch.randn(2, 8, 64)

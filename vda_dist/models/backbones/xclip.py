@@ -3,20 +3,22 @@
 The messages carry no position, so a clip's map knows what the other clips show, but not in which order.
 """
 
+from typing import Any
+
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.layers import Attention
-from timm.layers.activations import QuickGELU
 from torch import Tensor, nn
 
 from vda_dist.config.schema import Sampling
-from vda_dist.models.backbone import Backbone, Layers
-from vda_dist.models.backbones import timm
+from vda_dist.models.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Layers
 from vda_dist.models.cpu_kernels import OnednnLinear, replace_forward
+from vda_dist.models.layers.frames import ClipsToFrames, FramesToClipMaps, split_transformer
+from vda_dist.models.layers.vision_transformer import QUICK_GELU_SCALE, ClipVisionTransformer, SelfAttention, VitSize
 from vda_dist.models.weights import Weights, joined_projections, load_strictly, read_weights, renamed
 from vda_dist.models.xclip_text import text_side
 
-_QUICK_GELU = 1.702  # That activation is x sigmoid(1.702 x).
+DEFAULT_ARCHITECTURE = "vit_base_patch32_clip_quickgelu_224.openai"
+# These image transformers are built without timm, which is slow to import. Any other comes from timm.
+BUILT_IN = {DEFAULT_ARCHITECTURE: VitSize(patch=32, width=768, depth=12, heads=12)}
 _RENAMES = {
     r"^embeddings\.class_embedding": "cls_token",
     r"^embeddings\.position_embedding\.weight": "pos_embed",
@@ -31,15 +33,21 @@ _RENAMES = {
 
 
 class _MessageBlock(nn.Module):
-    """Tokens [videos x frames, 1 + patches, D]. Each frame attends to one more token, made from all the frames."""
+    """A transformer block in which each frame also attends to a message token that is made from all the frames.
 
-    def __init__(self, block: nn.Module, width: int, heads: int, frames: int) -> None:
+    It takes over the layers of an image transformer's `block`. Its tokens are [videos x frames, 1 + patches, D].
+    """
+
+    def __init__(self, block: Any, width: int, frames: int) -> None:
         super().__init__()
         self.frames = frames
-        self.norm1, self.attn, self.norm2, self.mlp = map(block.get_submodule, ("norm1", "attn", "norm2", "mlp"))
+        self.norm1 = block.norm1
+        self.attn = block.attn
+        self.norm2 = block.norm2
+        self.mlp = block.mlp
         self.message_fc = nn.Linear(width, width)
         self.message_ln = nn.LayerNorm(width)
-        self.message_attn = Attention(width, heads, qkv_bias=True)
+        self.message_attn = SelfAttention(width, block.attn.num_heads)
 
     def forward(self, tokens: Tensor) -> Tensor:
         messages = self.message_fc(tokens[:, 0]).unflatten(0, (-1, self.frames))
@@ -50,19 +58,20 @@ class _MessageBlock(nn.Module):
         return output
 
     def use_bf16_kernels(self) -> None:
-        """Plain products are faster than fused attention on so few tokens, and QuickGELU is a scaled swish."""
-        vars(self.attn)["fused_attn"] = False
-        first, activation, second = map(self.mlp.get_submodule, ("fc1", "act", "fc2"))
-        if isinstance(activation, QuickGELU):
-            weight, bias = map(first.get_parameter, ("weight", "bias"))
-            replace_forward(first, OnednnLinear.in_bf16(_QUICK_GELU * weight, _QUICK_GELU * bias, "swish"))
-            replace_forward(activation, nn.Identity())
-            weight, bias = map(second.get_parameter, ("weight", "bias"))
-            replace_forward(second, OnednnLinear.in_bf16(weight / _QUICK_GELU, bias))
+        """Switch to the kernels that are fastest on a CPU in bf16. `CpuKernels` calls this on its copy of the block."""
+        self.attn.fused_attn = False  # Plain products are faster on so few tokens.
+        if type(self.mlp.act).__name__ != "QuickGELU":  # timm's class has this name too.
+            return
+        # QuickGELU(x) is swish(scale x) / scale, and oneDNN computes swish along with a linear layer.
+        scale = QUICK_GELU_SCALE
+        fc1, fc2 = self.mlp.fc1, self.mlp.fc2
+        replace_forward(fc1, OnednnLinear.in_bf16(scale * fc1.weight, scale * fc1.bias, "swish"))
+        replace_forward(self.mlp.act, nn.Identity())
+        replace_forward(fc2, OnednnLinear.in_bf16(fc2.weight / scale, fc2.bias))
 
 
 class _AroundClassToken(nn.Module):
-    """Shifts a frame's patches so that their mean is its class token, which is all that X-CLIP was trained on."""
+    """Shift a frame's patches so that their mean is its class token, which is all that X-CLIP was trained on."""
 
     def forward(self, tokens: Tensor) -> Tensor:
         patches = tokens[:, 1:]
@@ -70,23 +79,41 @@ class _AroundClassToken(nn.Module):
 
 
 def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbone:
-    model = timm.create(architecture, sampling)
-    frames, heads = sampling.clips * sampling.frames, model.blocks[0].attn.num_heads
-    model.blocks = nn.Sequential(*(_MessageBlock(block, model.embed_dim, heads, frames) for block in model.blocks))
-    published = read_weights(weights) if weights else {}
+    model = _image_transformer(architecture, sampling)
+    width = model.embed_dim
+    frames = sampling.clips * sampling.frames
+    model.blocks = nn.Sequential(*(_MessageBlock(block, width, frames) for block in model.blocks))
+    published: Weights = {}
     if weights:
-        load_strictly(model, _in_timm_names(published), weights)
-    image = timm.as_backbone(model, sampling)
-    layers: Layers = [*image.layers[:-1], ("centre", _AroundClassToken()), image.layers[-1]]
-    text = text_side(model.embed_dim, published, weights)
-    shape = (model.embed_dim, *model.patch_embed.grid_size) if model.patch_embed.num_patches else None
-    local = {"centre": nn.Identity()}  # The patches as they are. The last layer leaves the class token out.
-    # It was not tuned with CLIP's own mean and deviation.
-    return Backbone(layers, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, text, shape, image.prefix_tokens, local)
+        published = read_weights(weights)
+        load_strictly(model, _video_encoder_weights(published), weights)
+    layers: Layers = [
+        ("input", ClipsToFrames()),
+        *split_transformer(model),
+        ("centre", _AroundClassToken()),
+        ("output", FramesToClipMaps(width, sampling.frames)),
+    ]
+    return Backbone(
+        layers,
+        mean=IMAGENET_MEAN,  # X-CLIP was tuned with these, and not with CLIP's own mean and deviation.
+        std=IMAGENET_STD,
+        text=text_side(width, published, weights),
+        map_shape=(width, *model.patch_embed.grid_size) if model.patch_embed.num_patches else None,
+        prefix_tokens=model.num_prefix_tokens,
+        local_layers={"centre": nn.Identity()},  # The patches stay as they are, and "output" drops the class token.
+    )
 
 
-def _in_timm_names(published: Weights) -> Weights:
-    """The video encoder's tensors alone."""
+def _image_transformer(architecture: str, sampling: Sampling) -> Any:
+    if architecture in BUILT_IN:
+        return ClipVisionTransformer(BUILT_IN[architecture], sampling.size)
+    from vda_dist.models.backbones import timm
+
+    return timm.create(architecture, sampling)
+
+
+def _video_encoder_weights(published: Weights) -> Weights:
+    """Return the video encoder's tensors among the `published` ones, under timm's names."""
     prefix = "vision_model."
     vision = {name.removeprefix(prefix): value for name, value in published.items() if name.startswith(prefix)}
     vision.pop("embeddings.position_ids", None)
