@@ -203,7 +203,8 @@ def test_a_multirun_prints_its_table_and_fails_if_a_run_did(vda, settings, tmp_p
 
 @pytest.mark.parametrize("own", ["", "search.methods=[dann,jan] method.weight=2 train.lr=0.01", "parts.motion=0"])
 def test_a_searchs_cfg_reads_back_as_the_same_search(vda, tmp_path, own):
-    arguments = ["source=${a}", "target=b", "backbone=resnet18", *own.split()]
+    # `auto` would read back as 1, because the file states the batch. A search gives its trials 1 in either case.
+    arguments = ["source=${a}", "target=b", "backbone=resnet18", "cluster.batch_scale=1", *own.split()]
     (tmp_path / "search.yaml").write_text(vda("tune", "--cfg", *arguments)[1])
     again, first = parse_search(from_files([tmp_path / "search.yaml"])), configure_search(arguments)
     assert (again.defaults, again.spaces) == (first.defaults, first.spaces)

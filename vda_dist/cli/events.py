@@ -72,7 +72,7 @@ def events(
         raise UserError(f"--overlap: {overlap:g} is not a share. Give more than 0 and at most 1.")
     files = [Location.parse(name) for name in (output, subtitles, page, truth) if name]
     if len(set(files)) < len(files):
-        raise UserError("Two of --output, --subtitles, --page and --truth name one file. Give each its own.")
+        raise UserError("Two of --output, --subtitles, --page and --truth name one file. Give each a different name.")
     if output:
         check_replaceable(Location.parse(output))
     table = GrowingFile(Location.parse(output), EVENTS_HEADER) if output else None

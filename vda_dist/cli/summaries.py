@@ -10,6 +10,7 @@ from rich import box
 from rich.table import Table
 
 from vda_dist.cli.display import console, printable
+from vda_dist.core.events import counted
 
 if TYPE_CHECKING:
     from vda_dist.config.table import PublishedFigure
@@ -26,7 +27,7 @@ def print_dataset(summary: DatasetSummary) -> None:
     out = console()
     frames = summary.frames
     seconds = summary.seconds
-    out.print(f"{summary.videos} videos, {summary.bytes / 1e6:.1f} MB of {summary.packing.codec}")
+    out.print(f"{counted(summary.videos, 'video')}, {summary.bytes / 1e6:.1f} MB of {summary.packing.codec}")
     if summary.packing.copy:
         out.print(f"{summary.copied} are copied, and {summary.videos - summary.copied} had to be encoded.")
     out.print(f"Frames a video: {frames.min} to {frames.max}, median {frames.median}")
@@ -148,8 +149,8 @@ def print_export(description: ExportDescription, difference: float, file: str) -
     for name, model_input in description.inputs.items():
         shape = ", ".join(map(str, model_input.shape))
         out.print(printable(f"Input {name}, [videos, {shape}]: {model_input.how}"))
-    out.print("Output probabilities: [videos, classes]. The file's metadata `vda_dist` has all this, and the classes.")
-    out.print(printable(f"Wrote {file}. Its log-probabilities are within {difference:.1g}."))
+    out.print("Output probabilities: [videos, classes]. The metadata `vda_dist` describes the inputs and the classes.")
+    out.print(printable(f"Wrote {file}. Its log-probabilities are within {difference:.1g} of the model's."))
 
 
 def print_bench(result: BenchResult) -> None:

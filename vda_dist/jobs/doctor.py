@@ -120,7 +120,7 @@ def _on_node(markers: list[Location]) -> tuple[str, list[Finding]]:
 
     def shared(marker: Location) -> str:
         if not marker.is_file():
-            raise VdaError("this node has another folder there, or none. Use a shared disk or a URI.")
+            raise VdaError("this node does not share that folder. Use a shared disk or a URI.")
         return f"is shared, and {_check_storage(marker.parent)}"
 
     storage = [_attempt(f"Storage {marker.parent}", partial(shared, marker)) for marker in markers]

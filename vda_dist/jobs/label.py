@@ -94,7 +94,9 @@ def _check_rows(task: LabellingTask, sheet: Sheet, listen: Listener) -> None:
                 f"that in the column {FOLDER_COLUMN}. If these are other videos, choose another --output."
             )
     if others:
-        listen(Note(f"{len(others)} rows of {file} are not among these videos, such as {others[0].path}. They stay."))
+        listen(
+            Note(f"{len(others)} rows of {file} are not among these videos, such as {others[0].path}. They are kept.")
+        )
     for label in sorted({row.label for row in sheet.rows} - {"", NONE_OF_THESE, *task.classes}):
         listen(warning(f"{file} has the label '{label}', which this model lacks.{suggest(label, task.classes)}"))
 

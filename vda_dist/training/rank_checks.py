@@ -68,7 +68,7 @@ def _check_cache(cache: Location, context: DistributedContext, who: str) -> None
         marker.delete()
     if workers_without:
         raise UserError(
-            f"cache: {workers_without[0]} has another {cache} than worker 0. Set cache= to a shared disk or a URI."
+            f"cache: {workers_without[0]} does not share {cache} with worker 0. Set cache= to a shared disk or a URI."
         )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
+from vda_dist.core.events import counted
 from vda_dist.core.skipped import Skipped
 from vda_dist.data.packing.decode_subprocess import Cancellation, cancellation, isolated
 from vda_dist.data.sources.entries import UnreadableVideo
@@ -85,8 +86,8 @@ class Service:
             raise HTTPException(422, f"The hop is too short. Give {windowing.length / MAX_OVERLAP:g} seconds or more.")
         check_size(int(request.headers.get("content-length", 0)), limits)
         if self._active >= limits.max_requests:
-            message = f"The server is busy with {self._active} videos. Try again later, or raise --max-requests."
-            raise HTTPException(503, message, {"Retry-After": "1"})
+            message = f"The server is busy with {counted(self._active, 'video')}."
+            raise HTTPException(503, f"{message} Try again later, or raise --max-requests.", {"Retry-After": "1"})
         self._active += 1
         try:
             content = await receive_video(request, limits)
