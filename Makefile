@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-all test-seeds lint bench gpu-bundle gpu-check
+.PHONY: install demo test test-slow test-all test-seeds lint docs bench gpu-bundle gpu-check
 
 install: .venv/installed
 
@@ -31,6 +31,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# It writes the tables of keys in docs/configuration.md from the schema.
+docs: install
+	$(BIN)/python -m tests.config.key_tables
 
 bench: install
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[bench]'

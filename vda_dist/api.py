@@ -36,7 +36,7 @@ def load(
     device: str = "auto",
     decoder: WantedDecoder = "auto",
 ) -> Predictor:
-    """The model of a finished run, or the fusion of several. A `sensitivity` replaces the (first) run's own.
+    """Load the model of a finished run, or the fusion of several. A `sensitivity` replaces the (first) run's own.
 
     `camera` names the target that the videos are from. Without it, each video is given to the nearest.
     `device` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if one works. `decoder` reads packed videos: it is
@@ -60,7 +60,10 @@ def pack(
     frame_rate: float = 30.0,
     launcher: Literal["auto", "ray", "inline"] = "auto",
 ) -> DatasetSummary:
-    """As `vda pack`. With `copy`, a video keeps its own packets if both decoders can read them, and is not encoded."""
+    """Pack videos into a dataset, as `vda pack` does, and return its summary.
+
+    With `copy`, a video keeps its own packets if both decoders can read them, and is not encoded.
+    """
     from vda_dist.config.plain import validate
     from vda_dist.config.schema import Packing
     from vda_dist.data.sources.class_map import ClassMap
@@ -82,7 +85,10 @@ def train(
     *,
     config: Places = (),
 ) -> dict[str, Any]:
-    """As `vda train`, with any of its keys in `settings` and its YAML files in `config`. Returns `result.json`."""
+    """Train a model or resume its run, as `vda train` does, and return the content of `result.json`.
+
+    `settings` has any of the command's keys, nested or dotted, and `config` names its YAML files.
+    """
     from vda_dist.jobs.commands import report_kept, run_to_train
     from vda_dist.jobs.train import train as run_training
 
@@ -102,7 +108,7 @@ def tune(
     *,
     config: Places = (),
 ) -> dict[str, Any]:
-    """As `vda tune`. The result also has the "verdict" and the "search"."""
+    """Search settings, as `vda tune` does, and return the chosen run's result with its "verdict" and "search"."""
     from vda_dist.jobs.commands import report_kept, search_to_run
     from vda_dist.jobs.tune import tune as run_search
     from vda_dist.launchers.factory import search_gains_from_ray
@@ -126,11 +132,15 @@ def multirun(
     *,
     config: Places = (),
 ) -> ResultTable:
-    """As `vda train --multirun`. A run that fails leaves its error in its row of the table."""
+    """Train every combination of some values, as `vda train --multirun` does, and return their table.
+
+    A run that fails leaves its error in its row.
+    """
     from vda_dist.config.sweep import parse_sweep, parse_table
     from vda_dist.jobs.multirun import multirun as run_sweep
 
-    files, given = stated(config, None), stated((), settings, source=source, target=target, output=output)
+    files = stated(config, None)
+    given = stated((), settings, source=source, target=target, output=output)
     sweep = parse_sweep(files, given)
     with _launched([run.config for run in sweep], listen) as (launcher, listen):
         return run_sweep(sweep, parse_table(files, given), launcher, listen)
@@ -149,7 +159,10 @@ def label(
     decoder: WantedDecoder = "auto",
     listen: Listener = log,
 ) -> LabellingTask:
-    """As `vda label --no-page`. The result has the list's `items()`, and saves each `answer`."""
+    """Choose the videos that are most worth labelling, as `vda label --no-page` does.
+
+    The task that is returned has the list's `items()`, and saves each `answer`.
+    """
     from vda_dist.data.sources.listing import Selection
     from vda_dist.jobs.label import prepare_labelling
 
@@ -168,7 +181,10 @@ def activations(
     device: str = "auto",
     listen: Listener = log,
 ) -> list[ComparedVideo]:
-    """As `vda activations`. The result has what the page shows: each video with both runs' answers and maps."""
+    """Write a page that compares where two runs look, as `vda activations` does.
+
+    Return what the page shows: each video with both runs' answers and activation maps.
+    """
     from vda_dist.data.sources.listing import Selection
     from vda_dist.jobs.activations import write_side_by_side
 
@@ -176,48 +192,48 @@ def activations(
 
 
 def bench(settings: Mapping[str, object] | None = None, listen: Listener = log, *, config: Places = ()) -> BenchResult:
-    """As `vda bench`."""
+    """Measure the speed of loading and of training, as `vda bench` does."""
     from vda_dist.config.schema import Tracking
     from vda_dist.jobs.bench import bench as run_bench
     from vda_dist.jobs.bench import parse_bench
     from vda_dist.jobs.cache import using_the_cache
 
-    run, own = parse_bench(gather(config, settings))
+    run, bench_settings = parse_bench(gather(config, settings))
     untracked = replace(run, tracking=Tracking())
     with _launched([untracked], listen) as (launcher, listen), using_the_cache(run.cache, listen):
-        return run_bench(run, own, launcher, listen)
+        return run_bench(run, bench_settings, launcher, listen)
 
 
 def list_cache(cache: PathLike | None = None) -> CacheContents:
-    """As `vda cache`."""
+    """Return what the cache holds, as `vda cache` shows it."""
     from vda_dist.jobs.cache import list_cache as run_list
 
     return run_list(cache)
 
 
 def prune_cache(keep: str | int = 0, cache: PathLike | None = None) -> Freed:
-    """As `vda cache prune`. `keep` is a number of bytes, or a size such as "20GB"."""
+    """Shrink the cache to `keep`, as `vda cache prune` does. That is a number of bytes, or a size such as "20GB"."""
     from vda_dist.jobs.cache import prune_cache as run_prune
 
     return run_prune(cache, keep)
 
 
 def remove_from_cache(data: PathLike, cache: PathLike | None = None) -> Freed:
-    """As `vda cache remove`."""
+    """Delete what the cache holds of `data`, as `vda cache remove` does."""
     from vda_dist.jobs.cache import remove_from_cache as run_remove
 
     return run_remove(cache, data)
 
 
 def gather(config: Places, settings: Mapping[str, object] | None, **places: Places | None) -> Settings:
-    """The settings of one run: those that are `stated`, on top of what it inherits through `init`."""
+    """Return the settings of one run: those that are `stated`, on top of what it inherits through `init`."""
     from vda_dist.config.inheritance import with_inherited
 
     return with_inherited(stated(config, settings, **places))
 
 
 def stated(config: Places, settings: Mapping[str, object] | None, **places: Places | None) -> Settings:
-    """The settings of the files in `config`, with `settings` and the `places` that are given on top of them."""
+    """Return the settings of the files in `config`, with `settings` and the `places` that are given on top."""
     from vda_dist.config.settings import from_files, from_python, layered
 
     files = [config] if isinstance(config, str) or not isinstance(config, Sequence) else config
@@ -236,9 +252,9 @@ def _stored_result(output: str) -> dict[str, Any]:
 def _launched(
     configs: Sequence[Config], listen: Listener, gains_from_ray: bool = False
 ) -> Iterator[tuple[Launcher, Listener]]:
-    """The launcher, and the listener for this process. Under torchrun, only the first process speaks.
+    """Yield the launcher, and the listener for this process. Under torchrun, only the first process reports.
 
-    The MLflow stores of the runs are tried first, as no fault of theirs stops a job that has begun.
+    The MLflow stores of the runs are tried first, because once a job has begun, no fault of a store stops it.
     """
     from vda_dist.jobs.mlflow_store import open_store
     from vda_dist.launchers.factory import launcher_for

@@ -182,7 +182,7 @@ def test_an_unclear_setting_is_refused(read, text, given, message):
 
 
 def test_the_caller_may_be_a_hydra_application():
-    presets._hydra.cache_clear()
+    presets._compose_with_hydra.cache_clear()
     with initialize(version_base="1.3"):
         assert configure(["method=jan"]).method.name == "jan"
         assert compose(overrides=["+own=1"]) == {"own": 1}

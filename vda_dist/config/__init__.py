@@ -1,4 +1,4 @@
-"""The schema of the settings, and their parsing. The names here are those that methods and backbones build on."""
+"""The schema of the settings and their parsing. Methods and backbones build on the names that are exported here."""
 
 from vda_dist.config.schema import Config, Count, NonNegative, Portion, Positive, Sampling, Section, Share
 

@@ -1,4 +1,4 @@
-"""A checked `Config` to and from plain nested values, as a run's `config.yaml` holds them."""
+"""Converting a checked `Config` to and from plain nested values, as a run's `config.yaml` holds them."""
 
 import json
 from collections.abc import Mapping
@@ -19,25 +19,28 @@ T = TypeVar("T")
 
 
 def from_plain(values: Mapping[str, Any]) -> Config:
-    """The method's class is looked up by its name, so a stored config never says what to import."""
+    """Check nested values, and return their `Config`.
+
+    The method's class is looked up by its name, so a stored config never says what to import.
+    """
     settings = {key: value for key, value in values["method"].items() if key != "_target_"}
     method = validate(method_class(str(settings["name"])), settings, "method.")
     return validate(Config, {**values, "method": method})
 
 
 def to_plain(settings: Any) -> dict[str, Any]:
-    """A `Config` or one of its sections, as the types that JSON and YAML have."""
+    """Return a `Config`, or one of its sections, in the types that JSON and YAML have."""
     plain: dict[str, Any] = json.loads(json.dumps(asdict(settings)))
     return plain
 
 
 def to_yaml(values: Mapping[str, Any]) -> str:
-    """The text of a `config.yaml`, which starts with its format version."""
+    """Return the text of a `config.yaml`, which starts with its format version."""
     return yaml.safe_dump({KEY: VERSION, **values}, sort_keys=False, allow_unicode=True)
 
 
 def changed(config: Config, settings: Mapping[str, object]) -> Config:
-    """`config` with other values for some dotted keys."""
+    """Return `config` with other values for some dotted keys."""
     values = to_plain(config)
     for key, value in settings.items():
         assign(values, key, value)
@@ -45,19 +48,21 @@ def changed(config: Config, settings: Mapping[str, object]) -> Config:
 
 
 def identity(config: Config) -> dict[str, object]:
-    """The settings that decide what a run learns, by dotted key."""
+    """Return the settings that decide what a run learns, by dotted key."""
     values = flatten(to_plain(config))
-    idle = {*OPERATIONAL_KEYS, *["flow"] * ("flow" not in config.streams)}
-    return {key: value for key, value in values.items() if not {key, key.split(".")[0]} & idle}
+    left_out = set(OPERATIONAL_KEYS)
+    if "flow" not in config.streams:
+        left_out.add("flow")
+    return {key: value for key, value in values.items() if key not in left_out and key.split(".")[0] not in left_out}
 
 
 def answer_settings(config: Config) -> dict[str, Any]:
-    """The values of the `ANSWER_KEYS`."""
+    """Return the values of the keys that say how a model's answers are read and scored."""
     return {key: getattr(config, key) for key in ANSWER_KEYS}
 
 
 def validate(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """`values` as the dataclass `schema`. An error names the first bad key, with `prefix` in front."""
+    """Return `values` as the dataclass `schema`. An error names the first bad key, with `prefix` in front."""
     try:
         valid: T = _adapter(cast(type, schema)).validate_python(values)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The YAML files that `method=`, `backbone=` and `experiment=` choose: ours, and those of installed packages."""
+"""The YAML files that `method=`, `backbone=` and `experiment=` choose, in this package and in installed ones."""
 
 import copy
 import importlib.util
@@ -29,11 +29,12 @@ ENTRY_POINTS = "vda_dist.configs"
 
 
 def choices(group: str) -> list[str]:
+    """Return the names of a group's presets, in alphabetical order."""
     return sorted({file.stem for folder in _folders() for file in (folder / group).glob("*.yaml")})
 
 
 def preset_file(group: str, name: str) -> Path | None:
-    """The one file that defines `group=name`, if there is any."""
+    """Return the file that defines `group=name`, or None. A name that two packages define is refused."""
     files = [file for folder in _folders() for file in (folder / group).glob("*.yaml") if file.stem == name]
     if len(files) > 1:
         raise UserError(f"{group}={name} is defined both by {files[0]} and by {files[1]}. Rename one, or uninstall it.")
@@ -41,7 +42,7 @@ def preset_file(group: str, name: str) -> Path | None:
 
 
 def compose_presets(method: str | None, backbone: str | None, experiments: Sequence[str]) -> dict[str, Any]:
-    """Every key, nested, with the value that these choices give it. The experiments apply in order.
+    """Return every key, nested, with the value that these choices give it. The experiments apply in order.
 
     A backbone that has no file is taken for the name of a timm model.
     """
@@ -83,11 +84,16 @@ def experiments_for(method: str, experiments: Sequence[str]) -> list[str]:
 
 @cache
 def method_class(name: str) -> type[MethodSettings]:
-    """Only an installed YAML file can say what to import. A stored config gives no more than the method's name."""
-    if not (file := preset_file("method", name)):
+    """Import and return the class of the method `name`.
+
+    Only an installed YAML file can say what to import. A stored config gives no more than the method's name.
+    """
+    file = preset_file("method", name)
+    if not file:
         raise UserError(f"No method '{name}' is installed. Install the package that has it, or upgrade vda_dist.")
+    target = _compose(name, None, ())["method"]["_target_"]
     try:
-        found = get_class(target := _compose(name, None, ())["method"]["_target_"])
+        found = get_class(target)
     except (ImportError, ValueError) as error:
         raise UserError(f"{file}: its method._target_ cannot be imported: {error.__cause__ or error}") from error
     if not issubclass(found, MethodSettings):
@@ -98,9 +104,10 @@ def method_class(name: str) -> type[MethodSettings]:
 
 
 def _method_values(method: str, experiments: Sequence[str]) -> dict[str, Any]:
-    """The `method.*` values of experiments are for their own method, and are left out if another is chosen.
+    """Return the `method.*` values of `method` under these experiments.
 
-    An experiment that names no method gives its values to any method that has those keys.
+    An experiment's values are for the method that it names, and are left out if another is chosen. One that names no
+    method gives its values to any method that has those keys.
     """
     values: dict[str, Any] = _compose(method, None, tuple(experiments_for(method, experiments)))["method"]
     unknown = values.keys() - _compose(method, None, ())["method"].keys()
@@ -113,7 +120,7 @@ def _method_values(method: str, experiments: Sequence[str]) -> dict[str, Any]:
 
 @cache
 def _folders() -> list[Path]:
-    """An entry point names a package, whose folder is laid out like ours."""
+    """Return the folders of presets: this package's, and that of each package which an entry point names."""
     folders = [CONFIGS]
     for entry in entry_points(group=ENTRY_POINTS):
         try:
@@ -130,12 +137,16 @@ def _folders() -> list[Path]:
 
 
 def _compose(method: str | None, backbone: str | None, experiments: tuple[str, ...]) -> dict[str, Any]:
+    """Return what Hydra makes of these presets, after checking that they exist and that their files are well formed."""
     chosen = {"method": [method], "backbone": [backbone], "experiment": experiments}
-    for group, name in ((group, name) for group, names in chosen.items() for name in names if name is not None):
-        if not preset_file(group, name):
-            raise UserError(f"Unknown {group} '{name}'. Choose from: {', '.join(choices(group))}.")
+    for group, names in chosen.items():
+        for name in names:
+            if name is not None and not preset_file(group, name):
+                raise UserError(f"Unknown {group} '{name}'. Choose from: {', '.join(choices(group))}.")
     overrides = [f"{group}={name}" for group, name in (("method", method), ("backbone", backbone)) if name]
-    values = _hydra(*overrides, *[f"experiment=[{','.join(experiments)}]"] * bool(experiments))
+    if experiments:
+        overrides.append(f"experiment=[{','.join(experiments)}]")
+    values = _compose_with_hydra(*overrides)
     if "experiment" in values or not all(isinstance(values[group], dict) for group in ("method", "backbone")):
         raise UserError(
             f"The file of experiment={','.join(experiments)} must start with the line '# @package _global_', and "
@@ -149,8 +160,8 @@ def _compose(method: str | None, backbone: str | None, experiments: tuple[str, .
     return copy.deepcopy(values)
 
 
-@cache  # Hydra takes a tenth of a second.
-def _hydra(*overrides: str) -> dict[str, Any]:
+@cache  # One composition takes a tenth of a second.
+def _compose_with_hydra(*overrides: str) -> dict[str, Any]:
     ConfigStore.instance().store("vda_dist_schema", asdict(Config()) | {"method": {}})
     paths = ",".join(QuotedString(f"file://{folder}", Quote.single).with_quotes() for folder in _folders()[1:])
     callers_hydra = GlobalHydra.instance().hydra  # The program that calls us may be a Hydra application.

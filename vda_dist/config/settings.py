@@ -14,7 +14,7 @@ from vda_dist.config.parsing import experiments_of, preset_values
 from vda_dist.config.places import moved_with
 from vda_dist.config.presets import choices, compose_presets
 from vda_dist.config.schema import Config
-from vda_dist.config.values import KEYS_OF_A_RUN, SEVERAL_PATHS, FileKey, Settings, Settled, Typed, literal
+from vda_dist.config.values import KEYS_OF_A_RUN, SEVERAL_PATHS, FileKey, Settings, StoredInit, Typed, literal
 from vda_dist.config.versions import KEY as VERSION_KEY
 from vda_dist.config.versions import migrated, version_of
 from vda_dist.core.errors import UserError
@@ -23,14 +23,14 @@ from vda_dist.core.text import read_text
 
 MULTIRUN = "multirun"  # Its value stays nested, as config/sweep.py reads it.
 TABLE = "table"
-_NO_NAME = 'in "<unicode string>",'  # How YAML's errors name a text that is not from a file
-_NAMED = ("method", "backbone")
+_UNNAMED_SOURCE = 'in "<unicode string>",'  # YAML's errors say this of a text that is not read from a file.
+_NAMED_GROUPS = ("method", "backbone")  # The key `name` of these sections can choose their preset.
 _SECTIONS = {key.partition(".")[0] for key in flatten(asdict(Config())) if "." in key}
 _SECTIONS |= {"search", "bench", MULTIRUN, TABLE}
 
 
 def from_arguments(arguments: Sequence[str]) -> dict[str, object]:
-    """The settings of `key=value` arguments."""
+    """Return the settings of `key=value` arguments."""
     pairs = []
     for argument in arguments:
         key, equals, value = argument.partition("=")
@@ -43,23 +43,24 @@ def from_arguments(arguments: Sequence[str]) -> dict[str, object]:
 
 
 def from_python(*mappings: Mapping[str, object]) -> dict[str, object]:
-    """The settings of nested or dotted dictionaries. A value means what it would on the command line."""
+    """Return the settings of nested or dotted dictionaries. A value means what it would on the command line."""
     pairs = (pair for mapping in mappings for pair in dotted(mapping))
     settings = without_repeats((key, value if key == MULTIRUN else _python_value(key, value)) for key, value in pairs)
     # As on the command line, a dotted `backbone.name` is only what results call the backbone.
-    return named_presets(settings, [g for g in _NAMED if any(isinstance(each.get(g), Mapping) for each in mappings)])
+    nested = [group for group in _NAMED_GROUPS if any(isinstance(mapping.get(group), Mapping) for mapping in mappings)]
+    return named_presets(settings, nested)
 
 
 def from_file(file: Location) -> dict[str, object]:
-    """The settings of a YAML file, whose keys are nested or dotted."""
+    """Return the settings of a YAML file, whose keys are nested or dotted."""
     content = read_yaml(file, "train.lr: 0.01")
     try:
-        if _is_of_a_run(content):
-            is_in_place = (file.parent / "inputs.json").is_file() and file.name == "config.yaml"
-            if is_in_place:  # It may have been moved.
+        if _is_config_of_a_run(content):
+            is_in_its_run = (file.parent / "inputs.json").is_file() and file.name == "config.yaml"
+            if is_in_its_run:  # The run may have been moved.
                 content = moved_with(content, file.parent) | {"output": str(file.parent)}
-            return _of_a_run(content)
-        version_of(content)
+            return _settings_of_a_run(content)
+        version_of(content)  # It refuses a file from a later release.
         given = ((FileKey(key, str(file)), value) for key, value in dotted(content) if key != VERSION_KEY)
         return named_presets(without_repeats(given))
     except UserError as error:
@@ -67,48 +68,55 @@ def from_file(file: Location) -> dict[str, object]:
 
 
 def from_files(files: Iterable[PathLike]) -> dict[str, object]:
+    """Return the settings of several YAML files, of which the later ones win."""
     return layered(*(from_file(Location.parse(file)) for file in files))
 
 
 def layered(*layers: Settings) -> dict[str, object]:
-    """Later layers win, but their experiments and their multirun's axes are added to the earlier ones.
+    """Merge layers of settings. Later ones win, but their experiments and multirun axes are added to the earlier ones.
 
-    A layer that chooses another method or backbone than an earlier one did also drops that one's own keys.
+    A layer that chooses another method or backbone than an earlier one did also drops that one's keys.
     """
     settings: dict[str, Any] = {}
     for layer in layers:
-        for group in _NAMED:
-            chosen, earlier = _choice(layer, group), _choice(settings, group)
-            if earlier and (chosen not in (None, earlier) or (group == "method" and layer.get("search.methods"))):
+        for group in _NAMED_GROUPS:
+            if _replaces_preset(layer, settings, group):
                 settings = {key: value for key, value in settings.items() if key.partition(".")[0] != group}
         joined: dict[str, object] = {}
-        if (earlier_ones := experiments_of(settings)) and (later := experiments_of(layer)):
-            joined["experiment"] = [*(name for name in earlier_ones if name not in later), *later]
-        if isinstance(axes := layer.get(MULTIRUN), Mapping) and isinstance(settings.get(MULTIRUN), Mapping):
+        earlier_experiments = experiments_of(settings)
+        later_experiments = experiments_of(layer) if earlier_experiments else []
+        if later_experiments:
+            remaining = [name for name in earlier_experiments if name not in later_experiments]
+            joined["experiment"] = remaining + later_experiments
+        axes = layer.get(MULTIRUN)
+        if isinstance(axes, Mapping) and isinstance(settings.get(MULTIRUN), Mapping):
             joined[MULTIRUN] = {**settings[MULTIRUN], **axes}
         settings = {**settings, **layer, **joined}
     return settings
 
 
-def named_presets(settings: dict[str, object], groups: Sequence[str] = _NAMED) -> dict[str, object]:
-    """`method.name` and `backbone.name` choose that preset, unless the key `method` or `backbone` already does."""
+def named_presets(settings: dict[str, object], groups: Sequence[str] = _NAMED_GROUPS) -> dict[str, object]:
+    """Let `method.name` and `backbone.name` choose a preset, unless the key `method` or `backbone` already does."""
     settings = dict(settings)
-    for group in (group for group in groups if f"{group}.name" in settings and group not in settings):
+    for group in groups:
+        if group in settings or f"{group}.name" not in settings:
+            continue
         has_no_preset = group == "backbone" and settings["backbone.name"] not in choices(group)
         if has_no_preset and settings.keys() & {"backbone.family", "backbone.architecture"}:
-            settings[group] = "timm"  # The preset that sets nothing else
+            settings[group] = "timm"  # This preset sets nothing else.
         else:
             settings[group] = settings.pop(f"{group}.name")
     return settings
 
 
 def split_section(settings: Settings, name: str) -> tuple[dict[str, object], dict[str, object]]:
-    """The settings whose keys start with `name` and a dot, and all the others."""
-    own = {key: value for key, value in settings.items() if key.startswith(f"{name}.")}
-    return own, {key: value for key, value in settings.items() if key not in own}
+    """Return the settings whose keys start with `name` and a dot, and then all the others."""
+    section = {key: value for key, value in settings.items() if key.startswith(f"{name}.")}
+    return section, {key: value for key, value in settings.items() if key not in section}
 
 
 def without_repeats(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
+    """Return the settings of these keys and values. A key that comes twice is refused."""
     settings = {}
     for key, value in pairs:
         if key in settings:
@@ -119,7 +127,7 @@ def without_repeats(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
 
 
 def dotted(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Each value under its dotted key. A section that is empty, as when its lines are commented out, gives none."""
+    """Yield each value with its dotted key. An empty section, as when its lines are commented out, yields none."""
     for name, value in values.items():
         if isinstance(value, Mapping) and f"{prefix}{name}" != MULTIRUN:
             yield from dotted(value, f"{prefix}{name}.")
@@ -128,25 +136,32 @@ def dotted(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, o
 
 
 def read_yaml(file: Location, example: str) -> dict[Any, Any]:
-    """A YAML file of keys. OmegaConf's loader reads 1e-3 as a number, and refuses a key that is written twice."""
+    """Read a YAML file of keys. An error shows the line `example`.
+
+    OmegaConf's loader reads 1e-3 as a number, and refuses a key that is written twice.
+    """
     try:
         content = OmegaConf.to_container(OmegaConf.create(read_text(file)))
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
         raise UserError(
-            f"{file} is not a YAML file of keys: {' '.join(str(error).replace(_NO_NAME, 'at').split())}"
+            f"{file} is not a YAML file of keys: {' '.join(str(error).replace(_UNNAMED_SOURCE, 'at').split())}"
         ) from error
-    if not isinstance(content, dict) or not content or any("=" in str(k) and v is None for k, v in content.items()):
+    # YAML takes a line such as `seed=1` for a key with no value.
+    if not isinstance(content, dict) or not content or any("=" in str(key) and content[key] is None for key in content):
         raise UserError(f"{file} names no key. Write lines such as `{example}`.")
     return content
 
 
-def _is_of_a_run(content: dict[Any, Any]) -> bool:
-    method, backbone = (section if isinstance(section := content.get(name), dict) else {} for name in _NAMED)
+def _is_config_of_a_run(content: dict[Any, Any]) -> bool:
+    method = content.get("method")
+    backbone = content.get("backbone")
+    if not isinstance(method, dict) or not isinstance(backbone, dict):
+        return False
     return "name" in method and {"name", "family", "views"} <= backbone.keys()
 
 
-def _of_a_run(content: dict[str, Any]) -> dict[str, object]:
-    """A run's `config.yaml` has every key. It is read as its presets and what differs from them.
+def _settings_of_a_run(content: dict[str, Any]) -> dict[str, object]:
+    """Read a run's `config.yaml`, which has every key, as its presets and the values that differ from them.
 
     So a later `method=` or `backbone=` brings its own defaults, and a search is still free to vary the rest.
     """
@@ -154,28 +169,41 @@ def _of_a_run(content: dict[str, Any]) -> dict[str, object]:
     backbone = values["backbone.name"]
     is_preset = backbone and backbone in (*choices("backbone"), values.get("backbone.architecture"))
     presets = {"method": values.pop("method.name", None), "backbone": backbone if is_preset else "timm"}
-    usual = flatten(preset_values(presets)) | {"masks.key_frames": values.get("sampling.clips")}  # As in config.yaml
-    own = {key: literal(value) for key, value in values.items() if key not in usual or usual[key] != value}
-    return presets | own | {KEYS_OF_A_RUN: tuple(values)} | ({"init": Settled(own["init"])} if own.get("init") else {})
+    defaults = flatten(preset_values(presets))
+    defaults["masks.key_frames"] = values.get("sampling.clips")  # configs/config.yaml has this as an interpolation.
+    differing = {key: literal(value) for key, value in values.items() if key not in defaults or defaults[key] != value}
+    if differing.get("init"):
+        differing["init"] = StoredInit(differing["init"])
+    return presets | differing | {KEYS_OF_A_RUN: tuple(values)}
 
 
-def _choice(layer: Settings, group: str) -> object:
-    """The method or backbone that a layer names, by its key or through an experiment, if it names one."""
+def _replaces_preset(layer: Settings, earlier_settings: Settings, group: str) -> bool:
+    """Return whether `layer` chooses another method or backbone than the earlier settings have chosen."""
+    later = _chosen_preset(layer, group)
+    earlier = _chosen_preset(earlier_settings, group)
+    searches_methods = group == "method" and bool(layer.get("search.methods"))
+    return bool(earlier) and (later not in (None, earlier) or searches_methods)
+
+
+def _chosen_preset(layer: Settings, group: str) -> object:
+    """Return the method or the backbone that a layer names, by its key or through an experiment, or else None."""
     if group in layer:
         return layer[group]
-    chosen, usual = (compose_presets(None, None, names)[group]["name"] for names in (experiments_of(layer), ()))
-    return chosen if chosen != usual else None
+    chosen = compose_presets(None, None, experiments_of(layer))[group]["name"]
+    default = compose_presets(None, None, ())[group]["name"]
+    return chosen if chosen != default else None
 
 
 def _python_value(key: str, value: object) -> object:
+    """Return a Python value as a setting. Paths and class names stay as they are, and the rest is read as if typed."""
     if key.startswith(f"{TABLE}.") and not isinstance(value, str):
         return value
     if isinstance(value, os.PathLike):
         return literal(os.fspath(value))
     if key in SEVERAL_PATHS and isinstance(value, list | tuple):
-        return literal([str(each) for each in value])
+        return literal([str(path) for path in value])
     if key in ("classes", "target_classes", "class_descriptions") and isinstance(value, list | tuple):
-        return literal([list(each) if isinstance(each, list | tuple) else str(each) for each in value])
+        return literal([list(item) if isinstance(item, list | tuple) else str(item) for item in value])
     return Typed(_as_typed(value))
 
 
