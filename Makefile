@@ -14,14 +14,17 @@ demo: install
 	$(BIN)/vda demo
 
 PYTEST = OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+MARKERS = not slow
 
+# xdist starts with the groups, so the Ray tests take one process from the start and the others run beside them.
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m '$(MARKERS)'
 
-test-slow: install
-	$(PYTEST) -m slow
+test-slow:
+	$(MAKE) test MARKERS=slow
 
-test-all: test test-slow
+test-all:
+	$(MAKE) test MARKERS=
 
 test-seeds: install
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -m learned --seeds 0,1,2,3,4 --threads 1,2

@@ -1,27 +1,16 @@
-"""A worker node on loopback, started as `ray.cluster_utils` starts one.
+"""`ray start` for a worker node, without the search for a public address.
 
-`ray start --address` runs only with the setting under which Ray looks for a public address.
+Ray starts a worker node only with the setting under which each of its processes looks for its route to 8.8.8.8. Here the
+command alone is told otherwise, so the processes that it starts keep the private setting.
 """
 
-import os
-import signal
 import sys
 
-from ray._private.node import Node
-from ray._private.parameter import RayParams
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
 
 if __name__ == "__main__":
-    parameters = RayParams(
-        gcs_address=sys.argv[1],
-        node_ip_address="127.0.0.1",
-        num_cpus=1,
-        num_gpus=int(sys.argv[2]),
-        object_store_memory=100 << 20,
-        dashboard_agent_listen_port=0,
-        min_worker_port=0,
-        max_worker_port=0,
-        runtime_env_dir_name=f"node-{os.getpid()}",  # Nodes would delete each other's copies of a job's files.
-    )
-    node = Node(parameters, head=False)
-    print("Ray runtime started")
-    signal.pause()
+    (address,) = (option.partition("=")[2] for option in sys.argv if option.startswith("--node-ip-address="))
+    ray_constants.ENABLE_RAY_CLUSTER = True
+    services.get_node_ip_address = lambda *_: address
+    main()

@@ -9,12 +9,10 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psutil
 
 from tests.support import ROOT, last_wins
-from vda_dist.launchers.ray.start import private_environment
 
 BIN = Path(sys.executable).parent
 
@@ -29,10 +27,10 @@ def is_loopback(text):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def s3_environment(port):
+def s3_environment(port, host="127.0.0.1"):
     """With these, no client looks for Amazon or for a metadata service."""
     return {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ENDPOINT_URL": f"http://{host}:{port}",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_ACCESS_KEY_ID": "test-key-id",
@@ -110,63 +108,3 @@ def gcs_server(folder):
     with Running([sys.executable, "-m", "tests.gcs_server", port], folder / "gcs.log", cwd=ROOT) as server:
         server.until(lambda: fetch(f"http://127.0.0.1:{port}/storage/v1/b/bucket"))
         yield f"gs://bucket?scheme=http&endpoint_override=127.0.0.1:{port}"
-
-
-class Cluster:
-    """A head and a worker node with one CPU each, and token authentication."""
-
-    def __init__(self, home):
-        self.home, self.port, self.dashboard = Path(home), free_port(), free_port()
-        quick = {
-            "RAY_health_check_period_ms": "1000",
-            "RAY_health_check_initial_delay_ms": "0",
-            "PYTHONUNBUFFERED": "1",
-            "HF_HUB_OFFLINE": "1",
-            "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "300",
-        }
-        self.environment = os.environ | private_environment(self.home) | quick
-        self.outside = self.environment | {"RAY_ADDRESS": f"127.0.0.1:{self.port}"}
-        self.nodes = []
-
-    def start_node(self, gpus=0):
-        """A worker node may claim `gpus` that it does not have."""
-        options = {"node-ip-address": "127.0.0.1", "num-cpus": 1, "object-store-memory": 100 << 20}
-        options |= {"dashboard-agent-listen-port": free_port(), "min-worker-port": 0, "max-worker-port": 0}
-        options |= {"port": self.port, "temp-dir": self.home, "ray-client-server-port": free_port()}
-        options |= {"dashboard-host": "127.0.0.1", "dashboard-port": self.dashboard}
-        head = [BIN / "ray", "start", "--head", "--block", *(f"--{name}={value}" for name, value in options.items())]
-        command = [sys.executable, "-m", "tests.ray_node", f"127.0.0.1:{self.port}", gpus] if self.nodes else head
-        node = Running(command, self.home / f"node-{len(self.nodes)}.log", env=self.environment, cwd=ROOT)
-        self.nodes.append(node)
-        node.until(lambda: "Ray runtime started" in node.output)
-
-    def submit(self, log, *arguments):
-        job = [BIN / "ray", "job", "submit", f"--address=http://127.0.0.1:{self.dashboard}", "--working-dir", ".", "--"]
-        return Running([*job, sys.executable, "-m", "vda_dist", *arguments], log, cwd=ROOT, env=self.environment)
-
-    def drive(self, log, *arguments):
-        """A driver outside the cluster's own processes."""
-        return Running([sys.executable, "-m", "vda_dist", *arguments], log, cwd=ROOT, env=self.outside)
-
-    def processes(self, title):
-        found = []
-        for node in self.nodes:
-            with suppress(psutil.NoSuchProcess):
-                for process in node.process.children(recursive=True):
-                    with suppress(psutil.Error):
-                        if " ".join(process.cmdline()).startswith(title):
-                            found.append(process)
-        return found
-
-
-@contextmanager
-def ray_cluster():
-    with TemporaryDirectory(prefix="vda-", dir="/tmp", ignore_cleanup_errors=True) as home:
-        cluster = Cluster(home)
-        try:
-            cluster.start_node()
-            cluster.start_node()
-            yield cluster
-        finally:
-            for node in reversed(cluster.nodes):
-                node.__exit__()

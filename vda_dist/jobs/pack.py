@@ -6,13 +6,14 @@ from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, warning
 from vda_dist.core.lease import Lease
-from vda_dist.core.parallel import thread_map
+from vda_dist.core.parallel import ParallelMap, thread_map
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.copies import review_copies
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.members import packed_videos
 from vda_dist.data.packing.pack import UNFINISHED, already_packed, pack
 from vda_dist.data.sources.listing import Selection, list_videos
+from vda_dist.jobs.shared_storage import check_shared
 from vda_dist.launchers.factory import make_launcher
 from vda_dist.launchers.ray.start import names_a_cluster
 
@@ -38,7 +39,12 @@ def pack_videos(
         listen = stack.enter_context(Lease(destination).held(listen))
         # On one machine, threads do as well as Ray and start at once.
         on_ray = launcher_kind == "ray" or (launcher_kind == "auto" and names_a_cluster())
-        run = stack.enter_context(make_launcher("ray")).map if on_ray else thread_map
+        run: ParallelMap = thread_map
+        if on_ray:
+            launcher = stack.enter_context(make_launcher("ray"))
+            launcher.listen = listen
+            check_shared(launcher, {"videos": listing.first_file}, {"output": destination})
+            run = launcher.map
         dataset = already_packed(listing, destination, packing) or pack(listing, destination, packing, run, listen)
         (destination / UNFINISHED).delete()
     review_copies(dataset, str(source), listen)
