@@ -143,7 +143,7 @@ class Cluster:
             return json.load(response)["data"]["result"]["result"]
 
     def _start_node(self, host, command, attempts=4):
-        """Ray gives a node's agent a fixed 15 seconds to start, which a busy machine can exceed. Then it starts anew."""
+        """Ray gives a node's agent a fixed 15 seconds to start. If a busy machine exceeds that, start the host anew."""
         options = ["--block", f"--node-ip-address={host.address}", f"--object-store-memory={100 << 20}"]
         node = host.start(host.disk / "ray.log", *command, *options, cwd=ROOT)
         node.until(lambda: "Ray runtime started" in node.output or "timed out during startup" in node.output)

@@ -183,8 +183,9 @@ class Host:
         return ["nsenter", f"--target={self._first_pid}", *_ENTER, "env", f"--chdir={cwd}", *map(str, command)]
 
     def _on_switch(self, *command):
-        """Only on the switch's network, so that the process numbers are those that this process knows."""
-        subprocess.run(["nsenter", f"--target={self._network.switch._first_pid}", "--net", *map(str, command)], check=True)
+        """Run a command on the switch's network, but with the process numbers that this process knows."""
+        enter = ["nsenter", f"--target={self._network.switch._first_pid}", "--net"]
+        subprocess.run([*enter, *map(str, command)], check=True)
 
 
 def pid_on_its_host(process):

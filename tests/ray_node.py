@@ -1,7 +1,7 @@
 """`ray start` for a worker node, without the search for a public address.
 
-Ray starts a worker node only with the setting under which each of its processes looks for its route to 8.8.8.8. Here the
-command alone is told otherwise, so the processes that it starts keep the private setting.
+Ray starts a worker node only with the setting under which each of its processes looks for its route to a public
+address. Here the command alone is told otherwise, so the processes that it starts keep the private setting.
 """
 
 import sys

@@ -75,7 +75,7 @@ def test_the_launcher_and_compose_files_fit_their_schemas():
 def test_ray_uploads_the_package_and_its_settings_and_nothing_else_of_a_clone(tmp_path):
     wanted = ["vda_dist/api.py", "vda_dist/configs/config.yaml", "configs/examples/cluster.yaml", "mine.yaml"]
     unwanted = [".git/HEAD", "env/bin/python", "day/run/a.mp4", "day/list.csv", "a.mp4", "tests/support.py"]
-    unwanted += ["runs/first/config.yaml", "vda_dist/__pycache__/api.pyc"]
+    unwanted += ["runs/first/config.yaml", "vda_dist/__pycache__/api.pyc", "gpu-bundle/deepspeed.whl"]
     clone = tmp_path / "clone"
     for name in (*wanted, *unwanted):
         (clone / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,3 @@
-# A laptop with no GPU: a small frozen backbone, and no Ray to start.
+# A laptop with no GPU: a small frozen backbone.
 #   vda train --config configs/examples/laptop.yaml source=day/ target=night/ output=runs/night
 backbone: resnet18
-cluster:
-  launcher: inline

@@ -1,4 +1,4 @@
-"""Jobs on a head and two worker hosts that share no disk, with token authentication, a real S3 server and Prometheus."""
+"""Jobs on a head and two worker hosts that share no disk, with a token, a real S3 server and Prometheus."""
 
 import json
 import os
@@ -97,8 +97,9 @@ def test_a_job_says_what_it_waits_for_and_saves_as_hosts_come_and_go(cluster, se
     assert step == saved_step(cluster, "elastic") > 0
 
     cluster.leave(second)
-    with cluster.drive(tmp_path / "second", *command, "cluster.workers=2", "cluster.stall_seconds=25", **options) as job:
-        waiting = r"Waiting for 2 workers that each need 1 CPU, for \d+ s now. The cluster has 2 nodes, with . of 1 CPUs"
+    command += ["cluster.workers=2", "cluster.stall_seconds=25"]
+    with cluster.drive(tmp_path / "second", *command, **options) as job:
+        waiting = r"Waiting for 2 workers that each need 1 CPU, for \d+ s now. The cluster has 2 nodes, with . of 1 CPU"
         job.until(lambda: re.search(waiting, job.output))
         cluster.join(second)
         job.until(lambda: "videos/s" in job.output)
