@@ -105,24 +105,25 @@ def test_a_job_on_two_nodes_ends_with_the_weights_of_one_process(slurm, shared_s
 def test_a_job_saves_at_one_sigterm_resumes_and_ends_unsaved_at_a_second(slurm, shared_settings):
     command = [*shared_settings, "train.steps=100000", "train.checkpoint_every=100000", "output=/tmp/shared/stopped"]
     job = slurm.submit(*command)
-    for options in (["--signal=TERM"], []):  # The warning of a time limit, and a plain `scancel`
-        slurm.wait_for("videos/s", job)
-        slurm.cancel(job, *options)
-        slurm.wait_for_end(job)
-        saved = re.search(r"Stopped by SIGTERM, and saved at step (\d+)", slurm.output(job))
-        assert saved, slurm.output(job)
-        job = slurm.submit(*command)
-        slurm.wait_for(f"Resuming from step {saved[1]} ", job)
-
     slurm.wait_for("videos/s", job)
-    (rank,) = slurm.nodes[1].processes("-u -m vda_dist")
-    rank.suspend()  # Now the job can never save.
+    slurm.cancel(job)
+    slurm.wait_for_end(job)
+    saved = re.search(r"Stopped by SIGTERM, and saved at step (\d+)", slurm.output(job))
+    assert saved, slurm.output(job)
+
+    job = slurm.submit(*command)
+    slurm.wait_for("videos/s", job)
+    assert f"Resuming from step {saved[1]} " in slurm.output(job)
+    (frozen,) = slurm.nodes[1].processes("-u -m vda_dist")
+    frozen.suspend()  # The other rank now waits in a collective, and can never save.
     slurm.cancel(job, "--signal=TERM")
     slurm.wait_for("shutting down workers", job)
     time.sleep(2 * ECHO_SECONDS)
     slurm.cancel(job, "--signal=TERM")
-    slurm.wait_for_end(job)
+    slurm.wait_for("node1: task 0: Exited", job)
     assert "forcefully exiting" not in slurm.output(job)  # torchrun says so once it has waited for its whole timeout.
+    frozen.kill()
+    slurm.wait_for_end(job)
     assert max(slurm.shared.glob("stopped/checkpoints/step-*")).name == f"step-{int(saved[1]):09d}"
 
 

@@ -7,7 +7,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import cache, cached_property, partial
@@ -25,7 +25,7 @@ from vda_dist.core.events import Listener
 from vda_dist.core.gpus import count_gpus
 from vda_dist.core.parallel import thread_map
 from vda_dist.launchers.base import Launcher, Task, check_room, outcome_of
-from vda_dist.launchers.signals import on_sigterm
+from vda_dist.launchers.signals import exiting_at_second_sigterm, on_sigterm
 from vda_dist.launchers.watchdog import RankStatus, Watchdog, at_every_beat
 from vda_dist.models import downloads
 
@@ -102,7 +102,10 @@ class InlineLauncher(Launcher):
                 raise Stopped
             context.heartbeat.stop = True
 
-        with on_sigterm(stop), self._watched(self._store, cluster.stall_seconds) if self._store else nullcontext():
+        with on_sigterm(stop), ExitStack() as stack:
+            if self._store:
+                stack.enter_context(exiting_at_second_sigterm())
+                stack.enter_context(self._watched(self._store, cluster.stall_seconds))
             return task(context, listen)
 
     def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
