@@ -126,17 +126,27 @@ def test_predict_reports_bad_files_and_overwrites_only_predictions(vda, finished
     assert (tmp_path / "labels.csv").read_text() == "path,label\n"
 
 
-def heavy_imports(*arguments):
+HEAVY = {"torch", "pyarrow", "ray", "deepspeed", "timm", "torchvision", "torch._dynamo", "transformers", "sklearn"}
+HEAVY |= {"matplotlib", "webdataset"}
+
+
+def heavy_imports(*arguments, prelude=""):
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import vda_dist.__main__"
-    done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True)
+    command = [sys.executable, "-c", prelude + script, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return set(done.stdout.splitlines()[-1].split()) & {"torch", "pyarrow", "ray", "deepspeed"}
+    return set(done.stdout.splitlines()[-1].split()) & HEAVY
 
 
-def test_commands_load_only_what_they_need(settings, finished_run, videos, tmp_path):
+def test_commands_load_only_what_they_need(videos, tmp_path):
+    """The model is the default one, with an X-CLIP of one narrow block."""
+    shrink = "from vda_dist.models.backbones import xclip; "
+    shrink += "xclip.BUILT_IN[xclip.DEFAULT_ARCHITECTURE] = xclip.VitSize(patch=16, width=16, depth=1, heads=2); "
+    train = ["train", f"source={videos / 'source'}", f"target={videos / 'target'}", f"cache={tmp_path / 'cache'}"]
+    train += ["backbone.weights=random", "sampling.size=32", "report=false", f"output={tmp_path / 'run'}"]
     assert heavy_imports("--help") == set()
-    assert heavy_imports("predict", finished_run, videos / "test") == {"torch", "pyarrow"}
-    assert "ray" not in heavy_imports("train", *settings, "cluster.launcher=inline", f"output={tmp_path}")
+    assert heavy_imports(*train, prelude=shrink) <= {"torch", "pyarrow", "webdataset"}
+    assert heavy_imports("predict", tmp_path / "run", videos / "test", prelude=shrink) == {"torch", "pyarrow"}
 
 
 def test_inspect_draws_a_contact_sheet(vda, videos, tmp_path):

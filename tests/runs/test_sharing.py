@@ -7,14 +7,17 @@ import shutil
 import numpy as np
 import pytest
 import timm
+import torch
 from safetensors.torch import load_file, save_file
 
 import vda_dist
 from tests.support import assert_same_weights, configure, shipped_weights, train_inline
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
+from vda_dist.models.weights import serialise
 from vda_dist.runs import model_file
 from vda_dist.runs.model_file import SavedModel
+from vda_dist.runs.weight_files import serialise_in_chunks
 
 FRAMES = np.random.default_rng(0).integers(0, 255, (12, 32, 32, 3), np.uint8)
 FROZEN = "frozen.safetensors"
@@ -27,6 +30,12 @@ def tiny_counts_as_large(monkeypatch):
 
 def answer(run):
     return vda_dist.load(run).predict(FRAMES, rate=12)[0].probabilities
+
+
+def test_chunks_are_byte_for_byte_the_librarys_file():
+    weights = {"b.10": torch.randn(2, 3).T, "b.2": torch.randn(5).bfloat16(), "count": torch.tensor(7)}
+    weights |= {"a": torch.ones(3, dtype=torch.bool), "empty": torch.zeros(0, 2)}
+    assert b"".join(serialise_in_chunks(weights)) == serialise(weights)
 
 
 def test_runs_take_one_backbone_and_a_copy_needs_nothing_else(settings, tmp_path):

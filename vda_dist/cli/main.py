@@ -1,5 +1,7 @@
 """The `vda` command. Each subcommand imports what it needs, so that `vda --help` is instant."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -346,6 +348,7 @@ def _is_main_process() -> bool:
 def main() -> None:
     """Run the command line, and turn expected failures into a message and an exit code."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Clean up as after Ctrl-C.
+    atexit.register(gc.freeze)  # Python then exits without searching torch's many objects for garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Names must survive a container's ASCII locale.
     try:

@@ -112,11 +112,17 @@ class TensorFile:
 
     def write(self, file: Location) -> None:
         """Write a safetensors file with the checksum in its metadata."""
-        header = json.dumps({_METADATA: self.metadata | {KEY: self.checksum()}} | self.places).encode()
-        header += b" " * (-len(header) % 8)  # The format aligns the tensors.
+        header = json.dumps({_METADATA: self.metadata | {KEY: self.checksum()}} | self.places)
         with file.create() as stream:
-            stream.write(len(header).to_bytes(8, "little") + header)
+            stream.write(header_bytes(header))
             stream.write(self.data)
+
+
+def header_bytes(header: str) -> bytes:
+    """Return the start of a safetensors file with this JSON header, which is padded so that the tensors are aligned."""
+    content = header.encode()
+    content += b" " * (-len(content) % 8)
+    return len(content).to_bytes(8, "little") + content
 
 
 def write_arrays(file: Location, arrays: Mapping[str, Any]) -> None:

@@ -11,13 +11,13 @@ import safetensors.torch
 
 from vda_dist.config.schema import Config, Packing, default_cache
 from vda_dist.core import checksums
-from vda_dist.core.checksums import read_parsed
+from vda_dist.core.checksums import Damaged, read_parsed
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location, check_format
-from vda_dist.models.weights import Weights, serialise
+from vda_dist.models.weights import Weights
 from vda_dist.runs.model_extras import ModelExtras
 from vda_dist.runs.shared_files import write_shared
-from vda_dist.runs.weight_files import parse_weights, write_weights
+from vda_dist.runs.weight_files import parse_weights, serialise_in_chunks, write_weights
 
 VERSION = 2
 FROZEN, TEXT_HEAD = "frozen", "text_head"
@@ -111,23 +111,34 @@ def _move_shared_parts(tensors: Weights, model_file: Location, cache: Location) 
     for part in SHARED_PARTS:
         names = [name for name in tensors if name.startswith(f"{part}.")]
         if sum(tensors[name].nbytes for name in names) >= LEAST_SHARED_BYTES:
-            content = serialise({name: tensors.pop(name) for name in names})
-            hashes[part] = hashlib.sha256(content).hexdigest()
-            write_shared(part_file(model_file, part), content, _in_cache(cache, hashes[part]))
+            chunks = serialise_in_chunks({name: tensors.pop(name) for name in names})
+            hashed = hashlib.sha256()
+            for chunk in chunks:
+                hashed.update(chunk)
+            hashes[part] = hashed.hexdigest()
+            write_shared(part_file(model_file, part), chunks, _in_cache(cache, hashes[part]))
     return hashes
 
 
 def _shared_part(model_file: Location, part: str, sha256: str, cache: Location) -> Weights | None:
-    def parse(content: bytes) -> Weights:
-        if hashlib.sha256(content).hexdigest() != sha256:
-            raise ValueError("The checksum differs.")
-        return safetensors.torch.load(content)
-
     if (beside := part_file(model_file, part)).is_file():
-        return read_parsed(beside, parse, REMEDY)
+        return _read_checked(beside, sha256, REMEDY)
     if not cache.scheme and (cached := _in_cache(cache, sha256)).is_file():
-        return read_parsed(cached, parse, f"Delete it, or copy the run's {beside.name} to {beside.parent}.")
+        return _read_checked(cached, sha256, f"Delete it, or copy the run's {beside.name} to {beside.parent}.")
     return None
+
+
+def _read_checked(file: Location, sha256: str, remedy: str) -> Weights:
+    """Return the tensors of a file that must have this hash. A local file is mapped into memory, and not copied."""
+    if file.scheme:
+        content = file.read()
+        if hashlib.sha256(content).hexdigest() == sha256:
+            return safetensors.torch.load(content)
+    else:
+        with open(file.path, "rb") as stream:
+            if hashlib.file_digest(stream, "sha256").hexdigest() == sha256:
+                return safetensors.torch.load_file(file.path)
+    raise Damaged.file(file, remedy)
 
 
 def _in_cache(cache: Location, sha256: str) -> Location:

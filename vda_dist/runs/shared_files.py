@@ -7,24 +7,24 @@ the other runs or the cache takes nothing from it.
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from vda_dist.core.storage import Location
 
 _READ_ONLY = stat.S_IRUSR | stat.S_IRGRP | stat.S_IROTH
-_BLOCK = 1 << 23
 
 
-def write_shared(file: Location, content: bytes, in_cache: Location) -> None:
-    """Write a local file, as a link to `in_cache` or to a neighbouring run's file if one of those has this content."""
+def write_shared(file: Location, chunks: Sequence[memoryview], in_cache: Location) -> None:
+    """Write `chunks` to a local file, or link it to `in_cache` or to a neighbouring run's file that holds them."""
     own = Path(file.path)
     own.parent.mkdir(parents=True, exist_ok=True)
     cached = [] if in_cache.scheme else [Path(in_cache.path)]
-    twins = (twin for twin in (*cached, *_neighbours(own)) if _holds(twin, content))
+    twins = (twin for twin in (*cached, *_neighbours(own)) if _holds(twin, chunks))
     if not any(_link(twin, own) for twin in twins):
-        file.write(content)
+        with file.create() as stream:
+            stream.writelines(chunks)
         with suppress(OSError):  # Some shares have no permissions.
             own.chmod(own.stat().st_mode & _READ_ONLY)  # Writing into it would change every run's.
     for entry in cached:
@@ -37,13 +37,13 @@ def _neighbours(file: Path) -> Iterator[Path]:
         yield from (folder / file.name for folder in sorted(file.parent.parent.iterdir()))
 
 
-def _holds(file: Path, content: bytes) -> bool:
+def _holds(file: Path, chunks: Sequence[memoryview]) -> bool:
     """Every byte is compared, so that a damaged file never reaches a new run."""
     try:
-        if file.is_symlink() or file.stat().st_size != len(content):
+        if file.is_symlink() or file.stat().st_size != sum(map(len, chunks)):
             return False
         with file.open("rb") as stream:
-            return all(stream.read(_BLOCK) == content[at : at + _BLOCK] for at in range(0, len(content), _BLOCK))
+            return all(stream.read(len(chunk)) == chunk.tobytes() for chunk in chunks)
     except OSError:  # It is not there, or is not ours to read.
         return False
 

@@ -1,12 +1,14 @@
 """The safetensors files in which a run keeps weights, with their checksums."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import TypeVar
 
 import safetensors.torch
+import torch
 
-from vda_dist.core.checksums import KEY, TensorFile
+from vda_dist.core.checksums import KEY, TensorFile, header_bytes
 from vda_dist.core.storage import Location
 from vda_dist.models.weights import Weights, serialise
 
@@ -22,6 +24,24 @@ def under_prefix(tensors: Mapping[str, T], prefix: str) -> dict[str, T]:
 
 def write_weights(file: Location, weights: Weights, metadata: dict[str, str] | None = None) -> None:
     TensorFile.of(serialise(weights, metadata)).write(file)
+
+
+def serialise_in_chunks(weights: Weights) -> list[memoryview]:
+    """Return what `serialise` does, as the header and then each tensor's own memory.
+
+    The library would copy all the tensors, which takes seconds for a backbone. It is asked only for their order and
+    for the names of their types.
+    """
+    stand_ins = {name: torch.zeros(1, dtype=tensor.dtype) for name, tensor in weights.items()}
+    places = TensorFile.of(serialise(stand_ins)).places
+    chunks = []
+    offset = 0
+    for name, place in places.items():
+        tensor = weights[name].detach().cpu().contiguous()
+        place.update(shape=list(tensor.shape), data_offsets=[offset, offset + tensor.nbytes])
+        chunks.append(tensor.view(-1).view(torch.uint8).numpy().data)
+        offset += tensor.nbytes
+    return [memoryview(header_bytes(json.dumps(places, separators=(",", ":")))), *chunks]
 
 
 def parse_weights(content: bytes) -> tuple[Weights, dict[str, str]]:

@@ -25,7 +25,8 @@ Keys = NDArray[np.uint64]
 Places = NDArray[np.void]
 PLACE = np.dtype([("shard", np.uint64), ("offset", np.int64), ("size", np.uint32), ("crc", np.uint32)])
 ABSENT = 0  # The shard of a record that the store lacks
-NOTHING = SCHEMA.append(pa.field("shard", pa.uint64())).empty_table()  # What `find` gives in an empty store
+# What `find` gives in an empty store. `Schema.empty_table` would make PyArrow import pandas, which is slow.
+NOTHING = pa.Table.from_batches([], SCHEMA.append(pa.field("shard", pa.uint64())))
 SHARD_NAME = re.compile(r"[0-9a-f]{16}\.(shard|tar)")
 _SMALL_RECORDS, _SMALL_BYTES = 128, 1 << 24  # A shard that is below both is merged with others.
 _MERGED_AT_ONCE = 8
