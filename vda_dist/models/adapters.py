@@ -15,19 +15,22 @@ def add_adapters(network: nn.Module, rank: int) -> None:
     for encoder in [module for module in network.modules() if isinstance(module, Encoder)]:
         settings = LoraConfig(r=rank, lora_alpha=rank, target_modules=list(encoder.linear_layers))
         inject_adapter_in_model(settings, encoder.layers)
-        for layer in map(encoder.layers.get_submodule, encoder.linear_layers):
-            base, down, up = map(layer.get_submodule, ("base_layer", "lora_A.default", "lora_B.default"))
+        for name in encoder.linear_layers:
+            layer = encoder.layers.get_submodule(name)
+            base = layer.get_submodule("base_layer")
+            down = layer.get_submodule("lora_A.default")
+            up = layer.get_submodule("lora_B.default")
             replace_forward(layer, partial(_adapted, base, down, up))
 
 
 def _adapted(base: nn.Module, down: nn.Module, up: nn.Module, inputs: Tensor) -> Tensor:
-    """What PEFT's layer computes with these settings, without its checks and its conversions to fp32 and back."""
+    """Compute what PEFT's layer does with these settings, without its checks and its conversions to fp32 and back."""
     outputs: Tensor = base(inputs) + up(down(inputs))
     return outputs
 
 
 def merge_adapters(network: nn.Module) -> None:
-    """Leave plain linear layers that compute the same."""
+    """Replace each adapted layer of `network` with a plain linear layer that computes the same."""
     from peft.tuners.lora import Linear
 
     for name, module in list(network.named_modules()):

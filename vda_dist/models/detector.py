@@ -20,7 +20,7 @@ from vda_dist.models.weights import revision_of
 
 @contextmanager
 def _origin(name: str) -> Iterator[str]:
-    """What to load: a folder of the files that the driver offers, or else `name`, whose download is then noted."""
+    """Yield a folder of the files that the driver offers, or else `name`, whose download is then recorded."""
     from huggingface_hub import try_to_load_from_cache
 
     if name in downloads.offered:
@@ -38,9 +38,9 @@ def _origin(name: str) -> Iterator[str]:
 
 
 class Detector:
-    """`name` is a Hugging Face name or a folder. Frames must be normalised by `mean` and `std`.
+    """Finds the boxes of the class `label`. Frames must be normalised by `mean` and `std`.
 
-    With `may_round`, a large detector computes in bf16 on a device that has it.
+    `name` is a Hugging Face name or a folder. With `may_round`, a large detector computes in bf16 where it can.
     """
 
     def __init__(self, name: str, label: str, device: torch.device, may_round: bool = False) -> None:
@@ -67,30 +67,36 @@ class Detector:
         if label.lower() not in labels:
             raise UserError(f"masks.label={label} is not a class of {name}. Choose from: {', '.join(sorted(labels))}.")
         self._label = labels[label.lower()]
-        self.model = self._fast = model.eval().to(device)
-        rounds = may_round and is_native("bf16", device) and is_large(model, device)
-        self._precision: Precision = "bf16" if rounds else "fp32"
-        if rounds and device.type == "cpu":
-            self._fast = _with_cpu_kernels(model)
+        self.model = model.eval().to(device)
+        self._fast_model = self.model
+        in_bf16 = may_round and is_native("bf16", device) and is_large(model, device)
+        self._precision: Precision = "bf16" if in_bf16 else "fp32"
+        if in_bf16 and device.type == "cpu":
+            self._fast_model = _with_cpu_kernels(model)
         normalises = self._processor.do_normalize  # RT-DETR's does not, and yet names a mean.
         self.mean = tuple(self._processor.image_mean) if normalises else (0.0, 0.0, 0.0)
         self.std = tuple(self._processor.image_std) if normalises else (1.0, 1.0, 1.0)
 
     @torch.no_grad()
     def __call__(self, frames: Tensor, min_score: float) -> list[Tensor]:
-        """For each of `frames` [N, 3, H, W]: [boxes, 5] of left, top, right, bottom (0 to 1) and score."""
+        """Return the boxes [n, 5] in each of `frames` [N, 3, H, W]: left, top, right, bottom (0 to 1) and score."""
         with computing_in(self._precision, frames.device):
-            output = self._fast(pixel_values=frames)
-        output.logits, output.pred_boxes = output.logits.float(), output.pred_boxes.float()
-        results = self._processor.post_process_object_detection(output, threshold=min_score)
-        found = [torch.cat([each["boxes"].clamp(0, 1), each["scores"][:, None]], 1) for each in results]
-        return [boxes[each["labels"] == self._label].cpu() for boxes, each in zip(found, results, strict=True)]
+            output = self._fast_model(pixel_values=frames)
+        output.logits = output.logits.float()
+        output.pred_boxes = output.pred_boxes.float()
+        boxes_by_frame = []
+        for detections in self._processor.post_process_object_detection(output, threshold=min_score):
+            boxes = torch.cat([detections["boxes"].clamp(0, 1), detections["scores"][:, None]], 1)
+            boxes_by_frame.append(boxes[detections["labels"] == self._label].cpu())
+        return boxes_by_frame
 
 
 def _with_cpu_kernels(model: nn.Module) -> nn.Module:
-    """A twin for bf16. The frozen BatchNorm of transformers would turn every map back to fp32, in two passes."""
-    twin = CpuKernels(model).layers("bf16")
-    for norm in (each for each in twin.modules() if type(each).__name__.endswith("FrozenBatchNorm2d")):
-        statistics: dict[str, Any] = dict(norm.named_buffers())
-        replace_forward(norm, partial(F.batch_norm, **statistics))
-    return twin
+    """Return a copy of `model` that shares its weights, and is faster on a CPU in bf16."""
+    fast_model = CpuKernels(model).layers("bf16")
+    for layer in fast_model.modules():
+        # The frozen BatchNorm of transformers would turn every map back to fp32, in two passes.
+        if type(layer).__name__.endswith("FrozenBatchNorm2d"):
+            statistics: dict[str, Any] = dict(layer.named_buffers())
+            replace_forward(layer, partial(F.batch_norm, **statistics))
+    return fast_model

@@ -6,24 +6,28 @@ A launcher carries them from the driver to the workers, which so need no interne
 from collections.abc import Callable
 from pathlib import Path
 
-Files = dict[str, bytes]  # By file name
+Files = dict[str, bytes]  # The content of each file, by its name
 
-fetched: dict[str, list[Path]] = {}  # By the name or address that they were published under
+# The keys of both are the names or addresses under which the files were published.
+fetched: dict[str, list[Path]] = {}
 offered: dict[str, Callable[[], Files]] = {}
 
 
 def files_of(name: str) -> Files:
+    """Return the files that this process has downloaded under `name`."""
     return {file.name: file.read_bytes() for file in fetched[name]}
 
 
 def download_once(name: str, fetch: Callable[[], Path]) -> Path | bytes:
-    """One published file: where `fetch` has downloaded it to, or its content if the driver offers it."""
+    """Return a published file's content if the driver offers it, or else the path that `fetch` downloads it to."""
     if name in offered:
         (content,) = offered[name]().values()
         return content
-    fetched[name] = [file := fetch()]
+    file = fetch()
+    fetched[name] = [file]
     return file
 
 
 def content_of(download: Path | bytes) -> bytes:
+    """Return the content of what `download_once` gave."""
     return download.read_bytes() if isinstance(download, Path) else download

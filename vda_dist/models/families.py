@@ -14,18 +14,18 @@ Build = Callable[[str, Sampling, str | None], Backbone]
 
 
 def build_backbone(config: BackboneConfig, sampling: Sampling, pretrained: bool) -> Backbone:
-    """Without `pretrained` nothing is downloaded, for a caller that has the weights already."""
+    """Build the backbone. Without `pretrained` nothing is downloaded, for a caller that has the weights already."""
     weights = config.weights if pretrained and config.weights != "random" else None
     return _builder(config.family)(config.architecture, sampling, weights)
 
 
 def _builder(family: str) -> Build:
-    """A stored config gives only the family's name, and so cannot have any other code imported."""
-    ours = (
+    """Return a family's `build`. A stored config gives only the family's name, and so cannot import any other code."""
+    built_in = (
         EntryPoint(module.name, f"{backbones.__name__}.{module.name}:build", ENTRY_POINTS)
         for module in pkgutil.iter_modules(backbones.__path__)
     )
-    installed = [*ours, *entry_points(group=ENTRY_POINTS)]
+    installed = [*built_in, *entry_points(group=ENTRY_POINTS)]
     found = [entry for entry in installed if entry.name == family]
     if not found:
         raise UserError(

@@ -1,21 +1,26 @@
-"""What a backward pass reaches, and what it may pass through."""
+"""Finding the parameters that a backward pass misses, and letting it pass through frozen recurrent layers."""
 
 from torch import Tensor, nn
 
 
 def unused_parameters(module: nn.Module, result: Tensor) -> list[str]:
-    """The trainable parameters of `module` that a backward pass from `result` would not reach."""
-    seen, reached = set(), set()
+    """Return the names of the trainable parameters of `module` that a backward pass from `result` would miss."""
+    visited = set()
+    reached = set()  # The ids of the parameters
     pending = [result.grad_fn]
     while pending:
         node = pending.pop()
-        if node is None or node in seen:
+        if node is None or node in visited:
             continue
-        seen.add(node)
+        visited.add(node)
         if hasattr(node, "variable"):
             reached.add(id(node.variable))
         pending += [following for following, _ in node.next_functions]
-    return [name for name, p in module.named_parameters() if p.requires_grad and id(p) not in reached]
+    return [
+        name
+        for name, parameter in module.named_parameters()
+        if parameter.requires_grad and id(parameter) not in reached
+    ]
 
 
 def allow_backward_through_rnns(module: nn.Module) -> None:

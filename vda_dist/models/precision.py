@@ -10,13 +10,13 @@ from torch import nn
 
 Precision = Literal["fp32", "tf32", "bf16"]
 
-_LARGE_ON_A_GPU = 1_000_000  # Weights
-_LARGE_ON_A_CPU = 15_000_000  # Weights of linear layers, which is where a CPU's gain has been measured
-_SWITCHING = threading.RLock()  # The switches of TF32 belong to the process, and not to a thread.
+_LARGE_ON_A_GPU = 1_000_000  # A number of weights
+_LARGE_ON_A_CPU = 15_000_000  # Only the weights of linear layers count, as that is where a CPU's gain was measured.
+_TF32_LOCK = threading.RLock()  # torch's TF32 settings belong to the process, and not to a thread.
 
 
 def is_native(precision: Precision, device: torch.device) -> bool:
-    """Whether the device has instructions for it. Emulated, it would be slower than fp32."""
+    """Return whether the device has instructions for the precision. Emulating it would be slower than fp32."""
     if precision == "fp32":
         return True
     if device.type == "cuda":
@@ -25,15 +25,16 @@ def is_native(precision: Precision, device: torch.device) -> bool:
 
 
 def is_large(layers: nn.Module, device: torch.device) -> bool:
-    """Whether the layers do enough arithmetic to gain from bf16 and from other kernels."""
+    """Return whether the layers do enough arithmetic to gain from bf16 and from other kernels."""
     if device.type == "cuda":
-        return sum(each.numel() for each in layers.parameters()) >= _LARGE_ON_A_GPU
-    return sum(each.weight.numel() for each in layers.modules() if type(each) is nn.Linear) >= _LARGE_ON_A_CPU
+        return sum(parameter.numel() for parameter in layers.parameters()) >= _LARGE_ON_A_GPU
+    linear_weights = sum(layer.weight.numel() for layer in layers.modules() if type(layer) is nn.Linear)
+    return linear_weights >= _LARGE_ON_A_CPU
 
 
 @contextmanager
 def computing_in(precision: Precision, device: torch.device) -> Iterator[None]:
-    """With bf16, a GPU uses TF32 for the products that autocast leaves in fp32."""
+    """Make the block compute in `precision`. With bf16, a GPU uses TF32 for what autocast leaves in fp32."""
     with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
         if device.type == "cuda":
             with _tf32(precision != "fp32"):
@@ -44,8 +45,9 @@ def computing_in(precision: Precision, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def _tf32(allowed: bool) -> Iterator[None]:
-    matmul, conv = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    with _SWITCHING:
+    matmul = torch.backends.cuda.matmul
+    conv = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    with _TF32_LOCK:
         before = matmul.fp32_precision, conv.fp32_precision
         matmul.fp32_precision = conv.fp32_precision = "tf32" if allowed else "ieee"
         try:
@@ -55,5 +57,5 @@ def _tf32(allowed: bool) -> Iterator[None]:
 
 
 def has_onednn() -> bool:
-    """On other processors than x86, torch already picks their own library."""
+    """Return whether oneDNN's kernels are worth calling. On processors other than x86, torch picks a better library."""
     return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"))

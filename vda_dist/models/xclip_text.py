@@ -14,7 +14,6 @@ from vda_dist.models.backbone import TextSide
 from vda_dist.models.downloads import content_of
 from vda_dist.models.weights import (
     Weights,
-    WithoutRandomWeights,
     download,
     is_file_name,
     joined_projections,
@@ -76,6 +75,7 @@ def _tokenize(origin: str, sentences: Sequence[str]) -> list[Tensor]:
 def _load_text_encoder(origin: str) -> nn.Module:
     """Return transformers' CLIP text model. Its size is read from the weights, as a file of them has no config."""
     from transformers import CLIPTextConfig, CLIPTextModelWithProjection
+    from transformers.initialization import no_init_weights
 
     weights = _starting_with(read_weights(origin), "text_model.", "text_projection.")
     config = CLIPTextConfig(
@@ -90,7 +90,7 @@ def _load_text_encoder(origin: str) -> nn.Module:
         bos_token_id=0,  # `_embed` needs neither of these tokens, and their defaults may lie outside the vocabulary.
         eos_token_id=0,
     )
-    with WithoutRandomWeights():
+    with no_init_weights():
         encoder: nn.Module = CLIPTextModelWithProjection(config)
     load_strictly(encoder, weights, origin, unused=("text_model.embeddings.position_ids",))
     return encoder.eval()

@@ -1,4 +1,4 @@
-"""One module a family of backbones, each with `build(architecture, sampling, weights) -> Backbone`.
+"""Each module is a family of backbones, and has `build(architecture, sampling, weights) -> Backbone`.
 
 `weights` is a Hugging Face name or a file, or None for random weights.
 """

@@ -19,7 +19,7 @@ Triple = tuple[int, int, int]
 
 
 def _pad_same(maps: Tensor, kernel: Triple, stride: Triple) -> Tensor:
-    """TensorFlow's SAME: the output is the input over the stride, rounded up, and odd padding goes last."""
+    """Pad as TensorFlow's SAME does: the output is the input over the stride, rounded up, and odd padding goes last."""
     padding: list[int] = []
     for size, span, step in zip(maps.shape[2:], kernel, stride, strict=True):
         needed = max((size - 1) // step * step + span - size, 0)
@@ -30,7 +30,8 @@ def _pad_same(maps: Tensor, kernel: Triple, stride: Triple) -> Tensor:
 class _Conv(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
         super().__init__()
-        self.kernel, self.stride = (kernel, kernel, kernel), (stride, stride, stride)
+        self.kernel = (kernel, kernel, kernel)
+        self.stride = (stride, stride, stride)
         self.conv3d = nn.Conv3d(inputs, outputs, kernel, stride, bias=False)
         nn.init.kaiming_normal_(self.conv3d.weight)  # BatchNorm is frozen, so it will not rescue the scale.
         self.bn = nn.BatchNorm3d(outputs, eps=1e-3)
@@ -40,31 +41,37 @@ class _Conv(nn.Module):
 
 
 class _Pool(nn.Module):
-    """Zeros are neutral padding, as every input has been through a ReLU."""
+    """Max pooling. Zeros are neutral padding, as every input has been through a ReLU."""
 
     def __init__(self, kernel: Triple, stride: Triple) -> None:
         super().__init__()
-        self.kernel, self.stride = kernel, stride
+        self.kernel = kernel
+        self.stride = stride
 
     def forward(self, maps: Tensor) -> Tensor:
         return F.max_pool3d(_pad_same(maps, self.kernel, self.stride), self.kernel, self.stride)
 
 
 class _Inception(nn.Module):
+    """Four branches side by side. `first` and `second` give the widths of the two that have two convolutions."""
+
     def __init__(self, inputs: int, direct: int, first: tuple[int, int], second: tuple[int, int], pooled: int) -> None:
         super().__init__()
         self.b0 = _Conv(inputs, direct, 1)
-        self.b1a, self.b1b = _Conv(inputs, first[0], 1), _Conv(*first, 3)
-        self.b2a, self.b2b = _Conv(inputs, second[0], 1), _Conv(*second, 3)
-        self.b3a, self.b3b = _Pool((3, 3, 3), (1, 1, 1)), _Conv(inputs, pooled, 1)
+        self.b1a = _Conv(inputs, first[0], 1)
+        self.b1b = _Conv(*first, 3)
+        self.b2a = _Conv(inputs, second[0], 1)
+        self.b2b = _Conv(*second, 3)
+        self.b3a = _Pool((3, 3, 3), (1, 1, 1))
+        self.b3b = _Conv(inputs, pooled, 1)
 
     def forward(self, maps: Tensor) -> Tensor:
-        branches = [(self.b1a, self.b1b), (self.b2a, self.b2b), (self.b3a, self.b3b)]
-        return torch.cat([self.b0(maps), *(after(before(maps)) for before, after in branches)], 1)
+        branches = [self.b0(maps), self.b1b(self.b1a(maps)), self.b2b(self.b2a(maps)), self.b3b(self.b3a(maps))]
+        return torch.cat(branches, 1)
 
 
 class _Input(ChannelsFirst):
-    """Flow's third channel, the speed, is left out."""
+    """Keep the first `channels` of each frame. This leaves out flow's third channel, which is the speed."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -75,7 +82,8 @@ class _Input(ChannelsFirst):
 
 
 def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbone:
-    kind, channels = ("flow", 2) if architecture == "flow" else ("rgb", 3)
+    kind = "flow" if architecture == "flow" else "rgb"
+    channels = 2 if kind == "flow" else 3
     if weights == "pretrained":
         raise UserError(
             f"backbone=i3d reads its weights from a file. Download models/{kind}_imagenet.pt from "
@@ -101,4 +109,4 @@ def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbon
     ]
     if weights:
         load_strictly(nn.ModuleDict(dict(layers)), read_weights(weights), weights, unused=("logits.",))
-    return Backbone([("input", _Input(channels)), *layers, ("output", MeanOverTime())], (0.5,) * 3, (0.5,) * 3)
+    return Backbone([("input", _Input(channels)), *layers, ("output", MeanOverTime())], mean=(0.5,) * 3, std=(0.5,) * 3)

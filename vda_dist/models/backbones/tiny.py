@@ -10,7 +10,7 @@ from vda_dist.models.weights import load_strictly, read_weights
 
 
 class _WithMotion(nn.Module):
-    """Clips [N, frames, 3, H, W] to [N, 6, frames, H, W]: each frame, and how it differs from its clip's mean."""
+    """Turn clips [N, frames, 3, H, W] into [N, 6, frames, H, W]: each frame and its difference from the clip's mean."""
 
     def forward(self, clips: Tensor) -> Tensor:
         motion = 3 * (clips - clips.mean(1, keepdim=True))

@@ -13,7 +13,7 @@ from vda_dist.models.weights import download_from_torchvision, load_strictly, re
 
 _RESNETS = ("r3d_18", "mc3_18", "r2plus1d_18")
 _MVITS = ("mvit_v1_b", "mvit_v2_s")
-Grid = tuple[int, int, int]
+Grid = tuple[int, int, int]  # The number of tokens in time, height and width
 
 
 def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbone:
@@ -21,8 +21,9 @@ def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbon
         raise UserError(f"Unknown backbone.architecture '{architecture}'. Choose from: {', '.join(_RESNETS + _MVITS)}.")
     if architecture in _MVITS and (sampling.frames, sampling.size) != (16, 224):
         raise UserError(f"backbone={architecture} needs sampling.frames=16 and sampling.size=224.")
-    model, published = models.get_model(architecture), models.get_model_weights(architecture).DEFAULT
-    model.fc = model.head = None  # The Kinetics classifier, under either family's name for it.
+    model = models.get_model(architecture)
+    published = models.get_model_weights(architecture).DEFAULT
+    model.fc = model.head = None  # This drops the Kinetics classifier, under either family's name for it.
     if weights:
         state = download_from_torchvision(published.url) if weights == "pretrained" else read_weights(weights)
         load_strictly(model, state, weights, unused=("fc.", "head."))
@@ -52,7 +53,8 @@ def _mvit_layers(model: Any) -> Layers:
 class _MvitStem(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.conv_proj, self.pos_encoding = model.conv_proj, model.pos_encoding
+        self.conv_proj = model.conv_proj
+        self.pos_encoding = model.pos_encoding
 
     def forward(self, clips: Tensor) -> Tensor:
         tokens: Tensor = self.pos_encoding(self.conv_proj(clips).flatten(2).transpose(1, 2))
@@ -64,7 +66,8 @@ class _MvitBlock(nn.Module):
 
     def __init__(self, block: nn.Module, grid: Grid) -> None:
         super().__init__()
-        self.block, self.grid = block, grid
+        self.block = block
+        self.grid = grid
 
     def forward(self, tokens: Tensor) -> Tensor:
         output: Tensor = self.block(tokens, self.grid)[0]

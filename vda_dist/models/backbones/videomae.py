@@ -5,15 +5,16 @@ from transformers import VideoMAEConfig, VideoMAEModel
 
 from vda_dist.config.schema import Sampling
 from vda_dist.core.errors import UserError
-from vda_dist.models.backbone import Backbone, Layers
+from vda_dist.models.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Layers
 from vda_dist.models.layers.basic import TokensToMaps
 from vda_dist.models.weights import load_strictly, read_weights, renamed
 
-# Width, layers and heads.
+# Each architecture's width, layers and heads
 _SIZES = {"base": (768, 12, 12), "large": (1024, 24, 16)}
-_PATCH, _TUBELET = 16, 2
+_PATCH = 16  # The side of a token, in pixels
+_TUBELET = 2  # The length of a token, in frames
 _RENAMES = {r"^videomae\.": "", r"q_bias$": "query.bias", r"v_bias$": "value.bias"}
-# Classifiers, the final norm (which fine-tuned models apply after pooling), and the pre-training decoder.
+# Classifiers, the final norm (which fine-tuned models apply after pooling) and the pre-training decoder are not loaded.
 _UNUSED = ("classifier.", "fc_norm.", "layernorm.", "decoder.", "encoder_to_decoder.", "mask_token")
 
 
@@ -41,7 +42,7 @@ def build(architecture: str, sampling: Sampling, weights: str | None) -> Backbon
         *((f"block{number}", block) for number, block in enumerate(model.encoder.layer, start=1)),
         ("output", TokensToMaps((sampling.frames // _TUBELET, side, side))),
     ]
-    return Backbone(layers, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), prefix_tokens=0)
+    return Backbone(layers, mean=IMAGENET_MEAN, std=IMAGENET_STD, prefix_tokens=0)
 
 
 class _Stem(nn.Module):
@@ -50,5 +51,5 @@ class _Stem(nn.Module):
         self.embeddings = embeddings
 
     def forward(self, clips: Tensor) -> Tensor:
-        tokens: Tensor = self.embeddings(clips, None)
+        tokens: Tensor = self.embeddings(clips, None)  # No token is masked.
         return tokens

@@ -6,38 +6,41 @@ from torch import Tensor, nn
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of `values` [..., n, D] where `mask` [..., n] is true, and zeros where it never is."""
+    """Return the mean of `values` [..., n, D] where `mask` [..., n] is true, and zeros where it never is."""
     weights = mask.to(values.dtype)
     return (weights[..., None, :] @ values).squeeze(-2) / weights.sum(-1, keepdim=True).clamp_min(1)
 
 
 class PooledSelfAttention(nn.Module):
-    """The mean over the masked cells of self-attention among them: [..., n, D] to [..., D], zeros for no cell.
+    """Self-attention among the cells [..., n, D] that a mask selects, and then their mean [..., D].
 
-    Averaging the attention weights first gives the same result with one product by the cells. The value
-    projection is left to the linear layer that follows.
+    The result is zeros if the mask selects no cell. The attention weights are averaged first, which gives the same
+    result with only one product by the cells. The value projection is left to the linear layer that follows.
     """
 
     def __init__(self, width: int, key_width: int) -> None:
         super().__init__()
-        self.query, self.key = nn.Linear(width, key_width), nn.Linear(width, key_width, bias=False)
+        self.query = nn.Linear(width, key_width)
+        self.key = nn.Linear(width, key_width, bias=False)
 
     def forward(self, cells: Tensor, mask: Tensor) -> Tensor:
         scores = self.query(cells) @ self.key(cells).mT * self.key.out_features**-0.5
-        # A finite floor, as a row of minus infinity would make a clip with no cell NaN.
+        # The floor is finite, as a row of minus infinity would make a clip with no cell NaN.
         weights = scores.masked_fill(~mask[..., None, :], torch.finfo(scores.dtype).min).softmax(-1)
         pooled: Tensor = (masked_mean(weights, mask)[..., None, :] @ cells).squeeze(-2)
         return pooled
 
 
 class AttentionBlock(nn.Module):
-    """LayerNorm(queries + multi-head attention to `memory`). A memory [1, n, D] serves the whole batch."""
+    """Compute LayerNorm(queries + multi-head attention to `memory`). A memory [1, n, D] serves the whole batch."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key = nn.Linear(width, width), nn.Linear(width, width, bias=False)
-        self.value, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, queries: Tensor, memory: Tensor) -> Tensor:
@@ -51,7 +54,7 @@ class AttentionBlock(nn.Module):
 
 
 class FeedForwardBlock(nn.Module):
-    """LayerNorm(tokens + a two-layer network on each token)."""
+    """Compute LayerNorm(tokens + a two-layer network on each token)."""
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()

@@ -10,19 +10,21 @@ from torch import Tensor, nn
 
 
 class ChannelsFirst(nn.Module):
-    """Clips [N, frames, 3, H, W] to the [N, 3, frames, H, W] of 3D convolutions."""
+    """Turn clips [N, frames, 3, H, W] into the [N, 3, frames, H, W] of 3D convolutions."""
 
     def forward(self, clips: Tensor) -> Tensor:
         return clips.transpose(1, 2)
 
 
 class MeanOverTime(nn.Module):
+    """Turn maps [N, D, time, h, w] into [N, D, h, w]."""
+
     def forward(self, maps: Tensor) -> Tensor:
         return maps.mean(2)
 
 
 class TokensToMaps(nn.Module):
-    """Tokens that end with a `grid` of time, height and width, to maps [N, D, h, w] averaged over time."""
+    """Turn tokens that end with a `grid` of time, height and width into maps [N, D, h, w], averaged over time."""
 
     def __init__(self, grid: tuple[int, int, int]) -> None:
         super().__init__()
@@ -44,13 +46,13 @@ class _ReverseGradient(torch.autograd.Function):
 
 
 def reverse_gradient(features: Tensor, scale: float) -> Tensor:
-    """The identity, whose gradient is multiplied by `-scale`."""
+    """Return `features` unchanged, and multiply the gradient that passes back through them by `-scale`."""
     reversed_features: Tensor = _ReverseGradient.apply(features, scale)
     return reversed_features
 
 
 def mlp(*widths: int) -> nn.Sequential:
-    """Linear layers between the `widths`, with a ReLU between each two."""
+    """Return linear layers between the `widths`, with a ReLU between each two."""
     layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 

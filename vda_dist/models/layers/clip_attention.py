@@ -1,4 +1,4 @@
-"""Two networks that rate a video's clips: features [B, N, D] to one logit a clip, [B, N]."""
+"""Two networks that rate a video's clips. Each turns features [B, N, D] into one logit for each clip, [B, N]."""
 
 import torch
 from torch import Tensor, nn
@@ -7,12 +7,12 @@ from vda_dist.models.layers.basic import mlp
 
 
 class GruAttention(nn.Module):
-    """Reads the clips one by one."""
+    """A GRU that reads the clips one by one."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.gru = nn.GRU(width, hidden, batch_first=True)
-        self.importance = nn.Linear(hidden, 1, bias=False)  # SAVA keeps it apart, for its sigmoid.
+        self.importance = nn.Linear(hidden, 1, bias=False)  # SAVA keeps the bias apart, as only its sigmoid needs one.
 
     def forward(self, clips: Tensor) -> Tensor:
         # Under autocast cuDNN's GRU computes in fp16, whose small gradients would vanish with no loss scaling.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 class ClipOrderNetwork(nn.Module):
-    """Shuffled clip features [B, M, D] to logits over the M! orders. Every pair goes through one layer."""
+    """Turn shuffled clip features [B, M, D] into logits over the M! orders. All pairs of clips share one layer."""
 
     def __init__(self, width: int, clips: int, hidden: int, dropout: float) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class ClipOrderNetwork(nn.Module):
 
 
 def shuffle_clips(keys: Tensor, draw: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Which `count` of a video's N clips to show, in what order [B, count], and that order's label [B].
+    """Choose and shuffle `count` of each video's N clips. Return their indices [B, count] and the order's label [B].
 
     `keys` [B, N] and `draw` [B] are uniform random numbers. Orders are numbered lexicographically: with
     three clips, label 0 shows (first, second, third) and label 3 shows (second, third, first).

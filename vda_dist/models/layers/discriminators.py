@@ -7,7 +7,10 @@ from vda_dist.models.layers.basic import mlp, reverse_gradient
 
 
 class Discriminator(nn.Module):
-    """Features [..., width] to domain logits [..., 2]. It lowers the domain loss, and the features raise it."""
+    """Turn features [..., width] into domain logits [..., 2].
+
+    The discriminator learns to lower the domain loss. The features learn to raise it, as their gradient is reversed.
+    """
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -19,10 +22,11 @@ class Discriminator(nn.Module):
 
 
 class Discriminators(nn.Module):
-    """One for each of the `count` rows of features [B, count, width], giving logits [B, count, 2]."""
+    """One discriminator for each of the `count` rows of features [B, count, width]. The logits are [B, count, 2]."""
 
     def __init__(self, count: int, width: int, hidden: int) -> None:
         super().__init__()
+        # Stored models hold this name.
         self.each = nn.ModuleList(Discriminator(width, hidden) for _ in range(count))
 
     def forward(self, features: Tensor, reversal: float) -> Tensor:
