@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from tests.support import assert_same_weights, final_weights, metrics, train_inline, train_on_two_ranks, train_until
 from vda_dist.inference.predictor import Predictor
 from vda_dist.methods.parts.self_training import pseudo_label_weights
-from vda_dist.methods.parts.standardise import Moments, SourceShape, domain_shift
+from vda_dist.methods.parts.standardise import Moments, SourceStatistics, domain_shift
 from vda_dist.models import motion
 from vda_dist.models.motion import MotionHistograms, optical_flow
 
@@ -74,7 +74,7 @@ def test_a_domains_shift_is_removed_and_its_class_shares_are_not(balanced, size)
     labels = torch.arange(2000) % 4
     mix = labels if balanced else torch.multinomial(torch.tensor([10.0, 1, 1, 1]), 2000, True)
     source, target = centres[labels] + torch.randn(2000, 100), centres[mix] + torch.randn(2000, 100) + shift
-    found = domain_shift(SourceShape.of(moments(source, labels)), moments(target, 0 * mix))
+    found = domain_shift(SourceStatistics.of(moments(source, labels)), moments(target, 0 * mix))
     plain_error = (target.mean(0) - source.mean(0) - shift).norm()
     if not size:
         assert found.norm() < 0.1 and (balanced or plain_error > 2)

@@ -1,1 +1,1 @@
-"""One module a method: its network, stages and losses."""
+"""The methods. Each has a module or a folder with its network, its stages and its losses."""

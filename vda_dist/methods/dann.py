@@ -14,8 +14,8 @@ from vda_dist.models.layers.discriminators import Discriminator
 
 @dataclass(frozen=True)
 class Dann(SourceOnly):
-    weight: NonNegative  # Of the reversed gradient, once it has ramped up.
-    smoothing: Share  # Of the domain labels. A discriminator that is sure passes back no gradient.
+    weight: NonNegative  # The scale of the reversed gradient, once it has ramped up
+    smoothing: Share  # Label smoothing of the domains. A discriminator that is sure passes back no gradient.
 
     def network(self, blueprint: Blueprint) -> PlainNetwork:
         network = super().network(blueprint)
@@ -27,9 +27,10 @@ class Dann(SourceOnly):
         return [Stage("adapt", None, self.losses)]
 
     def losses(self, network: PlainNetwork, batch: Batch) -> Outcome:
-        (source_clips, source), (target_clips, target) = map(network.features, (batch.source, batch.target))
+        source_clips, source = network.features(batch.source)
+        target_clips, target = network.features(batch.target)
         aligned = torch.cat([source_clips, target_clips] if self.level == "clip" else [source, target])
         logits = network.get_submodule("discriminator")(aligned, self.weight * ramp(batch.progress))
-        domain, right = domain_loss(logits, batch, self.smoothing)
-        adversarial = Outcome({"domain": domain}, {"domain_accuracy": right})
+        domain, domain_accuracy = domain_loss(logits, batch, self.smoothing)
+        adversarial = Outcome({"domain": domain}, {"domain_accuracy": domain_accuracy})
         return supervised(network.classifier(source), batch.source) | adversarial

@@ -14,7 +14,7 @@ from vda_dist.models.masking import Masking
 
 @dataclass(frozen=True)
 class Block:
-    """The channels that one stream gives, and their weight against the others'."""
+    """The channels that one stream adds to the features, and their weight relative to the other streams'."""
 
     stream: str
     width: int
@@ -22,7 +22,10 @@ class Block:
 
 
 class Standardiser(nn.Module):
-    """Each domain's centre, and the one scale of all. Being stored, they let one video be predicted alone."""
+    """Subtract a domain's centre, and multiply by a scale that all domains share.
+
+    Both are stored in the model, so that one video can be predicted alone.
+    """
 
     scale: Tensor
 
@@ -37,10 +40,11 @@ class Standardiser(nn.Module):
 
 
 class VideoEncoder(Encoder):
-    """The first of `blocks` is the stream that passes through `layers`. With `domains`, all are standardised.
+    """Turn a batch of videos into feature maps. `blocks` has one entry for each input stream.
 
-    With `flow`, the second passes through that encoder, and the two maps are joined channel by channel.
-    With `only_centres`, the maps are not normalised first, and each domain's centre is all that changes.
+    The first stream passes through `layers`. With `flow`, the second passes through that encoder, and the two maps are
+    joined channel by channel. With `domains`, the maps are standardised for each of those. With `only_centres` too,
+    they are not normalised first, and subtracting the domain's centre is all that changes them.
     """
 
     def __init__(
@@ -52,44 +56,49 @@ class VideoEncoder(Encoder):
         flow: Encoder | None = None,
     ) -> None:
         super().__init__(layers)
-        self.blocks, self.normalises = blocks, bool(domains) and not only_centres
-        self.added = blocks[2 if flow else 1 :]  # Each of these describes a whole video, [B, width].
-        self.width, self.flow = sum(block.width for block in blocks), flow
+        self.blocks = blocks
+        self.normalises = bool(domains) and not only_centres
+        self.added = blocks[2 if flow else 1 :]  # These streams have no backbone, and give [B, width] for a video.
+        self.width = sum(block.width for block in blocks)
+        self.flow = flow
         self.standardiser = Standardiser(self.width, domains) if domains else None
 
     def stream_maps(self, videos: Videos, masking: Masking | None = None) -> list[Tensor]:
-        """The maps [B, clips, D, h, w] of each stream that has a backbone."""
+        """Return the maps [B, clips, D, h, w] of each stream that has a backbone."""
         encoders = [self, self.flow] if self.flow else [self]
-        return [each(videos.streams[block.stream], masking) for each, block in zip(encoders, self.blocks, strict=False)]
+        return [
+            encoder(videos.streams[block.stream], masking)
+            for encoder, block in zip(encoders, self.blocks, strict=False)
+        ]
 
     def maps(self, videos: Videos) -> Tensor:
-        """A feature map for each clip, [B, clips, width, h, w]."""
+        """Return a feature map for each clip, [B, clips, width, h, w]."""
         if self.standardiser is None:
             return _joined(self.stream_maps(videos))
         return torch.as_tensor(self.standardiser(self.uncentred_maps(videos), videos.domain))
 
     def uncentred_maps(self, videos: Videos) -> Tensor:
-        """The maps before anything that depends on the domain."""
+        """Return the maps before anything that depends on the domain."""
         return self.raw_maps(videos) if self.normalises else _joined(self.stream_maps(videos)).float()
 
     def clip_features(self, videos: Videos) -> Tensor:
-        """The mean of each clip's map, [B, clips, width]."""
+        """Return the mean of each clip's map, [B, clips, width]."""
         return self.maps(videos).mean((-2, -1))
 
     def raw_maps(self, videos: Videos) -> Tensor:
-        """What a standardiser that scales is given.
+        """Return the input of the standardiser of an encoder that `normalises`.
 
         The backbones' maps come first, each with its mean layer-normalised. The `added` streams are repeated in every
         cell.
         """
-        maps = [_normalised(each.float()) for each in self.stream_maps(videos)]
+        maps = [_normalised(stream_maps.float()) for stream_maps in self.stream_maps(videos)]
         shape = (-1, maps[0].shape[1], -1, *maps[0].shape[3:])
-        return _joined(
-            [*maps, *(videos.streams[each.stream][:, None, :, None, None].expand(shape) for each in self.added)]
-        )
+        repeated = [videos.streams[block.stream][:, None, :, None, None].expand(shape) for block in self.added]
+        return _joined([*maps, *repeated])
 
 
 def _normalised(maps: Tensor) -> Tensor:
+    """Shift and scale each clip's map so that the mean of its cells has zero mean and unit variance over channels."""
     variance, mean = torch.var_mean(maps.mean((-2, -1), keepdim=True), 2, correction=0, keepdim=True)
     return (maps - mean) * (variance + 1e-5).rsqrt()
 
@@ -99,5 +108,5 @@ def _joined(maps: list[Tensor]) -> Tensor:
 
 
 def encoders_of(network: nn.Module) -> list[VideoEncoder]:
-    """Where a network has one for each domain, the last is the target's."""
+    """Return a network's encoders. If it has one for each domain, the last is the target's."""
     return [module for module in network.modules() if isinstance(module, VideoEncoder)]

@@ -15,11 +15,12 @@ from vda_dist.models.weights import Weights
 
 
 class FusedNetwork(Network):
-    """It predicts the mean of two networks' probabilities. Cameras and foreign videos are told by the RGB one."""
+    """Two networks, whose probabilities are averaged. The RGB one recognises cameras and foreign videos."""
 
     def __init__(self, rgb: Network, flow: Network) -> None:
         super().__init__()
-        self.flow, self.rgb = flow, rgb  # In this order, as cameras are told by a network's last encoder.
+        self.flow = flow
+        self.rgb = rgb  # It comes last, because cameras are recognised by a network's last encoder.
 
     @property
     def classifier(self) -> nn.Module:  # type: ignore[override]
@@ -30,12 +31,12 @@ class FusedNetwork(Network):
         return {"rgb": self.rgb, "flow": self.flow}
 
     def classify(self, videos: Videos) -> Tensor:
-        each = [network.classify(videos).float().log_softmax(-1) for network in self.by_stream.values()]
-        return torch.stack(each).logsumexp(0) - math.log(len(each))
+        log_probabilities = [network.classify(videos).float().log_softmax(-1) for network in self.by_stream.values()]
+        return torch.stack(log_probabilities).logsumexp(0) - math.log(len(log_probabilities))
 
     def start_from(self, shipped: Weights) -> None:
         for stream, network in self.by_stream.items():
-            network.start_from({name.removeprefix(f"{stream}."): each for name, each in shipped.items()})
+            network.start_from({name.removeprefix(f"{stream}."): tensor for name, tensor in shipped.items()})
 
     def explain(self, videos: Videos) -> dict[str, Tensor]:
         return self.rgb.explain(videos)
@@ -46,14 +47,18 @@ class FusedNetwork(Network):
 
 @dataclass(frozen=True)
 class _FusedStage(Stage[FusedNetwork]):
-    of_each: Stage[Any] = field(kw_only=True)
+    stream_stage: Stage[Any] = field(kw_only=True)
 
     def learners(self, network: FusedNetwork) -> set[str]:
-        return {f"{stream}.{name}" for stream, own in network.by_stream.items() for name in self.of_each.learners(own)}
+        return {
+            f"{stream}.{name}"
+            for stream, branch in network.by_stream.items()
+            for name in self.stream_stage.learners(branch)
+        }
 
 
 def in_each_stream(stage: Stage[Any]) -> Stage[Any]:
-    """The stage, for both networks at once. The name of each loss and measure starts with its stream's."""
+    """Return the stage for both networks at once. The name of each loss and measure starts with its stream's."""
     both = replace(
         stage,
         losses=stage.losses and partial(_losses, stage),
@@ -61,35 +66,39 @@ def in_each_stream(stage: Stage[Any]) -> Stage[Any]:
         after_step=stage.after_step and partial(_after_step, stage),
         validate=stage.validate and partial(_validate, stage),
     )
-    return _FusedStage(**vars(both), of_each=stage)
+    return _FusedStage(**vars(both), stream_stage=stage)
 
 
 def _losses(stage: Stage[Any], network: FusedNetwork, batch: Batch) -> Outcome:
     assert stage.losses
-    each = {stream: stage.losses(own, batch) for stream, own in network.by_stream.items()}
+    outcomes = {stream: stage.losses(branch, batch) for stream, branch in network.by_stream.items()}
     return Outcome(
-        _named({stream: own.losses for stream, own in each.items()}),
-        _named({stream: own.measures for stream, own in each.items()}),
+        _with_stream_prefix({stream: outcome.losses for stream, outcome in outcomes.items()}),
+        _with_stream_prefix({stream: outcome.measures for stream, outcome in outcomes.items()}),
     )
 
 
 def _prepare(stage: Stage[Any], network: FusedNetwork, data: TrainingData) -> None:
     assert stage.prepare
-    for own in network.by_stream.values():
-        stage.prepare(own, replace(data, memory=None))  # What a model keeps of its source is of one stream.
+    for branch in network.by_stream.values():
+        stage.prepare(branch, replace(data, memory=None))  # A model's stored source describes one stream only.
 
 
 def _after_step(stage: Stage[Any], network: FusedNetwork) -> None:
     assert stage.after_step
-    for own in network.by_stream.values():
-        stage.after_step(own)
+    for branch in network.by_stream.values():
+        stage.after_step(branch)
 
 
 def _validate(stage: Stage[Any], network: FusedNetwork, videos: LabelledVideos) -> dict[str, Tensor]:
     assert stage.validate
-    each = _named({stream: stage.validate(own, videos) for stream, own in network.by_stream.items()})
-    return each | (source_accuracy(network, videos) if stage.predicts or stage.validate is source_accuracy else {})
+    measures = _with_stream_prefix(
+        {stream: stage.validate(branch, videos) for stream, branch in network.by_stream.items()}
+    )
+    if stage.predicts or stage.validate is source_accuracy:
+        measures |= source_accuracy(network, videos)
+    return measures
 
 
-def _named(by_stream: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    return {f"{stream}_{name}": value for stream, own in by_stream.items() for name, value in own.items()}
+def _with_stream_prefix(by_stream: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {f"{stream}_{name}": value for stream, values in by_stream.items() for name, value in values.items()}

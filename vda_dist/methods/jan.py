@@ -11,19 +11,19 @@ from vda_dist.methods.base import Outcome, Stage, require_whole_batches
 from vda_dist.methods.losses import ramp, supervised
 from vda_dist.methods.source_only import PlainNetwork, SourceOnly
 
-_WIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
+_BANDWIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 def gaussian_kernel(rows: Tensor) -> Tensor:
-    """The mean [n, n] of five Gaussian kernels, whose widths are multiples of the mean squared distance."""
-    squares = rows.square().sum(1)
-    distances = (squares[:, None] + squares - 2 * rows @ rows.T).clamp_min(0)
-    typical = distances.detach().sum() / (len(rows) * (len(rows) - 1)) + 1e-8
-    return torch.stack([torch.exp(-distances / (width * typical)) for width in _WIDTHS]).mean(0)
+    """Return the mean [n, n] of five Gaussian kernels, whose bandwidths are multiples of the mean squared distance."""
+    squared_norms = rows.square().sum(1)
+    distances = (squared_norms[:, None] + squared_norms - 2 * rows @ rows.T).clamp_min(0)
+    mean_distance = distances.detach().sum() / (len(rows) * (len(rows) - 1)) + 1e-8
+    return torch.stack([torch.exp(-distances / (bandwidth * mean_distance)) for bandwidth in _BANDWIDTHS]).mean(0)
 
 
 def joint_mmd(*layers: Tensor) -> Tensor:
-    """The squared distance between the domains' mean embeddings under the product of the layers' kernels.
+    """Return the squared distance between the domains' mean embeddings under the product of the layers' kernels.
 
     Each layer is [2 n, width]: n source rows, then n target rows.
     """
@@ -35,7 +35,7 @@ def joint_mmd(*layers: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Jan(SourceOnly):
-    weight: NonNegative
+    weight: NonNegative  # The weight of the joint MMD, once it has ramped up
 
     def check(self, config: Config, encoder_learns: bool) -> None:
         super().check(config, encoder_learns)
@@ -47,7 +47,12 @@ class Jan(SourceOnly):
     def losses(self, network: PlainNetwork, batch: Batch) -> Outcome:
         features = torch.cat([network.features(videos)[1] for videos in (batch.source, batch.target)])
         logits = network.classifier(features)
-        layers = (torch.cat([batch.whole(half) for half in rows.chunk(2)]) for rows in (features, logits.softmax(-1)))
-        discrepancy = batch.part_of(joint_mmd(*layers))
+        probabilities = logits.softmax(-1)
+        discrepancy = batch.part_of(joint_mmd(_gathered(batch, features), _gathered(batch, probabilities)))
         aligned = Outcome({"joint_mmd": self.weight * ramp(batch.progress) * discrepancy})
         return supervised(logits.chunk(2)[0], batch.source) | aligned
+
+
+def _gathered(batch: Batch, rows: Tensor) -> Tensor:
+    """Given this rank's source rows and then its target rows, return those of all ranks in the same order."""
+    return torch.cat([batch.whole(half) for half in rows.chunk(2)])

@@ -10,7 +10,7 @@ from vda_dist.data.batch import Batch, Videos
 from vda_dist.methods.base import LABELLED, Blueprint, Method, Network, Outcome, Stage
 from vda_dist.methods.losses import supervised
 
-_RADIUS = 8.0  # The length of every feature vector, so that one learning rate suits every width.
+_FEATURE_NORM = 8.0  # Every feature vector has this length, so that one learning rate suits every width.
 
 
 class LinearNetwork(Network):
@@ -22,13 +22,14 @@ class LinearNetwork(Network):
             nn.init.zeros_(parameter)  # With few videos, most of a random start would never be trained away.
 
     def classify(self, videos: Videos) -> Tensor:
-        logits: Tensor = self.classifier(_RADIUS * F.normalize(self.encoder.clip_features(videos).mean(1)))
+        features = self.encoder.clip_features(videos).mean(1)
+        logits: Tensor = self.classifier(_FEATURE_NORM * F.normalize(features))
         return logits
 
 
 @dataclass(frozen=True)
 class Linear(Method):
-    smoothing: Share  # Of the source's labels
+    smoothing: Share  # Label smoothing of the source's classes
 
     def network(self, blueprint: Blueprint) -> LinearNetwork:
         return LinearNetwork(blueprint)

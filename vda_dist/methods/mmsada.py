@@ -17,18 +17,20 @@ from vda_dist.methods.losses import cross_entropy, domain_loss, ramp, supervised
 from vda_dist.models.layers.basic import mlp, reverse_gradient
 from vda_dist.models.layers.discriminators import Discriminators
 
-_PRETRAINING_SHARE = 0.5  # Its authors take 3,000 steps, and then 6,000.
+_PRETRAINING_SHARE = 0.5  # Its authors take 3,000 steps to pre-train, and then 6,000 to adapt.
 
 
 def correspondence_loss(head: nn.Module, rgb: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-    """The cross-entropy and accuracy of telling whether a clip of RGB and one of flow [n, M, D] show one video.
+    """Return the loss and the accuracy of telling whether a clip of RGB and one of flow [n, M, D] show one video.
 
-    A clip of RGB meets the flow of another clip of its video (class 1), and that of another video (class 0).
+    A clip of RGB is paired with the flow of another clip of its video (class 1), and of another video (class 0).
     """
-    own = flow.roll(1, 1)
-    logits = head(torch.stack([torch.cat([rgb, each], -1) for each in (own.roll(1, 0), own)]))
+    same_video = flow.roll(1, 1)
+    other_video = same_video.roll(1, 0)
+    logits = head(torch.stack([torch.cat([rgb, other_video], -1), torch.cat([rgb, same_video], -1)]))
     labels = torch.arange(2, device=logits.device)
-    return cross_entropy(logits, labels).mean(), (logits.argmax(-1) == labels[:, None, None]).float().mean()
+    correct = logits.argmax(-1) == labels[:, None, None]
+    return cross_entropy(logits, labels).mean(), correct.float().mean()
 
 
 class MmSadaNetwork(Network):
@@ -39,16 +41,17 @@ class MmSadaNetwork(Network):
     def __init__(self, blueprint: Blueprint, head_hidden: int) -> None:
         super().__init__()
         self.encoder = blueprint.encoder()
-        self.widths = [rgb := self.encoder.blocks[0].width, blueprint.width - rgb]  # Motion goes with the flow.
+        rgb_width = self.encoder.blocks[0].width
+        self.widths = [rgb_width, blueprint.width - rgb_width]  # The motion histograms count as part of the flow.
         self.embeddings = nn.ModuleList(replace(blueprint, width=width).hidden_layer() for width in self.widths)
         self.classifier = blueprint.classifier(2 * blueprint.hidden)
         self.correspondence = mlp(2 * blueprint.hidden, head_hidden, 2)
         self.discriminators = Discriminators(2, blueprint.hidden, head_hidden)
 
     def features(self, videos: Videos) -> Tensor:
-        """Each clip's RGB and flow features, [B, M, 2, hidden]."""
+        """Return each clip's RGB and flow features, [B, M, 2, hidden]."""
         streams = self.encoder.clip_features(videos).split(self.widths, -1)
-        return torch.stack([embed(own) for embed, own in zip(self.embeddings, streams, strict=True)], 2)
+        return torch.stack([embed(stream) for embed, stream in zip(self.embeddings, streams, strict=True)], 2)
 
     def logits(self, features: Tensor) -> Tensor:
         logits: Tensor = self.classifier(features.mean(1).flatten(1))
@@ -61,9 +64,9 @@ class MmSadaNetwork(Network):
 @dataclass(frozen=True)
 class MmSada(Method):
     correspondence_weight: NonNegative
-    weight: NonNegative  # Of the reversed gradients, once they have ramped up
-    align_lr_scale: Positive
-    head_hidden: Count  # Of the discriminators and of the correspondence classifier
+    weight: NonNegative  # The scale of the reversed gradients, once they have ramped up
+    align_lr_scale: Positive  # The factor on the learning rate in the second stage
+    head_hidden: Count  # The hidden width of the discriminators and of the correspondence classifier
 
     def check(self, config: Config, encoder_learns: bool) -> None:
         require_whole_batches(config)
@@ -79,33 +82,39 @@ class MmSada(Method):
         return MmSadaNetwork(blueprint, self.head_hidden)
 
     def stages(self) -> list[Stage[MmSadaNetwork]]:
-        learns, later = (
-            ("encoder", "embeddings", "classifier", "correspondence"),
-            ("method.weight", "method.align_lr_scale"),
-        )
         return [
-            Stage("correspond", learns, partial(self.losses, aligns=False), share=_PRETRAINING_SHARE, ignores=later),
+            Stage(
+                "correspond",
+                learns=("encoder", "embeddings", "classifier", "correspondence"),
+                losses=partial(self.losses, aligns=False),
+                share=_PRETRAINING_SHARE,
+                ignores=("method.weight", "method.align_lr_scale"),
+            ),
             Stage("adapt", None, self.losses, lr_scale=self.align_lr_scale),
         ]
 
     def losses(self, network: MmSadaNetwork, batch: Batch, aligns: bool = True) -> Outcome:
-        source, target = network.features(batch.source), network.features(batch.target)
-        terms = torch.stack([torch.stack(_of_the_batch(network, each, batch)) for each in (source, target)])
-        loss, right = terms.mean(0)
-        outcome = Outcome({"correspondence": self.correspondence_weight * loss}, {"correspondence_accuracy": right})
+        source = network.features(batch.source)
+        target = network.features(batch.target)
+        by_domain = [torch.stack(_correspondence_terms(network, features, batch)) for features in (source, target)]
+        loss, accuracy = torch.stack(by_domain).mean(0)
+        outcome = Outcome({"correspondence": self.correspondence_weight * loss}, {"correspondence_accuracy": accuracy})
         if aligns:
             clips = torch.cat([source, target])
             logits = network.discriminators(clips.flatten(0, 1), self.weight * ramp(batch.progress))
-            domain, right = domain_loss(logits.unflatten(0, clips.shape[:2]), batch)
-            outcome |= Outcome({"domain": 2 * domain}, {"domain_accuracy": right})  # The streams' losses are added.
+            domain, domain_accuracy = domain_loss(logits.unflatten(0, clips.shape[:2]), batch)
+            # `domain` is the mean over the two streams, and the paper adds their losses.
+            outcome |= Outcome({"domain": 2 * domain}, {"domain_accuracy": domain_accuracy})
         return supervised(network.logits(source), batch.source) | outcome
 
 
-def _of_the_batch(network: MmSadaNetwork, features: Tensor, batch: Batch) -> list[Tensor]:
-    """This rank's part of `correspondence_loss` over all ranks' videos of one domain.
+def _correspondence_terms(network: MmSadaNetwork, features: Tensor, batch: Batch) -> list[Tensor]:
+    """Return this rank's part of `correspondence_loss` over all ranks' videos of one domain.
 
-    Every rank computes all of it, and so gives a share of the head's gradient, but all of its own features'.
+    Every rank computes the whole loss and divides it by the number of ranks, so that the head's gradients add up to
+    the right one. A video's features get a gradient on one rank only, so theirs is multiplied back.
     """
     ranks = batch.context.world_size
-    whole = batch.whole(reverse_gradient(features, -ranks).flatten(1)).unflatten(1, features.shape[1:])
+    features = reverse_gradient(features, -ranks)  # A negative scale multiplies the gradient without reversing it.
+    whole = batch.whole(features.flatten(1)).unflatten(1, features.shape[1:])
     return [value / ranks for value in correspondence_loss(network.correspondence, *whole.unbind(2))]

@@ -13,22 +13,26 @@ from vda_dist.models.layers.relations import TemporalRelations
 
 
 class PlainNetwork(Network):
-    """Backbone, one hidden layer, pooling over clips and a linear classifier."""
+    """A backbone, one hidden layer, pooling over clips, and a linear classifier."""
 
     def __init__(self, blueprint: Blueprint, settings: "SourceOnly") -> None:
         super().__init__()
-        hidden, relates = blueprint.hidden, settings.pooling == "relations"
-        self.averages_first = settings.level == "video" and not relates
+        hidden = blueprint.hidden
+        uses_relations = settings.pooling == "relations"
+        self.averages_first = settings.level == "video" and not uses_relations
         self.encoder = blueprint.encoder()
         self.embedding = blueprint.hidden_layer()
         self.classifier = blueprint.classifier(hidden)
-        self.relations: nn.Module | None = TemporalRelations(hidden, hidden, blueprint.clips) if relates else None
+        self.relations: nn.Module | None = (
+            TemporalRelations(hidden, hidden, blueprint.clips) if uses_relations else None
+        )
 
     def features(self, videos: Videos) -> tuple[Tensor, Tensor]:
-        """The features of the clips, [B, clips or 1, hidden], and those of the whole video, [B, hidden]."""
+        """Return the features of the clips, [B, clips or 1, hidden], and those of the whole video, [B, hidden]."""
         clips = self.encoder.clip_features(videos)
         clips = self.embedding(clips.mean(1, keepdim=True) if self.averages_first else clips)
-        return clips, (self.relations(clips, videos.uniform) if self.relations else clips).mean(1)
+        rows = self.relations(clips, videos.uniform) if self.relations else clips
+        return clips, rows.mean(1)
 
     def classify(self, videos: Videos) -> Tensor:
         logits: Tensor = self.classifier(self.features(videos)[1])
@@ -37,7 +41,7 @@ class PlainNetwork(Network):
 
 @dataclass(frozen=True)
 class SourceOnly(Method):
-    level: Level
+    level: Level  # Whether the hidden layer sees each clip, or the mean of a video's clips
     pooling: Literal["mean", "relations"]
 
     def check(self, config: Config, encoder_learns: bool) -> None:

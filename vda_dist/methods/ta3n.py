@@ -15,12 +15,12 @@ from vda_dist.models.layers.relations import TemporalRelations
 
 
 def domain_attention(relations: Tensor, domain_logits: Tensor) -> Tensor:
-    """Relations [B, scales, D] to [B, D]. A scale weighs 2 minus its discriminator's entropy."""
+    """Sum relations [B, scales, D] over the scales, each weighted by 2 minus its discriminator's entropy."""
     return ((2 - entropy(domain_logits))[..., None] * relations).sum(1)
 
 
 def attentive_entropy(class_logits: Tensor, domain_logits: Tensor) -> Tensor:
-    """The class entropy [B], weighted up for a video whose domain is hard to tell."""
+    """Return the class entropy [B], weighted up for a video whose domain is hard to tell."""
     return (1 + entropy(domain_logits)) * entropy(class_logits)
 
 
@@ -31,24 +31,29 @@ class Ta3nNetwork(Network):
 
     def __init__(self, blueprint: Blueprint, settings: "Ta3n") -> None:
         super().__init__()
-        shared, related = blueprint.hidden, settings.relation_hidden
+        frame_width = blueprint.hidden
+        relation_width = settings.relation_hidden
         self.normalises = settings.normalise
         self.encoder = blueprint.encoder()
-        self.shared = nn.Sequential(nn.Linear(blueprint.width, shared), nn.ReLU(), nn.Dropout(blueprint.dropout))
-        self.relations = TemporalRelations(shared, related, blueprint.clips)
+        self.shared = nn.Sequential(nn.Linear(blueprint.width, frame_width), nn.ReLU(), nn.Dropout(blueprint.dropout))
+        self.relations = TemporalRelations(frame_width, relation_width, blueprint.clips)
         self.dropout = nn.Dropout(blueprint.dropout)
-        self.classifier = nn.Linear(related, blueprint.classes)
-        self.frame_discriminator = Discriminator(shared, shared)
-        self.relation_discriminators = Discriminators(blueprint.clips - 1, related, related)
-        self.video_discriminator = Discriminator(related, related)
+        self.classifier = nn.Linear(relation_width, blueprint.classes)
+        self.frame_discriminator = Discriminator(frame_width, frame_width)
+        self.relation_discriminators = Discriminators(blueprint.clips - 1, relation_width, relation_width)
+        self.video_discriminator = Discriminator(relation_width, relation_width)
         if settings.init_std:  # Its authors leave the relations and their discriminators as torch makes them.
             parts = nn.ModuleList([self.shared, self.classifier, self.frame_discriminator, self.video_discriminator])
-            for layer in (layer for layer in parts.modules() if isinstance(layer, nn.Linear)):
-                nn.init.normal_(layer.weight, std=settings.init_std)
-                nn.init.zeros_(layer.bias)
+            for layer in parts.modules():
+                if isinstance(layer, nn.Linear):
+                    nn.init.normal_(layer.weight, std=settings.init_std)
+                    nn.init.zeros_(layer.bias)
 
     def features(self, videos: Videos, reversal: float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
-        """Frame features [B, M, shared], the relations' domain logits [B, M - 1, 2] and video features [B, related]."""
+        """Return the frames' features, the relations' domain logits and the videos' features.
+
+        Their shapes are [B, M, frame width], [B, M - 1, 2] and [B, relation width].
+        """
         frames = self.encoder.clip_features(videos)
         frames = self.shared(F.layer_norm(frames, frames.shape[-1:]) if self.normalises else frames)
         relations = self.relations(frames, videos.uniform)
@@ -71,7 +76,7 @@ class Ta3n(Method):
     entropy_weight: NonNegative
     normalise: bool  # Whether the backbone's features are layer-normalised
     ramp: bool  # Whether the reversed gradients rise from 0, as DANN's does
-    init_std: Positive | None = None  # Of the first weights. Without it, they are torch's.
+    init_std: Positive | None = None  # The deviation of the starting weights. Without it, they are torch's.
 
     def check(self, config: Config, encoder_learns: bool) -> None:
         require_relations(config)
@@ -83,16 +88,20 @@ class Ta3n(Method):
         return [Stage("adapt", None, self.losses)]
 
     def losses(self, network: Ta3nNetwork, batch: Batch) -> Outcome:
-        rise = ramp(batch.progress) if self.ramp else 1.0
-        each = (network.features(videos, rise * self.relation_reversal) for videos in (batch.source, batch.target))
-        frames, relation_domains, features = map(torch.cat, zip(*each, strict=True))
+        strength = ramp(batch.progress) if self.ramp else 1.0
+        source = network.features(batch.source, strength * self.relation_reversal)
+        target = network.features(batch.target, strength * self.relation_reversal)
+        frames, relation_domain_logits, features = (torch.cat(pair) for pair in zip(source, target, strict=True))
         logits = network.classifier(features)
-        video_domains = network.video_discriminator(features, rise * self.video_reversal)
-        video_loss, right = domain_loss(video_domains, batch)
+        video_domain_logits = network.video_discriminator(features, strength * self.video_reversal)
+        video_loss, domain_accuracy = domain_loss(video_domain_logits, batch)
+        frame_domain_logits = network.frame_discriminator(frames, strength * self.frame_reversal)
+        frame_loss, _ = domain_loss(frame_domain_logits, batch)
+        relation_loss, _ = domain_loss(relation_domain_logits, batch)
         losses = {
-            "frame_domain": domain_loss(network.frame_discriminator(frames, rise * self.frame_reversal), batch)[0],
-            "relation_domain": domain_loss(relation_domains, batch)[0],
+            "frame_domain": frame_loss,
+            "relation_domain": relation_loss,
             "video_domain": video_loss,
-            "attentive_entropy": self.entropy_weight * batch.mean(attentive_entropy(logits, video_domains)),
+            "attentive_entropy": self.entropy_weight * batch.mean(attentive_entropy(logits, video_domain_logits)),
         }
-        return supervised(logits.chunk(2)[0], batch.source) | Outcome(losses, {"domain_accuracy": right})
+        return supervised(logits.chunk(2)[0], batch.source) | Outcome(losses, {"domain_accuracy": domain_accuracy})

@@ -1,4 +1,7 @@
-"""The network of equation 1. Shapes: B videos, M clips, C cells of D channels, tokens of D_v."""
+"""The network of equation 1.
+
+In shapes, there are B videos of M clips. A clip's map has C cells of D channels, and a token has D_v channels.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,9 +29,9 @@ class HumanEncoder(nn.Module):
         self.projection = nn.Linear(blueprint.width, blueprint.hidden)
         self.relations = TemporalRelations(blueprint.hidden, blueprint.hidden, blueprint.clips)
 
-    def forward(self, cells: Tensor, human: Tensor, videos: Videos) -> tuple[Tensor, Tensor]:
-        """Equations 2 and 3: the projected human tokens [B, M, D_v], and Z_hm [B, M - 1, D_v]."""
-        tokens = self.projection(_normalised(self.self_attention(cells, human)))
+    def forward(self, cells: Tensor, is_human: Tensor, videos: Videos) -> tuple[Tensor, Tensor]:
+        """Return the projected human tokens [B, M, D_v] of equation 2, and Z_hm [B, M - 1, D_v] of equation 3."""
+        tokens = self.projection(_normalised(self.self_attention(cells, is_human)))
         return tokens, _normalised(self.relations(tokens, videos.uniform))
 
 
@@ -40,7 +43,7 @@ class ContextLayer(nn.Module):
         self.feed_forward = FeedForwardBlock(width, dropout)
 
     def forward(self, tokens: Tensor, prototypes: Tensor | None) -> Tensor:
-        """Equation 6."""
+        """Apply equation 6 to the context tokens [B, M, D_v], with the prototypes [1, K, D_v]."""
         tokens = self.self_attention(tokens, tokens)
         if self.cross_attention:
             tokens = self.cross_attention(tokens, prototypes)
@@ -59,7 +62,7 @@ class ContextEncoder(nn.Module):
         )
 
     def forward(self, context: Tensor, centres: Tensor | None) -> list[Tensor]:
-        """Equations 5 and 6: Z_0 to Z_Le, each [B, M, D_v], from context [B, M, D] and K-means centres [K, D]."""
+        """Return Z_0 to Z_Le of equations 5 and 6, each [B, M, D_v], from context [B, M, D] and centres [K, D]."""
         outputs = [self.projection(context) + self.position]
         prototypes = None if centres is None else self.projection(centres)[None]
         for number, layer in enumerate(self.layers, start=1):
@@ -76,7 +79,7 @@ class DecoderLayer(nn.Module):
         self.feed_forward = FeedForwardBlock(width, dropout)
 
     def forward(self, human: Tensor, context: Tensor) -> Tensor:
-        """Equation 8."""
+        """Apply equation 8: the human tokens [B, M - 1, D_v] attend to the context tokens [B, M, D_v]."""
         result: Tensor = self.feed_forward(self.cross_attention(human, context))
         return result
 
@@ -94,7 +97,7 @@ class Prototypes(nn.Module):
 
 @dataclass
 class Features:
-    """`aligned` holds what each discriminator sees, under its name."""
+    """The network's features of B videos. `aligned` holds the input of each discriminator, under its name."""
 
     video: Tensor  # H(Z_hc), [B, D_v]
     human: Tensor | None = None  # H(Z_hm), [B, D_v]
@@ -107,17 +110,24 @@ class HctNetwork(Network):
 
     def __init__(self, blueprint: Blueprint, settings: HctSettings) -> None:
         super().__init__()
-        width, scales, self.mask_threshold = blueprint.hidden, blueprint.clips - 1, settings.mask_threshold
-        both, clustered = settings.human and settings.context, settings.uses_prototypes
-        self.encoder, self.masking = blueprint.encoder(), PersonMasking()
+        width = blueprint.hidden
+        scales = blueprint.clips - 1
+        self.mask_threshold = settings.mask_threshold
+        self.encoder = blueprint.encoder()
+        self.masking = PersonMasking()
         self.human_encoder = HumanEncoder(blueprint) if settings.human else None
         self.context_encoder = ContextEncoder(blueprint, settings) if settings.context else None
-        self.prototypes = Prototypes(settings.prototypes, blueprint.width, blueprint.domains) if clustered else None
-        layers = settings.decoder_layers if settings.uses_decoder else 0
-        self.decoder = nn.ModuleList(DecoderLayer(width, settings.heads, blueprint.dropout) for _ in range(layers))
+        self.prototypes = (
+            Prototypes(settings.prototypes, blueprint.width, blueprint.domains) if settings.uses_prototypes else None
+        )
+        decoder_layers = settings.decoder_layers if settings.uses_decoder else 0
+        self.decoder = nn.ModuleList(
+            DecoderLayer(width, settings.heads, blueprint.dropout) for _ in range(decoder_layers)
+        )
         self.classifier = blueprint.classifier(width)
-        self.human_classifier = blueprint.classifier(width) if both else None  # Alone, it would be `classifier`.
-        self.context_classifier = nn.Linear(blueprint.width, blueprint.classes) if clustered else None
+        # Without the context encoder, `classifier` already classifies the human features.
+        self.human_classifier = blueprint.classifier(width) if settings.human and settings.context else None
+        self.context_classifier = nn.Linear(blueprint.width, blueprint.classes) if settings.uses_prototypes else None
 
         self.discriminators = nn.ModuleDict({"video": Discriminator(width, width)})
         if settings.human:
@@ -125,41 +135,44 @@ class HctNetwork(Network):
             self.discriminators["human_scales"] = Discriminators(scales, width, width)
         for layer in range(settings.context_layers if settings.context else 0):
             self.discriminators[f"context_{layer}"] = Discriminator(width, width)
-        for layer in range(layers):
+        for layer in range(decoder_layers):
             self.discriminators[f"interaction_{layer}"] = Discriminators(scales, width, width)
 
     def cells(self, videos: Videos) -> tuple[Tensor, Tensor]:
-        """The feature maps as [B, M, C, D], and which cells are human, [B, M, C]."""
+        """Return the feature maps as [B, M, C, D], and which cells are human, [B, M, C]."""
         assert videos.boxes is not None
         maps = self.encoder.maps(videos)
         mask = self.masking(videos.boxes, *maps.shape[-2:])
         return maps.flatten(3).mT.contiguous(), mask.flatten(2) >= self.mask_threshold
 
-    def pooled_context(self, cells: Tensor, human: Tensor) -> Tensor:
-        """The mean of each clip's context cells, [B, M, D]. A clip that is all person gives zeros."""
-        return _normalised(masked_mean(cells, ~human))
+    def pooled_context(self, cells: Tensor, is_human: Tensor) -> Tensor:
+        """Return the mean of each clip's context cells, [B, M, D]. A clip that is all person gives zeros."""
+        return _normalised(masked_mean(cells, ~is_human))
 
     def features(self, videos: Videos) -> Features:
         cells, is_human = self.cells(videos)
-        aligned, streams, human, context = {}, [], None, None
+        aligned = {}
+        branches = []  # The tokens from which the video's features are pooled
+        human = None
+        context = None
         if self.human_encoder:
             aligned["human_tokens"], aligned["human_scales"] = self.human_encoder(cells, is_human, videos)
-            streams.append(aligned["human_scales"])
-            human = streams[0].mean(1)
+            branches.append(aligned["human_scales"])
+            human = aligned["human_scales"].mean(1)
         if self.context_encoder:
             context = self.pooled_context(cells, is_human)
-            outputs = self.context_encoder(
-                context, self.prototypes.get_buffer(videos.domain.name) if self.prototypes else None
-            )
+            centres = self.prototypes.get_buffer(videos.domain.name) if self.prototypes else None
+            outputs = self.context_encoder(context, centres)
             aligned |= {f"context_{layer}": output for layer, output in enumerate(outputs[1:])}
-            streams.append(outputs[-1])
+            branches.append(outputs[-1])
         if self.decoder:
-            interaction, memory = streams
+            interaction, context_tokens = branches
             for layer, decode in enumerate(self.decoder):
-                interaction = aligned[f"interaction_{layer}"] = decode(interaction, memory)
-            streams = [interaction]
+                interaction = decode(interaction, context_tokens)
+                aligned[f"interaction_{layer}"] = interaction
+            branches = [interaction]
         # H is the mean over scales. With no decoder, the two encoders' means are added.
-        aligned["video"] = torch.stack([stream.mean(1) for stream in streams]).sum(0)
+        aligned["video"] = torch.stack([tokens.mean(1) for tokens in branches]).sum(0)
         return Features(aligned["video"], human, context, aligned)
 
     def classify(self, videos: Videos) -> Tensor:
@@ -167,7 +180,9 @@ class HctNetwork(Network):
         return logits
 
     def explain(self, videos: Videos) -> dict[str, Tensor]:
-        return {"masks": self.cells(videos)[1].unflatten(2, self.encoder.maps(videos).shape[-2:])}
+        _, is_human = self.cells(videos)
+        map_size = self.encoder.maps(videos).shape[-2:]
+        return {"masks": is_human.unflatten(2, map_size)}
 
 
 def _normalised(features: Tensor) -> Tensor:

@@ -14,21 +14,21 @@ CountOrZero = Annotated[int, Field(ge=0, strict=True)]  # 0 leaves the component
 
 @dataclass(frozen=True)
 class HctSettings(MaskedMethod):
-    class_token: bool  # Whether a backbone that adds its class token to every cell still does
-    human: bool
-    context: bool
+    class_token: bool  # Whether a backbone that mixes its class token into every cell keeps doing so
+    human: bool  # Whether there is a human encoder
+    context: bool  # Whether there is a context encoder
     prototypes: CountOrZero  # K
-    prototypes_of: Literal["cells", "clips"]
+    prototypes_of: Literal["cells", "clips"]  # Whether single cells or each clip's pooled context are clustered
     context_layers: CountOrZero  # L_e
     decoder_layers: CountOrZero  # L_d
-    heads: Count
-    context_keep: Portion
-    rounds: Count
+    heads: Count  # The attention heads of the context encoder and of the decoder
+    context_keep: Portion  # The share of the context, lowest entropy first, that is clustered
+    rounds: Count  # How often the prototypes are made
     human_weight: NonNegative  # lambda_hm
     context_weight: NonNegative  # lambda_ctx
     interaction_weight: NonNegative  # lambda_hc
     video_weight: NonNegative  # lambda_H
-    smoothing: Share
+    smoothing: Share  # Label smoothing of the domains
 
     @property
     def needs_local_maps(self) -> bool:

@@ -1,6 +1,6 @@
 """The losses of equations 4 to 11, and the stages that make the prototypes and then minimise them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +15,16 @@ from vda_dist.methods.losses import classification_loss, domain_loss, entropy, r
 from vda_dist.models.layers.discriminators import Discriminators
 
 _CONTEXT_SHARE = 0.25
-_OF_ADAPTATION = (
-    *(f"{part}_weight" for part in ("human", "context", "interaction", "video")),
-    *("prototypes", "prototypes_of", "context_keep", "smoothing"),
+# The stage that trains the context classifier does not depend on these.
+_ADAPTATION_KEYS = (
+    "human_weight",
+    "context_weight",
+    "interaction_weight",
+    "video_weight",
+    "prototypes",
+    "prototypes_of",
+    "context_keep",
+    "smoothing",
 )
 
 
@@ -36,28 +43,24 @@ class HcTransformer(HctSettings):
             uses=LABELLED,
             share=_CONTEXT_SHARE,
             validate=lambda network, videos: {"context_accuracy": accuracy(_context_logits(network, videos), videos)},
-            ignores=tuple(f"method.{key}" for key in _OF_ADAPTATION),
+            ignores=tuple(f"method.{key}" for key in _ADAPTATION_KEYS),
             predicts=False,
         )
-        # One schedule, broken into rounds so that the prototypes follow a backbone that learns.
-        rounds = [(number, self.rounds) for number in range(self.rounds)]
-        return [
-            context,
-            *(
-                Stage("adapt", None, self.losses, share=1 / self.rounds, prepare=self._cluster, schedule_part=part)
-                for part in rounds
-            ),
-        ]
+        # One schedule is broken into rounds, so that the prototypes follow a backbone that learns.
+        adapt = Stage("adapt", None, self.losses, share=1 / self.rounds, prepare=self._make_prototypes)
+        rounds = [replace(adapt, schedule_part=(number, self.rounds)) for number in range(self.rounds)]
+        return [context, *rounds]
 
     def losses(self, network: HctNetwork, batch: Batch) -> Outcome:
-        """Equation 11. Its domain terms are named after the part that they align."""
-        source, target = network.features(batch.source), network.features(batch.target)
+        """Return the terms of equation 11. Its domain terms are named after the part that they align."""
+        source = network.features(batch.source)
+        target = network.features(batch.target)
         outcome = supervised(network.classifier(source.video), batch.source)  # Equation 10
         if network.human_classifier:  # Equation 4
-            outcome.losses["human_classification"] = classification_loss(
-                network.human_classifier(source.human), batch.source
-            )
-        if network.context_classifier and source.context is not None:  # Kept fit for the next round's filter.
+            logits = network.human_classifier(source.human)
+            outcome.losses["human_classification"] = classification_loss(logits, batch.source)
+        if network.context_classifier and source.context is not None:
+            # It keeps learning, as its entropy chooses the context that the next round clusters.
             logits = network.context_classifier(source.context.detach())
             outcome.losses["context_classification"] = classification_loss(logits, batch.source)
 
@@ -69,33 +72,38 @@ class HcTransformer(HctSettings):
         }
         for name, discriminator in network.discriminators.items():
             logits = discriminator(torch.cat([source.aligned[name], target.aligned[name]]), ramp(batch.progress))
-            loss, right = domain_loss(logits, batch, self.smoothing)
+            loss, domain_accuracy = domain_loss(logits, batch, self.smoothing)
             part = name.partition("_")[0]
-            terms = len(discriminator.each) if isinstance(discriminator, Discriminators) else 1  # Scales are summed.
-            outcome.losses[f"{part}_domain"] = outcome.losses.get(f"{part}_domain", 0) + weights[part] * terms * loss
+            # `loss` is the mean over the scales, and the paper sums them.
+            scales = len(discriminator.each) if isinstance(discriminator, Discriminators) else 1
+            outcome.losses[f"{part}_domain"] = outcome.losses.get(f"{part}_domain", 0) + weights[part] * scales * loss
             if name == "video":
-                outcome.measures["domain_accuracy"] = right
+                outcome.measures["domain_accuracy"] = domain_accuracy
         return outcome
 
-    def _cluster(self, network: HctNetwork, data: TrainingData) -> None:
+    def _make_prototypes(self, network: HctNetwork, data: TrainingData) -> None:
+        """Cluster each domain's context features, as equation 5 needs, and store the centres in the network."""
         assert network.prototypes and network.context_classifier
         for split in data.splits:
-            found = (self._context_features(network, videos) for videos in data.one_pass(split))
-            sample, centres = sample_rows(found, data.context), torch.empty(0)
+            batches = (self._context_features(network, videos) for videos in data.one_pass(split))
+            sample = sample_rows(batches, data.context)
+            centres = torch.empty(0)
             if data.context.is_main:
                 entropies = entropy(network.context_classifier(sample.to(data.context.device))).cpu()
                 centres = context_prototypes(sample, entropies, self.prototypes, self.context_keep)
             network.prototypes.get_buffer(split.domain.name).copy_(data.context.broadcast(centres))
 
     def _context_features(self, network: HctNetwork, videos: Videos) -> tuple[Tensor, Tensor]:
-        """A random key and the features of each context cell, or the pooled context of each clip that has any."""
-        cells, human = network.cells(videos)
+        """Return random keys [n] and features [n, D] of the context cells, or of the clips that have any context."""
+        cells, is_human = network.cells(videos)
         if self.prototypes_of == "clips":
-            cells, human = network.pooled_context(cells, human), human.all(-1)
+            features = network.pooled_context(cells, is_human)
+            is_context = ~is_human.all(-1)
         else:
-            cells, human = F.layer_norm(cells, cells.shape[-1:]).flatten(1, 2), human.flatten(1)
-        usable = ~human & (videos.valid[:, None] > 0)
-        return videos.uniform("prototypes", cells.shape[1])[usable], cells[usable]
+            features = F.layer_norm(cells, cells.shape[-1:]).flatten(1, 2)
+            is_context = ~is_human.flatten(1)
+        usable = is_context & (videos.valid[:, None] > 0)
+        return videos.uniform("prototypes", features.shape[1])[usable], features[usable]
 
 
 def _context_logits(network: HctNetwork, videos: LabelledVideos) -> Tensor:

@@ -5,30 +5,35 @@ import torch
 from vda_dist.data.loading.split import sample_of
 from vda_dist.methods.base import Network, Stage, TrainingData
 from vda_dist.methods.encoder import Block, encoders_of
-from vda_dist.methods.parts.standardise import SourceShape, block_scale, pooled_sources, target_shifts
+from vda_dist.methods.parts.standardise import SourceStatistics, block_scale, pooled_sources, target_shifts
 from vda_dist.models.weights import Weights
 
-_SAMPLE = 1000  # Source videos
+_SAMPLE_VIDEOS = 1000  # How many source videos are measured
 
 
 @torch.no_grad()
 def source_statistics(network: Network, data: TrainingData) -> Weights:
-    """The shape of the source, as the encoder that is shipped sees it."""
+    """Return what recentring needs to know of the source's features, measured with the encoder that is saved."""
     encoder = encoders_of(network)[-1]
-    source, _ = pooled_sources(encoder.uncentred_maps, sample_of(data.whole_sources, _SAMPLE), data)
-    scale = block_scale(source.variance, encoder.blocks if encoder.normalises else [Block("all", encoder.width)])
-    return {"scale": scale, **vars(SourceShape.of(source.scaled(scale)))}
+    source, _ = pooled_sources(encoder.uncentred_maps, sample_of(data.whole_sources, _SAMPLE_VIDEOS), data)
+    blocks = encoder.blocks if encoder.normalises else [Block("all", encoder.width)]
+    scale = block_scale(source.variance, blocks)
+    return {"scale": scale, **vars(SourceStatistics.of(source.scaled(scale)))}
 
 
 def _recentre(network: Network, data: TrainingData) -> None:
+    """Set each target's centre from the source's stored statistics."""
     encoder = encoders_of(network)[-1]
     assert data.memory and encoder.standardiser
-    shape = dict(data.memory.statistics)
-    scale = shape.pop("scale")
-    source = SourceShape(**shape)
+    stored = dict(data.memory.statistics)
+    scale = stored.pop("scale")
+    source = SourceStatistics(**stored)
     centre = source.mean / scale if encoder.normalises else torch.zeros_like(scale)
-    for name, shift in data.context.broadcast(target_shifts(encoder.uncentred_maps, source, scale, data)).items():
+    shifts = data.context.broadcast(target_shifts(encoder.uncentred_maps, source, scale, data))
+    for name, shift in shifts.items():
         encoder.standardiser.get_buffer(name).copy_(centre + shift)
 
 
-STAGE: Stage[Network] = Stage("recentre", (), None, ("unlabelled",), prepare=_recentre, validate=None)
+STAGE: Stage[Network] = Stage(
+    "recentre", learns=(), losses=None, uses=("unlabelled",), prepare=_recentre, validate=None
+)

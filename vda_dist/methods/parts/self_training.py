@@ -17,7 +17,7 @@ from vda_dist.methods.losses import cross_entropy, supervised
 KEYS = ("parts.self_training", "parts.keep", "parts.confidence")
 _SHARE = 0.25
 _SMOOTHING = 0.2
-_MAX_WEIGHT = 3.0  # So that a class with one doubtful video is not built on it.
+_MAX_WEIGHT = 3.0  # The cap keeps a class from being learned from one doubtful video.
 
 
 class PseudoLabels(nn.Module):
@@ -36,73 +36,85 @@ class PseudoLabels(nn.Module):
 @dataclass(frozen=True)
 class _Round(Stage[Network]):
     def learners(self, network: Network) -> set[str]:
-        """A round trains all that prediction uses, whichever method built it."""
+        """Return every part that prediction uses, whichever method built the network."""
         return network.part_names() - set(network.training_only)
 
 
 def part_name(target: Domain) -> str:
-    """The name under which a network keeps a target's `PseudoLabels`."""
+    """Return the name under which a network keeps a target's `PseudoLabels`."""
     return f"pseudo_labels{target.name.removeprefix(target.kind)}"
 
 
 def add_pseudo_labels(network: Network, blueprint: Blueprint) -> None:
     """Give `network` a place for the labels of each target."""
-    for domain in (domain for domain in blueprint.domains if domain.is_target):
+    targets = [domain for domain in blueprint.domains if domain.is_target]
+    for domain in targets:
         network.add_module(part_name(domain), PseudoLabels(blueprint.target_videos.get(domain, 0)))
         network.training_only = (*network.training_only, part_name(domain))
 
 
 def pseudo_label_loss(network: Network, logits: Tensor, target: Videos, smoothing: float) -> Tensor:
-    """The weighted cross-entropy of `logits` against the labels that `network` keeps for these videos."""
-    known = network.get_submodule(part_name(target.domain))
-    assert isinstance(known, PseudoLabels)
-    rows = to_device(target.rows, known.labels.device)
-    return target.mean(cross_entropy(logits, known.labels[rows], smoothing) * known.weights[rows])
+    """Return the weighted cross-entropy of `logits` against the labels that `network` keeps for these videos."""
+    stored = network.get_submodule(part_name(target.domain))
+    assert isinstance(stored, PseudoLabels)
+    rows = to_device(target.rows, stored.labels.device)
+    return target.mean(cross_entropy(logits, stored.labels[rows], smoothing) * stored.weights[rows])
 
 
 def rounds(parts: Parts, has_source: bool = True) -> list[Stage[Network]]:
-    """With no source loss to hold the features in place, only the classifier learns."""
-    label = partial(_label, parts)
-    stage: Stage[Network] = _Round("self_training", None, _losses, share=_SHARE, prepare=label, appended=True)
-    if not has_source:
-        stage = Stage(stage.name, ("classifier",), _taught, ("unlabelled",), _SHARE, prepare=label, appended=True)
+    """Return the rounds of self-training. Each labels the target again, and then trains on those labels."""
+    assign = partial(_assign_pseudo_labels, parts)
+    stage: Stage[Network]
+    if has_source:
+        stage = _Round("self_training", None, _target_and_source_losses, share=_SHARE, prepare=assign, appended=True)
+    else:  # With no source loss to hold the features in place, only the classifier learns.
+        stage = Stage(
+            "self_training",
+            learns=("classifier",),
+            losses=_target_loss,
+            uses=("unlabelled",),
+            share=_SHARE,
+            prepare=assign,
+            appended=True,
+        )
     return [stage] * parts.self_training
 
 
 def pseudo_label_weights(labels: Tensor, confidences: Tensor, keep: float, threshold: float) -> Tensor:
-    """The surest `keep` of each predicted class get a weight, if they reach `threshold`.
+    """Return each video's weight, which is 0 unless it is in the surest `keep` of its class and reaches `threshold`.
 
     Videos are never moved between classes, so the target need not be balanced. Each class weighs about the same,
     so the classifier does not drift toward the classes that it already favours.
     """
+    # Sort the videos by class, and within a class by falling confidence.
     order = confidences.argsort(descending=True, stable=True)
     order = order[labels[order].argsort(stable=True)]
-    sizes = labels.bincount()
-    places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order))) - (sizes.cumsum(0) - sizes)[labels]
-    kept = (places < keep * sizes[labels]) & (confidences >= threshold)
-    counts = labels[kept].bincount(minlength=len(sizes))
-    return kept * (kept.sum() / counts.count_nonzero().clamp_min(1) / counts[labels].clamp_min(1)).clamp_max(
-        _MAX_WEIGHT
-    )
+    positions = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order)))
+    class_sizes = labels.bincount()
+    class_starts = class_sizes.cumsum(0) - class_sizes
+    ranks_in_class = positions - class_starts[labels]
+
+    kept = (ranks_in_class < keep * class_sizes[labels]) & (confidences >= threshold)
+    kept_by_class = labels[kept].bincount(minlength=len(class_sizes))
+    mean_kept = kept.sum() / kept_by_class.count_nonzero().clamp_min(1)
+    return kept * (mean_kept / kept_by_class[labels].clamp_min(1)).clamp_max(_MAX_WEIGHT)
 
 
-def _label(parts: Parts, network: Network, data: TrainingData) -> None:
+def _assign_pseudo_labels(parts: Parts, network: Network, data: TrainingData) -> None:
     for split in data.targets:
         best = [network.predict(videos).softmax(-1)[videos.valid > 0].max(-1) for videos in data.one_pass(split)]
-        confidences, labels = (
-            torch.cat(data.context.gather(torch.cat(column).cpu())) for column in zip(*best, strict=True)
-        )
+        confidences = torch.cat(data.context.gather(torch.cat([top.values for top in best]).cpu()))
+        labels = torch.cat(data.context.gather(torch.cat([top.indices for top in best]).cpu()))
         weights = pseudo_label_weights(labels, confidences, parts.keep, parts.confidence)
         network.get_submodule(part_name(split.domain)).load_state_dict({"labels": labels, "weights": weights})
         data.listen(Note(f"{int(weights.count_nonzero())} of {len(weights)} target videos have a pseudo-label."))
 
 
-def _taught(network: Network, batch: Batch) -> Outcome:
-    return Outcome(
-        {"pseudo_label": pseudo_label_loss(network, network.classify(batch.target), batch.target, _SMOOTHING)}
-    )
+def _target_loss(network: Network, batch: Batch) -> Outcome:
+    logits = network.classify(batch.target)
+    return Outcome({"pseudo_label": pseudo_label_loss(network, logits, batch.target, _SMOOTHING)})
 
 
-def _losses(network: Network, batch: Batch) -> Outcome:
-    taught = _taught(network, batch)
-    return supervised(network.classify(batch.source), batch.source, _SMOOTHING) | taught
+def _target_and_source_losses(network: Network, batch: Batch) -> Outcome:
+    target = _target_loss(network, batch)
+    return supervised(network.classify(batch.source), batch.source, _SMOOTHING) | target

@@ -22,8 +22,9 @@ from vda_dist.methods.encoder import Block, Standardiser, encoders_of
 from vda_dist.methods.source_offsets import source_offsets
 
 RawMaps = Callable[[Videos], Tensor]
-MAX_VIDEOS = 20_000  # Of each domain.
-_VARIANCE_FLOOR = 0.3  # Of a block's mean variance, so that a quiet channel's noise is not blown up.
+MAX_VIDEOS = 20_000  # How many videos of each domain are measured
+# This share of a block's mean variance is added to each channel's, so that a quiet channel's noise is not blown up.
+_VARIANCE_FLOOR = 0.3
 _NOISE_MARGIN = 2.0  # Videos from one recording resemble each other, so a mean is noisier than their count says.
 _WITHIN_SPAN = 0.3  # The most that a shift's squared length within the span is, relative to that outside it.
 
@@ -34,7 +35,7 @@ class Moments:
 
     counts: Tensor  # [K]
     sums: Tensor  # [K, D]
-    products: Tensor  # [D, D]
+    products: Tensor  # [D, D]: the sum of the features' outer products
 
     @property
     def mean(self) -> Tensor:
@@ -46,12 +47,15 @@ class Moments:
 
     @property
     def noise(self) -> Tensor:
+        """The expected squared error of the mean."""
         return self.variance.sum() / self.counts.sum()
 
     def scaled(self, scale: Tensor) -> "Moments":
+        """Return the moments of the features times `scale` [D]."""
         return Moments(self.counts, self.sums * scale, self.products * scale * scale[:, None])
 
     def minus(self, offset: Tensor) -> "Moments":
+        """Return the moments of the features minus `offset` [D]."""
         cross = torch.outer(self.sums.sum(0) - self.counts.sum() * offset / 2, offset)
         return Moments(self.counts, self.sums - self.counts[:, None] * offset, self.products - cross - cross.T)
 
@@ -60,8 +64,8 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class SourceShape:
-    """All that finding a target's shift needs of the source."""
+class SourceStatistics:
+    """What `domain_shift` needs to know of the source. Stored models hold these fields under their names."""
 
     mean: Tensor  # [D]
     span: Tensor  # [K, D]: the class means, less the mean
@@ -69,23 +73,27 @@ class SourceShape:
     noise: Tensor  # The expected squared error of the mean
 
     @staticmethod
-    def of(source: Moments) -> "SourceShape":
+    def of(source: Moments) -> "SourceStatistics":
         seen = source.counts > 0
         class_means = source.sums[seen] / source.counts[seen, None]
+        # The covariance within a class is regularised by its mean variance.
         within = (source.products - class_means.T @ source.sums[seen]) / source.counts.sum()
         within += (within.diag().mean() + 1e-8) * torch.eye(len(within))
         span = class_means - source.mean
-        return SourceShape(source.mean, span, torch.linalg.solve(within, span.T), source.noise)
+        return SourceStatistics(source.mean, span, torch.linalg.solve(within, span.T), source.noise)
 
 
 def standardise(network: nn.Module, data: TrainingData, by_domain: bool) -> None:
-    """Set the standardiser of each of the network's encoders, which all start alike."""
+    """Set the standardiser of each of the network's encoders, which all start alike.
+
+    Without `by_domain`, the targets get the source's centre.
+    """
     encoder = encoders_of(network)[0]
     source, offsets = pooled_sources(encoder.raw_maps, data.sources, data)
     scale = block_scale(source.variance, encoder.blocks)
-    shifts = offsets | (
-        target_shifts(encoder.raw_maps, SourceShape.of(source.scaled(scale)), scale, data) if by_domain else {}
-    )
+    shifts = dict(offsets)
+    if by_domain:
+        shifts |= target_shifts(encoder.raw_maps, SourceStatistics.of(source.scaled(scale)), scale, data)
     # Ranks may round differently, so all take the first one's.
     mean, scale, shifts = data.context.broadcast((source.mean, scale, shifts))
     for standardiser in _standardisers(network):
@@ -101,7 +109,7 @@ def refresh_centres(network: Network, data: TrainingData) -> None:
     standardisers = _standardisers(network)
 
     def raw_maps(videos: Videos) -> Tensor:
-        """What the standardiser is given, by whichever of the network's encoders takes these videos."""
+        """Return the standardiser's input, in whichever of the network's encoders takes these videos."""
         given: list[Tensor] = []
         with ExitStack() as hooks:
             for standardiser in standardisers:
@@ -111,7 +119,7 @@ def refresh_centres(network: Network, data: TrainingData) -> None:
 
     scale = standardisers[0].scale.cpu().double()
     source, _ = pooled_sources(raw_maps, data.sources, data)
-    shifts = data.context.broadcast(target_shifts(raw_maps, SourceShape.of(source.scaled(scale)), scale, data))
+    shifts = data.context.broadcast(target_shifts(raw_maps, SourceStatistics.of(source.scaled(scale)), scale, data))
     sizes = {split.domain.name: min(len(split.rows), MAX_VIDEOS) for split in data.sources}
     for standardiser in standardisers:
         centres = [standardiser.get_buffer(name) * (size / sum(sizes.values())) for name, size in sizes.items()]
@@ -123,13 +131,14 @@ def refresh_centres(network: Network, data: TrainingData) -> None:
 def pooled_sources(
     raw_maps: RawMaps, sources: Sequence[Split], data: TrainingData
 ) -> tuple[Moments, dict[str, Tensor]]:
-    """The moments of all the sources, each without its offset, and those offsets by the source's name."""
-    each = [_measure(raw_maps, split, data) for split in sources]
-    if len(each) == 1:
-        return each[0], {}
-    counts, sums = (torch.stack(column).numpy() for column in zip(*((m.counts, m.sums) for m in each), strict=True))
+    """Return the moments of all the sources, each without its offset, and those offsets by the source's name."""
+    by_source = [_measure(raw_maps, split, data) for split in sources]
+    if len(by_source) == 1:
+        return by_source[0], {}
+    counts = torch.stack([moments.counts for moments in by_source]).numpy()
+    sums = torch.stack([moments.sums for moments in by_source]).numpy()
     offsets = torch.from_numpy(source_offsets(counts, sums))
-    pooled = reduce(add, (own.minus(offset) for own, offset in zip(each, offsets, strict=True)))
+    pooled = reduce(add, (moments.minus(offset) for moments, offset in zip(by_source, offsets, strict=True)))
     return pooled, {split.domain.name: offset for split, offset in zip(sources, offsets, strict=True)}
 
 
@@ -137,8 +146,8 @@ def _standardisers(network: nn.Module) -> list[Standardiser]:
     return [encoder.standardiser for encoder in encoders_of(network) if encoder.standardiser]
 
 
-def target_shifts(raw_maps: RawMaps, source: SourceShape, scale: Tensor, data: TrainingData) -> dict[str, Tensor]:
-    """How far each target lies from the source, by its name. `source` is of features that are multiplied by `scale`."""
+def target_shifts(raw_maps: RawMaps, source: SourceStatistics, scale: Tensor, data: TrainingData) -> dict[str, Tensor]:
+    """Return each target's shift from the source, by its name. `source` describes the features times `scale`."""
     return {
         split.domain.name: domain_shift(source, _measure(raw_maps, split, data).scaled(scale)) / scale
         for split in data.targets
@@ -146,39 +155,46 @@ def target_shifts(raw_maps: RawMaps, source: SourceShape, scale: Tensor, data: T
 
 
 def block_scale(variance: Tensor, blocks: Sequence[Block]) -> Tensor:
-    """A scale for each channel, under which a block's total variance is in proportion to its weight squared.
+    """Return a scale for each channel, under which a block's total variance is in proportion to its weight squared.
 
     A channel's variance is then about 1 on average.
     """
-    scales, total = [], sum(block.weight**2 for block in blocks)
-    for part, block in zip(variance.split([block.width for block in blocks]), blocks, strict=True):
-        spread = (part + _VARIANCE_FLOOR * part.mean() + 1e-8).sqrt()
-        scales.append(block.weight * math.sqrt(len(variance) / block.width / total) / spread)
+    scales = []
+    total_weight = sum(block.weight**2 for block in blocks)
+    for block_variance, block in zip(variance.split([block.width for block in blocks]), blocks, strict=True):
+        deviation = (block_variance + _VARIANCE_FLOOR * block_variance.mean() + 1e-8).sqrt()
+        scales.append(block.weight * math.sqrt(len(variance) / block.width / total_weight) / deviation)
     return torch.cat(scales)
 
 
-def domain_shift(source: SourceShape, target: Moments) -> Tensor:
-    """The part of the difference between the domains' means that is put down to the domain."""
-    difference, span, whitened = target.mean - source.mean, source.span, source.whitened
-    # Generalised least squares: the mix of classes that explains the difference best.
-    inside = torch.linalg.pinv(span @ whitened, rtol=1e-8, hermitian=True) @ (difference @ whitened) @ span
+def domain_shift(source: SourceStatistics, target: Moments) -> Tensor:
+    """Return the part of the difference between the domains' means that is put down to the domain."""
+    difference = target.mean - source.mean
+    # Generalised least squares finds the mix of classes that explains the difference best.
+    inverse_gram = torch.linalg.pinv(source.span @ source.whitened, rtol=1e-8, hermitian=True)
+    inside = inverse_gram @ (difference @ source.whitened) @ source.span
     outside = difference - inside
 
+    # Both parts are shrunk, by how much of the difference outside the span is more than sampling noise.
     noise = source.noise + target.noise
-    real = (outside.square().sum() - _NOISE_MARGIN * noise).clamp_min(0)
-    outside_share = (real / (outside.square().sum() + 1e-12)).sqrt()
-    inside_share = (_WITHIN_SPAN * real / (inside.square().sum() + 1e-12)).clamp_max(1)
+    signal = (outside.square().sum() - _NOISE_MARGIN * noise).clamp_min(0)
+    outside_share = (signal / (outside.square().sum() + 1e-12)).sqrt()
+    inside_share = (_WITHIN_SPAN * signal / (inside.square().sum() + 1e-12)).clamp_max(1)
     return torch.as_tensor(outside_share * outside + inside_share * inside)
 
 
 def _measure(raw_maps: RawMaps, split: Split, data: TrainingData) -> Moments:
-    classes, totals = data.classes if split.purpose == "labelled" else 1, list[Tensor]()
+    """Return the moments of a split's video features, summed over all ranks."""
+    classes = data.classes if split.purpose == "labelled" else 1
+    totals: list[Tensor] = []
     for videos in data.one_pass(split, MAX_VIDEOS):
         rows = raw_maps(videos).mean((1, 3, 4)).double() * videos.valid[:, None]
-        width = rows.shape[1]
-        totals = totals or [rows.new_zeros(shape) for shape in ((classes,), (classes, width), (width, width))]
+        if not totals:
+            width = rows.shape[1]
+            totals = [rows.new_zeros(classes), rows.new_zeros(classes, width), rows.new_zeros(width, width)]
+        counts, sums, products = totals
         labels = videos.labels if isinstance(videos, LabelledVideos) else videos.valid.new_zeros(len(rows)).long()
-        totals[0].index_add_(0, labels, videos.valid.double())
-        totals[1].index_add_(0, labels, rows)
-        totals[2].addmm_(rows.T, rows)
+        counts.index_add_(0, labels, videos.valid.double())
+        sums.index_add_(0, labels, rows)
+        products.addmm_(rows.T, rows)
     return Moments(*(data.context.sum(total).cpu() for total in totals))

@@ -17,57 +17,61 @@ from vda_dist.models.layers.clip_order import shuffle_clips
 def clip_order_loss(
     order_network: nn.Module, clips: Tensor, videos: Videos, count: int, only_apart: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """L_COP of equation 4 on `count` of each video's clips, and the share of orders that it got right.
+    """Return L_COP of equation 4 on `count` of each video's clips, and the accuracy of the predicted orders.
 
     A video with fewer frames than clips has clips that start together. It has no order, and adds nothing.
     With `only_apart`, neither does a view whose clips could be ordered by matching the pixels that they share.
     """
-    keys, draw = videos.uniform("order clips", clips.shape[1]), videos.uniform("order", 1)[:, 0]
+    keys = videos.uniform("order clips", clips.shape[1])
+    draw = videos.uniform("order", 1)[:, 0]
     shown, labels = shuffle_clips(keys, draw, count)
     logits = order_network(clips.take_along_dim(shown[..., None], 1))
-    usable = (np.diff(videos.views.frames[..., 0]) > 0).all(1) & ~(only_apart & videos.views.clips_share_pixels())
-    ordered = to_device(np.asarray(usable), clips.device)
-    return videos.mean(cross_entropy(logits, labels) * ordered), videos.mean((logits.argmax(-1) == labels) & ordered)
+    has_order = (np.diff(videos.views.frames[..., 0]) > 0).all(1)
+    if only_apart:
+        has_order = has_order & ~videos.views.clips_share_pixels()
+    usable = to_device(np.asarray(has_order), clips.device)
+    correct = logits.argmax(-1) == labels
+    return videos.mean(cross_entropy(logits, labels) * usable), videos.mean(correct & usable)
 
 
 def importance_labels(clip_logits: Tensor, videos: LabelledVideos, confidence: float) -> Tensor:
-    """Section 3.3: [B, N], true where the clip classifier is right and surer than `confidence`."""
-    sureness, guesses = clip_logits.softmax(-1).max(-1)
-    return (guesses == videos.labels[:, None]) & (sureness > confidence)
+    """Return the labels [B, N] of section 3.3: true where the clip classifier is right and surer than `confidence`."""
+    confidences, predictions = clip_logits.softmax(-1).max(-1)
+    return (predictions == videos.labels[:, None]) & (confidences > confidence)
 
 
 def importance_targets(important: Tensor, smoothing: float) -> Tensor:
-    """What the sigmoid should give for labels of 0 and 1, or on average for a share of important clips.
+    """Return the smoothed targets for labels of 0 and 1, or the mean target for a share of important clips.
 
-    Hard labels push the logits of a video whose clips are all alike without end. A GRU starts from a zero state and can
-    follow further with each clip, so the softmax would rank the clips by their place in the video.
+    With hard labels, the logits of a video whose clips all have one label would grow without end. A GRU starts from a
+    zero state and can move further with each clip, so the softmax would rank the clips by their place in the video.
     """
     return smoothing + (1 - 2 * smoothing) * important.float()
 
 
 def attention_loss(logits: Tensor, important: Tensor, videos: Videos, smoothing: float) -> tuple[Tensor, Tensor]:
-    """Binary cross-entropy through a sigmoid, on smoothed labels, and the attention accuracy of table 3."""
-    losses = F.binary_cross_entropy_with_logits(
-        logits.float(), importance_targets(important, smoothing), reduction="none"
-    )
+    """Return the binary cross-entropy against the smoothed labels, and the attention accuracy of table 3."""
+    targets = importance_targets(important, smoothing)
+    losses = F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none")
     return videos.mean(losses), videos.mean((logits > 0) == important)
 
 
 def adda_losses(
     discriminator: nn.Module, source: Tensor, target: Tensor, batch: Batch, smoothing: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Equation 2: the discriminator's loss, the target encoder's inverted-label loss, and the domain accuracy.
+    """Return the discriminator's loss and the target encoder's inverted-label loss of equation 2, and the accuracy.
 
     Each loss reaches only its own parameters, so that one backward pass can serve both.
     """
     mean_loss, accuracy = domain_loss(discriminator(torch.cat([source, target]).detach()), batch, smoothing)
-    with _held_still(discriminator):
-        as_source = discriminator(target).float().log_softmax(-1)[..., 0]
-    return 2 * mean_loss, batch.target.mean(-as_source), accuracy
+    with _frozen(discriminator):
+        source_log_probability = discriminator(target).float().log_softmax(-1)[..., 0]
+    # `mean_loss` is the mean over both domains, and the paper adds their losses.
+    return 2 * mean_loss, batch.target.mean(-source_log_probability), accuracy
 
 
 @contextmanager
-def _held_still(module: nn.Module) -> Iterator[None]:
+def _frozen(module: nn.Module) -> Iterator[None]:
     module.requires_grad_(False)
     try:
         yield

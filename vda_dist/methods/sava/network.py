@@ -16,7 +16,7 @@ from vda_dist.models.weights import Weights
 
 
 class ClipEncoder(nn.Module):
-    """Psi: videos to clip features [B, N, width]. The adapter lets it learn over a frozen backbone."""
+    """Psi, which turns videos into clip features [B, N, width]. The adapter lets it learn over a frozen backbone."""
 
     def __init__(self, blueprint: Blueprint, adapter: bool) -> None:
         super().__init__()
@@ -29,22 +29,23 @@ class ClipEncoder(nn.Module):
         return clips
 
 
-class CrossFitted(nn.Module):
+class CrossFittedClassifiers(nn.Module):
     """A linear clip classifier for each fold of the source, which learns from the other folds' videos alone."""
 
     def __init__(self, blueprint: Blueprint, folds: int) -> None:
         super().__init__()
-        self.folds, self.linear = folds, nn.Linear(blueprint.width, folds * blueprint.classes)
+        self.folds = folds
+        self.linear = nn.Linear(blueprint.width, folds * blueprint.classes)
 
     def forward(self, features: Tensor, videos: Videos) -> tuple[Tensor, Tensor]:
-        """Each fold's logits [B, N, folds, classes], and which fold is the video's own, [B, 1, folds]."""
+        """Return each fold's logits [B, N, folds, classes], and a mask [B, 1, folds] of the fold that a video is in."""
         logits = self.linear(F.layer_norm(features.detach(), features.shape[-1:])).unflatten(-1, (self.folds, -1))
-        own = np.asarray(videos.rows[:, None, None] % self.folds == np.arange(self.folds))
-        return logits, to_device(own, logits.device)
+        in_fold = np.asarray(videos.rows[:, None, None] % self.folds == np.arange(self.folds))
+        return logits, to_device(in_fold, logits.device)
 
 
 class SavaNetwork(Network):
-    """Section 3.4: the target encoder, the attention and the classifier are all that inference keeps."""
+    """Inference keeps only the target encoder, the attention and the classifier (section 3.4)."""
 
     training_only: tuple[str, ...] = (
         "source_encoder",
@@ -67,37 +68,39 @@ class SavaNetwork(Network):
         self.clip_discriminator = mlp(width, *hidden, 2)
         self.video_discriminator = mlp(width, *hidden, 2)
         self.attention: nn.Module | None = None
-        if settings.align == "attention":
-            self.attention = (
-                GruAttention(width, settings.attention_hidden)
-                if settings.attention == "gru"
-                else MlpAttention(width, blueprint.clips, settings.attention_hidden)
-            )
-        attends, folds = self.attention is not None, settings.importance_folds
+        attends = settings.align == "attention"
+        if attends and settings.attention == "gru":
+            self.attention = GruAttention(width, settings.attention_hidden)
+        elif attends:
+            self.attention = MlpAttention(width, blueprint.clips, settings.attention_hidden)
         # The bias is a part of its own, as it serves only the sigmoid: a softmax cancels it.
         self.attention_bias = nn.Parameter(torch.zeros(1)) if attends and settings.attention_bias else None
-        self.judges = CrossFitted(blueprint, folds) if attends and folds > 1 else None
+        # These classifiers judge which clips are important. Checkpoints hold this name.
+        folds = settings.importance_folds
+        self.judges = CrossFittedClassifiers(blueprint, folds) if attends and folds > 1 else None
 
     def start_from(self, shipped: Weights) -> None:
-        """A finished model has only the target's encoder, so both start as that."""
-        copies = {name.replace("target_encoder.", "source_encoder.", 1): each for name, each in shipped.items()}
+        """Start both encoders as the target's, which is the only one that a finished model has."""
+        copies = {name.replace("target_encoder.", "source_encoder.", 1): tensor for name, tensor in shipped.items()}
         super().start_from(shipped | copies)
 
     def encode(self, videos: Videos) -> Tensor:
-        clips: Tensor = (self.target_encoder if videos.domain.is_target else self.source_encoder)(videos)
+        """Return the clip features [B, N, width] from the encoder of the videos' domain."""
+        encoder = self.target_encoder if videos.domain.is_target else self.source_encoder
+        clips: Tensor = encoder(videos)
         return clips
 
     def clip_weights(self, clips: Tensor) -> Tensor:
-        """w of equation 1, [B, N]. Without attention all clips weigh the same."""
+        """Return w of equation 1, [B, N]. Without attention all clips weigh the same."""
         logits = self.attention(clips) if self.attention else clips.new_zeros(clips.shape[:2])
         return torch.softmax(logits, 1)
 
     def video_features(self, clips: Tensor) -> Tensor:
-        """x^v of equation 1, [B, width]."""
+        """Return x^v of equation 1, [B, width]."""
         return (self.clip_weights(clips)[..., None] * clips).sum(1)
 
     def video_logits(self, clips: Tensor) -> Tensor:
-        """The classifier on pooled features (section 3.4), or the log of its pooled scores (section 4.2)."""
+        """Classify the pooled features (section 3.4), or return the log of the clips' pooled scores (section 4.2)."""
         if self.pooling == "features":
             logits: Tensor = self.classifier(self.video_features(clips))
             return logits

@@ -12,6 +12,8 @@ from vda_dist.methods.base import Method
 
 @dataclass(frozen=True)
 class StageShares(Section):
+    """The length of each stage, relative to that of a one-stage method."""
+
     order: Positive
     clip_source: Positive
     attention: Positive
@@ -22,27 +24,29 @@ class StageShares(Section):
 
 @dataclass(frozen=True)
 class SavaSettings(Method):
-    adapter: bool
-    align: Literal["clip", "mean", "attention"]
-    pooling: Literal["features", "scores"]
-    order: Literal["both", "source", "target", "none"]
+    adapter: bool  # Whether a hidden layer ends each encoder
+    align: Literal["clip", "mean", "attention"]  # Whether clips are aligned last, or videos that are pooled in this way
+    pooling: Literal["features", "scores"]  # Whether the classifier comes after pooling or before it
+    order: Literal["both", "source", "target", "none"]  # The domains whose clips are put in order
     order_weight: Positive
-    order_clips: Annotated[int, Field(ge=2, le=6)]
+    order_clips: Annotated[int, Field(ge=2, le=6)]  # M
     order_hidden: Count
-    crop_apart: bool
+    crop_apart: bool  # Whether each clip gets a crop of its own, so that matching pixels does not give the order
     attention: Literal["gru", "mlp"]
     attention_hidden: Count
-    confidence: Share
+    confidence: Share  # The probability that the right class needs for a clip to be important
     importance_smoothing: Annotated[float, Field(ge=0, lt=0.5)]
-    importance_folds: Annotated[int, Field(ge=1, le=20, strict=True)]
-    attention_bias: bool
-    train_attention: bool
+    importance_folds: Annotated[
+        int, Field(ge=1, le=20, strict=True)
+    ]  # With 1, the method's own classifier labels clips.
+    attention_bias: bool  # Whether the attention's sigmoid has a bias
+    train_attention: bool  # Whether the attention goes on learning in step (iii)
     discriminator_layers: Count
     discriminator_hidden: Count
-    adversarial_weight: Positive
-    smoothing: Share
-    align_lr_scale: Positive
-    keep_clip_alignment: bool
+    adversarial_weight: Positive  # The weight of the inverted-label loss
+    smoothing: Share  # Label smoothing of the discriminators' loss
+    align_lr_scale: Positive  # The factor on the learning rate in the alignment stages
+    keep_clip_alignment: bool  # Whether clips are aligned before videos are
     shares: StageShares
 
     @property

@@ -1,6 +1,6 @@
 """The procedure of sections 3.3 and 4.2: pre-train, then adapt, first on clips and then on videos."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 
 import torch
@@ -35,10 +35,10 @@ from vda_dist.methods.sava.settings import SavaSettings
 
 SavaStage = Stage[SavaNetwork]
 # The domains whose clips are put in order under each `method.order`, and the videos that the first stage then needs.
-_ORDERED = {"both": ("source", "target"), "source": ("source",), "target": ("target",), "none": ()}
+_ORDERED_DOMAINS = {"both": ("source", "target"), "source": ("source",), "target": ("target",), "none": ()}
 _ORDER_USES: dict[str, tuple[Purpose, ...]] = {"both": BOTH, "source": LABELLED, "target": ("unlabelled",), "none": ()}
 
-_OF_ALIGNMENT = ("method.adversarial_weight", "method.smoothing", "method.align_lr_scale")
+_ALIGNMENT_KEYS = ("method.adversarial_weight", "method.smoothing", "method.align_lr_scale")
 
 
 @dataclass(frozen=True)
@@ -47,36 +47,53 @@ class Sava(SavaSettings):
         return SavaNetwork(blueprint, self)
 
     def stages(self) -> list[SavaStage]:
-        shares, attends = self.shares, self.align == "attention"
+        shares = self.shares
+        attends = self.align == "attention"
+        aligns_clips = self.align == "clip" or self.keep_clip_alignment
         stages = []
-        if uses := _ORDER_USES[self.order]:  # Step (i)
-            learns = ("source_encoder", "order_network")
-            order = Stage("order", learns, self._order, uses, shares.order, validate=self._order_accuracy)
-            ignores = ("method.order_weight", "method.confidence", *_OF_ALIGNMENT)
-            stages.append(replace(order, ignores=ignores, predicts=False))
 
-        # Step (ii)
+        # Step (i) pre-trains the encoder on the order of clips.
+        if self.order != "none":
+            stages.append(self._order_stage())
+
+        # Step (ii) learns to classify clips, pre-trains the attention, and aligns clips.
         stages.append(
             self._source_stage("clip_source", self._clip_source, shares.clip_source, _clip_accuracy, "judges")
         )
         if attends:
             stages.append(self._attention_stage())
-        if aligns_clips := self.align == "clip" or self.keep_clip_alignment:
+        if aligns_clips:
             stages.append(self._align_stage("clip", shares.clip_align, from_source=True))
 
-        if self.align != "clip":  # Step (iii)
-            also = ["attention"] if attends and self.train_attention else []
+        # Step (iii) learns to classify pooled videos, and aligns those.
+        if self.align != "clip":
+            also_learns = ["attention"] if attends and self.train_attention else []
             stages.append(
-                self._source_stage("video_source", self._video_source, shares.video_source, source_accuracy, *also)
+                self._source_stage(
+                    "video_source", self._video_source, shares.video_source, source_accuracy, *also_learns
+                )
             )
             stages.append(self._align_stage("video", shares.video_align, from_source=not aligns_clips))
         return stages
 
+    def _order_stage(self) -> SavaStage:
+        return Stage(
+            "order",
+            learns=("source_encoder", "order_network"),
+            losses=self._order,
+            uses=_ORDER_USES[self.order],
+            share=self.shares.order,
+            validate=self._order_accuracy,
+            ignores=("method.order_weight", "method.confidence", *_ALIGNMENT_KEYS),
+            predicts=False,
+        )
+
     def _source_stage(
         self, name: str, losses: Losses[SavaNetwork], share: float, validate: Validate[SavaNetwork], *also_learns: str
     ) -> SavaStage:
+        """Return a stage for the first half of equation 3, in which the source side learns the classes."""
         learns = ("source_encoder", "classifier", *self._order_network_for(SOURCE), *also_learns)
-        ignores = ("method.confidence", *_OF_ALIGNMENT)
+        ignores = ("method.confidence", *_ALIGNMENT_KEYS)
         return Stage(name, learns, losses, LABELLED, share, validate=validate, ignores=ignores, predicts=False)
 
     def _attention_stage(self) -> SavaStage:
@@ -88,12 +105,12 @@ class Sava(SavaSettings):
             share=self.shares.attention,
             prepare=self._measure_important_clips,
             validate=lambda network, videos: self._attention(network, videos).measures,
-            ignores=_OF_ALIGNMENT,
+            ignores=_ALIGNMENT_KEYS,
             predicts=False,
         )
 
     def _align_stage(self, level: Level, share: float, from_source: bool) -> SavaStage:
-        """The second half of equation 3: the source side is frozen."""
+        """Return a stage for the second half of equation 3, in which the source side is frozen."""
         return Stage(
             f"{level}_align",
             learns=("target_encoder", f"{level}_discriminator", *self._order_network_for(TARGET)),
@@ -105,7 +122,7 @@ class Sava(SavaSettings):
         )
 
     def _order(self, network: SavaNetwork, batch: Batch) -> Outcome:
-        """One encoder for both domains; it becomes the source's, and later the start of the target's."""
+        """Return the order losses of one encoder on both domains. It is the source's, and the target's starts as it."""
         outcome = Outcome({})
         for videos in batch.videos:
             outcome |= self._order_term(network, network.source_encoder(videos), videos, weight=1.0)
@@ -113,11 +130,12 @@ class Sava(SavaSettings):
 
     def _clip_source(self, network: SavaNetwork, batch: Batch) -> Outcome:
         videos = batch.source
-        clips = network.source_encoder.adapter(features := network.source_encoder.backbone.clip_features(videos))
+        features = network.source_encoder.backbone.clip_features(videos)
+        clips = network.source_encoder.adapter(features)
         outcome = self._supervised(network, network.classifier(clips), clips, videos)
         if network.judges:
-            logits, own = network.judges(features, videos)
-            outcome.losses["judges"] = videos.mean((cross_entropy(logits, videos.labels) * ~own).sum(2))
+            logits, in_fold = network.judges(features, videos)
+            outcome.losses["judges"] = videos.mean((cross_entropy(logits, videos.labels) * ~in_fold).sum(2))
         return outcome
 
     def _video_source(self, network: SavaNetwork, batch: Batch) -> Outcome:
@@ -125,41 +143,46 @@ class Sava(SavaSettings):
         return self._supervised(network, network.video_logits(clips), clips, batch.source)
 
     def _align(self, network: SavaNetwork, batch: Batch, level: Level) -> Outcome:
-        source, target = network.encode(batch.source), network.encode(batch.target)
+        source = network.encode(batch.source)
+        target = network.encode(batch.target)
         order = self._order_term(network, target, batch.target, self.order_weight)
         if level == "video":
-            source, target = network.video_features(source), network.video_features(target)
+            source = network.video_features(source)
+            target = network.video_features(target)
         discriminator = network.get_submodule(f"{level}_discriminator")
-        domain, inverted, right = adda_losses(discriminator, source, target, batch, self.smoothing)
+        domain, inverted, domain_accuracy = adda_losses(discriminator, source, target, batch, self.smoothing)
         losses = {"domain": domain, "inverted_domain": self.adversarial_weight * inverted}
-        return Outcome(losses, {"domain_accuracy": right}) | order
+        return Outcome(losses, {"domain_accuracy": domain_accuracy}) | order
 
     def _supervised(self, network: SavaNetwork, logits: Tensor, clips: Tensor, videos: LabelledVideos) -> Outcome:
-        """L_CE of equation 2, on the logits of clips or of videos."""
+        """Return L_CE of equation 2, on the logits of clips or of videos, and the order loss."""
         return supervised(logits, videos) | self._order_term(network, clips, videos, self.order_weight)
 
     def _order_term(self, network: SavaNetwork, clips: Tensor, videos: Videos, weight: float) -> Outcome:
-        if videos.domain.kind not in _ORDERED[self.order]:
+        kind = videos.domain.kind
+        if kind not in _ORDERED_DOMAINS[self.order]:
             return Outcome({})
-        loss, right = clip_order_loss(network.order_network, clips, videos, self.order_clips, self.crop_apart)
-        return Outcome({f"{videos.domain.kind}_order": weight * loss}, {f"{videos.domain.kind}_order_accuracy": right})
+        loss, order_accuracy = clip_order_loss(network.order_network, clips, videos, self.order_clips, self.crop_apart)
+        return Outcome({f"{kind}_order": weight * loss}, {f"{kind}_order_accuracy": order_accuracy})
 
     def _attention(self, network: SavaNetwork, videos: LabelledVideos) -> Outcome:
-        """The clip classifier is frozen here, so it labels each clip as it is drawn."""
+        """Return the attention's loss. The clip classifier is frozen here, so it labels each clip as it is drawn."""
         assert network.attention is not None
-        clips = network.source_encoder.adapter(features := network.source_encoder.backbone.clip_features(videos))
+        features = network.source_encoder.backbone.clip_features(videos)
+        clips = network.source_encoder.adapter(features)
         if network.judges:
-            by_fold, own = network.judges(features, videos)
-            judged = (by_fold * own[..., None]).sum(2)
+            logits_by_fold, in_fold = network.judges(features, videos)
+            clip_logits = (logits_by_fold * in_fold[..., None]).sum(2)
         else:
-            judged = network.classifier(clips)
-        important = importance_labels(judged, videos, self.confidence)
+            clip_logits = network.classifier(clips)
+        important = importance_labels(clip_logits, videos, self.confidence)
         logits = network.attention(clips) + (0 if network.attention_bias is None else network.attention_bias)
-        loss, right = attention_loss(logits, important, videos, self.importance_smoothing)
-        return Outcome({"attention": loss}, {"attention_accuracy": right, "important_clips": videos.mean(important)})
+        loss, attention_accuracy = attention_loss(logits, important, videos, self.importance_smoothing)
+        measures = {"attention_accuracy": attention_accuracy, "important_clips": videos.mean(important)}
+        return Outcome({"attention": loss}, measures)
 
     def _order_network_for(self, domain: Domain) -> tuple[str, ...]:
-        return ("order_network",) if domain.kind in _ORDERED[self.order] else ()
+        return ("order_network",) if domain.kind in _ORDERED_DOMAINS[self.order] else ()
 
     def _order_accuracy(self, network: SavaNetwork, videos: LabelledVideos) -> dict[str, Tensor]:
         clips = network.encode(videos)
@@ -176,7 +199,8 @@ class Sava(SavaSettings):
             parts.append(self._attention(network, videos).measures["important_clips"])
         share = data.context.sum(torch.stack(parts).sum()).item() / len(data.sources)
         if network.attention_bias is not None:
-            network.attention_bias.copy_(importance_targets(torch.tensor(share), self.importance_smoothing).logit(1e-3))
+            mean_target = importance_targets(torch.tensor(share), self.importance_smoothing)
+            network.attention_bias.copy_(mean_target.logit(1e-3))
         advice = " Attention has little to tell apart: change method.confidence." if not 0.01 < share < 0.99 else ""
         data.listen(Note(f"{share:.0%} of the source's clips are labelled important.{advice}"))
 
@@ -186,9 +210,9 @@ def _clip_accuracy(network: SavaNetwork, videos: LabelledVideos) -> dict[str, Te
 
 
 def _accuracy_of_both_encoders(network: SavaNetwork, videos: LabelledVideos) -> dict[str, Tensor]:
-    """The target encoder is not meant for source videos, but falls to chance on them if alignment wrecks it."""
-    shipped = accuracy(network.video_logits(network.target_encoder(videos)), videos)
-    return source_accuracy(network, videos) | {"target_encoder_accuracy": shipped}
+    """Measure both encoders on source videos, where the target's falls to chance if alignment has wrecked it."""
+    target_encoder_accuracy = accuracy(network.video_logits(network.target_encoder(videos)), videos)
+    return source_accuracy(network, videos) | {"target_encoder_accuracy": target_encoder_accuracy}
 
 
 def _copy_source_encoder(network: SavaNetwork, data: TrainingData) -> None:
