@@ -4,13 +4,16 @@ from itertools import cycle
 
 from vda_dist.config.schema import Config, each_of
 from vda_dist.core.errors import UserError, suggest
+from vda_dist.core.storage import Location
 from vda_dist.data.domains import kind_of, numbered
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.labelled import few_of_each_class, find_labelled
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import Selection
 from vda_dist.data.sources.tables import loosely
+from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.start import Start
+from vda_dist.search.folder import SearchFolder
 
 _MAX_TARGET_LABELS = 10_000
 
@@ -20,8 +23,11 @@ def find_data(config: Config, validation: str | None, start: Start | None = None
     lists = config.lists
     class_map = ClassMap.of(config.classes)
     data = _find_domains("source", config, lists.source_split, class_map)
+    output = Location.parse(config.output) if config.output else None
+    resumes = output is not None and (RunFolder(output).has_begun or SearchFolder(output).has_begun)
     for source in data.values():
-        source.require_labels()
+        # A stored job has already taken these folders for its classes, so they are not suspected of being splits again.
+        source.require_labels(known=source.content.classes if resumes else None)
     classes = classes_of(config, data, start)
     data |= _find_domains("target", config, lists.target_split, class_map if lists.select_target else None)
     # Raw videos get the form that `vda evaluate` would give them.

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.data.sources.test_lists import touch, write
-from tests.support import pack_folder
+from tests.support import configure, pack_folder
 from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import ignore
@@ -22,6 +22,7 @@ from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import EVERYTHING, Selection, list_videos
 from vda_dist.data.sources.probing import why_no_video
+from vda_dist.jobs.job_data import find_data
 
 KEY = "0123456789abcdef" * 2
 
@@ -161,6 +162,7 @@ def source(root, classes=None):
         ("fold1 fold2 fold3 fold4 fold5 fold6", "fight calm"),
         ("a b", "videos/walk videos/run"),
         ("k_train k_val", "0 1 2"),
+        ("a b", "monday tuesday"),
         ("train_256 val_256", "."),
     ],
 )
@@ -188,6 +190,15 @@ def test_classes_may_share_subfolders(tmp_path, tops, subfolders):
     touch(tmp_path, *(f"{top}/{each}/1.mp4" for top in tops.split() for each in subfolders.split()))
     source(tmp_path)
     assert set(labels(tmp_path).values()) == set(tops.split())
+
+
+def test_a_stored_run_keeps_the_classes_that_it_began_with(tmp_path):
+    touch(tmp_path / "in", *(f"{name}/{day}/1.mp4" for name in ("run", "walk") for day in ("monday", "tuesday")))
+    config = configure([f"source={tmp_path / 'in'}", f"output={tmp_path / 'run'}"])
+    with pytest.raises(UserError, match="are splits, not classes"):
+        find_data(config, None)
+    touch(tmp_path, "run/config.yaml")
+    assert find_data(config, None)["source"].content.classes == ["run", "walk"]
 
 
 def test_packed_splits_are_refused_too(tmp_path):

@@ -16,14 +16,18 @@ SHIPPED = CONFIGS / "classes"
 
 @dataclass(frozen=True)
 class ClassMap:
-    """`pairs` are a label in the data and its class. A class's own name needs no pair, and other labels are dropped."""
+    """The class that each label in the data becomes.
+
+    Each of the `pairs` is a label and its class. A label that is a class's name needs no pair, and other labels are
+    dropped. `descriptions` pairs a class with a few words about it, for the classes that have some.
+    """
 
     pairs: tuple[tuple[str, str], ...]
-    descriptions: tuple[tuple[str, str], ...] = ()  # Of the classes that have one
+    descriptions: tuple[tuple[str, str], ...] = ()
 
     @staticmethod
     def of(setting: "str | tuple[tuple[str, str], ...] | None") -> "ClassMap | None":
-        """The map that the key `classes` means, as a user gives it or as a run has stored it."""
+        """Return the map that the key `classes` means, as a user gives it or as a run has stored it."""
         if setting is None or isinstance(setting, str):
             return ClassMap.parse(setting) if setting else None
         return _checked([(clean_name(label), clean_name(name)) for label, name in setting], "classes")
@@ -32,28 +36,30 @@ class ClassMap:
     def parse(text: str) -> "ClassMap":
         """Read `[a,b]`, the name of a shipped map, or the path of a file."""
         if text.startswith("[") and text.endswith("]"):
-            names = [name for part in split_brackets(text) if (name := clean_name(part).strip("'\""))]
-            return _checked([(name, name) for name in names], text)
-        shipped = text in (file.stem for file in SHIPPED.iterdir())
-        file = Location.parse(SHIPPED / f"{text}.csv" if shipped else text)
-        read = read_class_file(file, read_lines(file))
-        return replace(_checked(read.pairs, file), descriptions=tuple(read.descriptions.items()))
+            names = [clean_name(part).strip("'\"") for part in split_brackets(text)]
+            return _checked([(name, name) for name in names if name], text)
+        is_shipped = text in (file.stem for file in SHIPPED.iterdir())
+        file = Location.parse(SHIPPED / f"{text}.csv" if is_shipped else text)
+        content = read_class_file(file, read_lines(file))
+        return replace(_checked(content.pairs, file), descriptions=tuple(content.descriptions.items()))
 
     @property
     def classes(self) -> list[str]:
+        """The classes, in the order in which the map first names them."""
         return list(dict.fromkeys(name for _, name in self.pairs))
 
     def numbering(self, labels: Collection[str]) -> dict[str, str]:
-        """The class of each number that the map names. A plain list names 0, 1 and so on, if it names no label."""
+        """Return the class of each number that the map names. A plain list that has none of `labels` counts from 0."""
         if any(label != name for label, name in self.pairs):
             return {label: name for label, name in self.pairs if label.isdecimal() and label != name}
         return {} if set(self.classes) & set(labels) else {str(at): name for at, name in enumerate(self.classes)}
 
     def renaming(self, labels: Collection[str]) -> dict[str, str]:
-        """The class of each of `labels` that is kept. A plain list also names the labels 0, 1, 2 and so on."""
+        """Return the class of each of `labels` that is kept. A plain list also names the labels 0, 1, 2 and so on."""
         known = {name: name for name in self.classes} | dict(self.pairs)
         numbered = {str(number): name for number, name in enumerate(self.classes)}
-        if len(known) == len(numbered) and not known.keys() & set(labels) and set(labels) <= numbered.keys():
+        is_plain_list = len(known) == len(numbered)
+        if is_plain_list and not known.keys() & set(labels) and set(labels) <= numbered.keys():
             known = numbered
         spellings = {loosely(label): label for label in known}
         for label in labels:
@@ -65,11 +71,13 @@ class ClassMap:
         return {label: known[label] for label in labels if label in known}
 
     def present(self, renaming: dict[str, str], where: Location) -> list[str]:
+        """Return the classes that `renaming` leads to, in order. Data that has none of them is refused."""
         if not renaming:
             raise UserError(f"{where} has no video of the classes {', '.join(self.classes[:5])}. Correct the classes.")
         return [name for name in self.classes if name in renaming.values()]
 
     def require_all(self, present: Collection[str], where: Location) -> None:
+        """Refuse data in which one of the classes is not `present`."""
         for name in self.classes:
             if name not in present:
                 raise UserError(
@@ -79,6 +87,7 @@ class ClassMap:
 
 
 def _checked(pairs: list[tuple[str, str]], origin: object) -> ClassMap:
+    """Return the map of `pairs`. It must have a class, and no label may go to two."""
     if not pairs:
         raise UserError(f"{origin} names no class. Write them as [a,b], or in a file with one name a line.")
     names: dict[str, str] = {}

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-# Files with these endings are listed without a look inside. Others are probed.
+# Files with these endings are listed as videos without being opened. Other files are probed.
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265", ".hevc", ".ivf"}
     | {".m2ts", ".m2v", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".qt", ".rm"}
@@ -12,12 +12,13 @@ VIDEO_SUFFIXES = frozenset(
 
 
 def suffix(path: str) -> str:
+    """Return a path's ending in lower case, with its dot."""
     return os.path.splitext(path)[1].lower()
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A stretch of a video, in seconds. With `perhaps_cut`, a file about that long is taken to be the stretch."""
+    """A stretch of a video, in seconds. With `perhaps_cut`, a file of about that length is taken whole."""
 
     start: float
     end: float
@@ -35,7 +36,7 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """`path` is relative to the listing's root, and `stamp` changes when the file does."""
+    """A video or a segment. `path` is relative to the listing's root, and `stamp` changes when the file does."""
 
     path: str
     stamp: str
@@ -43,12 +44,13 @@ class Entry:
     group: str | None = None
     span: Span | None = None
     member: Member | None = None
-    is_frames: bool = False  # `path` is a folder of pictures.
+    is_frames: bool = False  # Whether `path` is a folder of pictures
 
     @property
     def name(self) -> str:
+        """What a message calls the video."""
         return f"{self.path} from {self.span.start:.2f} to {self.span.end:.2f} s" if self.span else self.path
 
 
 class UnreadableVideo(Exception):
-    """The message is the reason that the video is skipped."""
+    """A video cannot be used. The message is the reason that is given for skipping it."""

@@ -1,4 +1,4 @@
-"""The videos in a folder: video files or else WebDataset shards, and folders of frames."""
+"""Finding the videos in a folder: video files or else WebDataset shards, and folders of frames."""
 
 import os
 import sys
@@ -11,28 +11,36 @@ from vda_dist.core.storage import Location
 from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, suffix
 from vda_dist.data.sources.frame_folders import every_frame_folder, frame_folders
 from vda_dist.data.sources.frames import PICTURE_SUFFIXES
-from vda_dist.data.sources.own_files import without_own_files
+from vda_dist.data.sources.generated_files import without_generated_files
 from vda_dist.data.sources.probing import ruled_out_by_name, why_no_video
 from vda_dist.data.sources.tables import clean_name
 from vda_dist.data.sources.tar_files import scan_shard
 
-_UNMENTIONED = (".csv", ".jsonl", ".vtt", ".onnx")  # Lists, boxes, subtitles and exports lie beside their videos.
+# Lists, boxes, subtitles and exports often lie beside their videos, so they are left out without a word.
+_UNREPORTED_SUFFIXES = (".csv", ".jsonl", ".vtt", ".onnx")
 
 
 def scan(root: Location, for_a_list: bool = False) -> tuple[list[Entry], list[Skipped]]:
-    """With `for_a_list`, every folder of pictures counts, as the list says which of them are videos."""
+    """Return the videos below `root`, labelled by their first folder, and the files that were left out.
+
+    With `for_a_list`, every folder of pictures counts, as the list says which of them are videos.
+    """
     skipped: list[Skipped] = []
-    videos, pictures, others = {}, {}, {}
-    for path, stamp in without_own_files(root, root.walk(), skipped).items():
-        if not path.isascii() and (printable := os.fsencode(path).decode(errors="replace")) != path:
+    videos = {}
+    pictures = {}
+    others = {}
+    for path, stamp in without_generated_files(root, root.walk(), skipped).items():
+        printable = path if path.isascii() else os.fsencode(path).decode(errors="replace")
+        ending = suffix(path)
+        if printable != path:
             skipped.append(Skipped(printable, "its name is not UTF-8; rename it"))
         elif stamp is None:
             skipped.append(Skipped(path, "it is a broken link, or not a regular file"))
-        elif (ending := suffix(path)) in VIDEO_SUFFIXES:
+        elif ending in VIDEO_SUFFIXES:
             videos[path] = stamp
         elif ending in PICTURE_SUFFIXES:
             pictures[path] = stamp
-        elif ending not in _UNMENTIONED:
+        elif ending not in _UNREPORTED_SUFFIXES:
             others[path] = stamp
 
     reasons = {path: ruled_out_by_name(path) for path in others}
@@ -40,7 +48,8 @@ def scan(root: Location, for_a_list: bool = False) -> tuple[list[Entry], list[Sk
     reasons.update(zip(unknown, thread_map(partial(why_no_video, root), unknown), strict=True))
     videos |= {path: others[path] for path in unknown if not reasons[path]}
     entries = [Entry(path, videos[path], _folder_label(path)) for path in sorted(videos)]
-    for path in [] if videos else [path for path in others if suffix(path) == ".tar"]:
+    shards = [] if videos else [path for path in others if suffix(path) == ".tar"]
+    for path in shards:
         entries += scan_shard(root, path, skipped)
         del reasons[path]
     frames = every_frame_folder(pictures) if for_a_list else frame_folders(root, pictures, entries, skipped)

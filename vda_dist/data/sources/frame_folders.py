@@ -1,4 +1,4 @@
-"""Which folders of pictures are videos, and which hold thumbnails, masks or another video's extracted frames."""
+"""Telling the folders of pictures that are videos from those with thumbnails, masks or extracted frames."""
 
 import os
 import re
@@ -12,31 +12,38 @@ from vda_dist.core.storage import Location
 from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.frames import COMPANIONS, frames_in_order, is_flow
 
-_COMPANIONS = re.compile(rf"(.*[-_. ])?({COMPANIONS})s?", re.IGNORECASE)
-_STILLS = re.compile(  # Mostly plurals, as "still" or "take a photo" may be a class
+_COMPANION_FOLDER = re.compile(rf"(.*[-_. ])?({COMPANIONS})s?", re.IGNORECASE)
+# These are mostly plurals, as "still" or "take a photo" may be a class.
+_STILLS_FOLDER = re.compile(
     r"(.*[-_. ])?((raw|key)?frames|images|imgs?|jpe?gs?|pngs?|thumbs|thumbnails?|previews?|screenshots|snapshots?)"
     r"|pics?|pictures|photos|snaps|stills|posters",
     re.IGNORECASE,
 )
-_FEWEST_BESIDE_VIDEOS = 3
+_FEWEST_FRAMES_BESIDE_VIDEOS = 3
 
 
 def every_frame_folder(pictures: Mapping[str, str]) -> list[Entry]:
-    """Each folder that a list could name. Packing skips one that holds several videos, and says so."""
+    """Return each folder that a list could name. Packing skips one that holds several videos, and says so."""
     return [_entry(folder, stamps, list(stamps)) for folder, stamps in _by_folder(pictures).items()]
 
 
 def frame_folders(
     root: Location, pictures: Mapping[str, str], videos: Sequence[Entry], skipped: list[Skipped]
 ) -> list[Entry]:
-    """The videos among `pictures`, which are stamps by path. `videos` are the files that have been found."""
-    folders, entries = _by_folder(pictures), []
+    """Return the videos among `pictures`, which are stamps by path, and add the other pictures to `skipped`.
+
+    `videos` are the video files that have been found beside them.
+    """
+    folders = _by_folder(pictures)
+    entries = []
     neighbours = _Neighbours(videos if folders else (), folders)
     for folder, stamps in folders.items():
         frames: list[str] = []
-        if not (reason := neighbours.why_no_video(folder)):
+        reason = neighbours.why_no_video(folder)
+        if not reason:
+            reason = "not among the numbered frames of a video"
             try:
-                frames, reason = frames_in_order(stamps), "not among the numbered frames of a video"
+                frames = frames_in_order(stamps)
             except UnreadableVideo as error:
                 if not videos:
                     raise UserError(f"{root / folder} cannot be read, as {error}.") from error
@@ -52,6 +59,7 @@ def frame_folders(
 
 
 def _by_folder(pictures: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Return the stamp of each picture by its folder and its name, without the pictures of optical flow."""
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for path, stamp in pictures.items():
         folder, _, name = path.rpartition("/")
@@ -66,44 +74,53 @@ def _entry(folder: str, stamps: Mapping[str, str], frames: list[str]) -> Entry:
 
 
 class _Neighbours:
-    """What lies around the folders of pictures, which tells what they are."""
+    """Judges a folder of pictures by the videos and the other folders that lie around it."""
 
     def __init__(self, videos: Sequence[Entry], folders: Mapping[str, Mapping[str, str]]) -> None:
         paths = [video.path for video in videos]
         self._folders = folders
-        self._with_videos = {path.rpartition("/")[0] for path in paths}
+        self._folders_with_videos = {path.rpartition("/")[0] for path in paths}
         self._tops_with_videos = {path.partition("/")[0] for path in paths}
-        self._videos = {name for path in paths for name in (path, os.path.splitext(path)[0])}
+        self._video_names = {name for path in paths for name in (path, os.path.splitext(path)[0])}
         self._parents = {folder.rpartition("/")[0] for folder in folders if folder}
-        # Where frames lie that masks could belong to, and how many they are.
-        self._counts = {
+        # Masks could belong to these frames, each given by its folder or that one's parent and by its length.
+        self._frame_counts = {
             (place, len(stamps))
             for folder, stamps in folders.items()
-            if not _COMPANIONS.fullmatch(folder.rpartition("/")[2])
+            if not _COMPANION_FOLDER.fullmatch(folder.rpartition("/")[2])
             for place in (folder, folder.rpartition("/")[0])
         }
 
     def why_no_video(self, folder: str) -> str | None:
+        """Return the reason that a folder is not taken for a video, or None if it may be one."""
         parent, _, name = folder.rpartition("/")
-        if _COMPANIONS.fullmatch(name) and self._accompanies(parent, name, len(self._folders[folder])):
+        if _COMPANION_FOLDER.fullmatch(name) and self._accompanies(parent, name, len(self._folders[folder])):
             return "taken for masks or the like, beside a video's frames"
-        if not self._videos:
+        if not self._video_names:
             return None
         top, _, below = folder.partition("/")
-        if {folder, below, re.sub(r"[-_. ][a-zA-Z]+$", "", folder)} & self._videos:
+        if {folder, below, re.sub(r"[-_. ][a-zA-Z]+$", "", folder)} & self._video_names:
             return "named after a video file, which is used instead"
-        is_a_clip = folder not in self._with_videos and parent in self._with_videos and not _STILLS.fullmatch(name)
-        if not parent or _STILLS.fullmatch(top) or (top in self._tops_with_videos and not is_a_clip):
+        is_a_clip = (
+            folder not in self._folders_with_videos
+            and parent in self._folders_with_videos
+            and not _STILLS_FOLDER.fullmatch(name)
+        )
+        if not parent or _STILLS_FOLDER.fullmatch(top) or (top in self._tops_with_videos and not is_a_clip):
             return "taken for stills beside the video files; name the folder in a list if it is a video"
         return None
 
     def _accompanies(self, parent: str, name: str, count: int) -> bool:
-        """A class may be called "mask", and its clips "mask_1", so the name alone does not tell."""
+        """Return whether a folder of `count` pictures lies among or beside the frames that it would belong to.
+
+        A class may be called "mask", and its clips "mask_1", so the name alone does not tell.
+        """
         is_in_a_clip = len(self._folders.get(parent, ())) > 1
-        return is_in_a_clip or ((parent, count) in self._counts and ("/" in parent or name.lower().endswith("s")))
+        matches_a_clip = (parent, count) in self._frame_counts
+        return is_in_a_clip or (matches_a_clip and ("/" in parent or name.lower().endswith("s")))
 
     def are_enough(self, folder: str, frames: Sequence[str]) -> bool:
-        """One picture is a video only where it cannot be a folder's cover."""
-        if self._videos:
-            return len(frames) >= _FEWEST_BESIDE_VIDEOS
+        """Return whether these frames make a video. One picture does only where it cannot be a folder's cover."""
+        if self._video_names:
+            return len(frames) >= _FEWEST_FRAMES_BESIDE_VIDEOS
         return len(frames) != 1 or not (folder in self._parents or re.search(COMPANIONS, frames[0], re.IGNORECASE))

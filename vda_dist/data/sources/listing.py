@@ -1,4 +1,4 @@
-"""Which videos a folder or a list holds, found without decoding any."""
+"""Finding the videos that a folder or a list holds, without decoding any."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from vda_dist.data.sources.finder import find_listed
 from vda_dist.data.sources.folders import scan
 from vda_dist.data.sources.named_folders import PackedVideos, find_in_folders
 from vda_dist.data.sources.numbering import check_numbering
-from vda_dist.data.sources.rows import Row, once_each
+from vda_dist.data.sources.rows import Row, without_repeats
 from vda_dist.data.sources.tables import JSON_SUFFIXES
 from vda_dist.data.sources.tar_files import scan_shard
 from vda_dist.data.sources.video_lists import VideoList
@@ -24,7 +24,7 @@ _REFUSED_AS_LISTS = (".pkl", ".pickle", ".parquet", *WORKBOOK_SUFFIXES)
 
 @dataclass(frozen=True)
 class Selection:
-    """Which of a folder's videos are meant."""
+    """Which of a folder's videos are meant: those of a list, of one of its splits, or of some classes."""
 
     video_list: str | None = None
     split: str | None = None
@@ -39,7 +39,7 @@ class Listing:
     """The videos that a folder or a list holds.
 
     `labels` are all that the data had before a class map, and `missing` counts the listed videos that are not on disk.
-    `no_labels` says which columns a list has, if none of them holds labels.
+    If a list has no column of labels, `no_labels` is a sentence that names its columns.
     """
 
     root: Location
@@ -61,28 +61,20 @@ class Listing:
 
     @property
     def first_unlabelled(self) -> str | None:
+        """The path of the first video that has no label, if there is one."""
         return next((entry.path for entry in self.entries if entry.label is None), None)
 
 
 def list_videos(location: Location, selection: Selection = EVERYTHING, packed: PackedVideos | None = None) -> Listing:
-    """`location` is a folder, a list, one video or one shard. With `packed`, a list may name a dataset's videos."""
-    video_list = Location.parse(selection.video_list) if selection.video_list else None
-    classes, split = selection.classes, selection.split
-    if location.is_folder():
-        root = location
-    elif not location.is_file():
-        raise UserError(f"There is no file or folder {location}. Check the path.")
-    elif video_list:
-        raise UserError(f"{location} is a file. With a list, name the folder that its paths start from.")
-    else:
-        root = location.parent
-        video_list = location if suffix(location.name) in (*_LIST_SUFFIXES, *_REFUSED_AS_LISTS) else None
-    if split and not video_list:
-        raise UserError(f"The split '{split}' is a part of a list, and {location} has been given none.")
+    """Return the selected videos of a folder, a list, one video or one shard.
 
+    With `packed`, a list may name the videos of a packed dataset.
+    """
+    root, video_list = _root_and_list(location, selection)
+    classes = selection.classes
     skipped: list[Skipped] = []
     found: Sequence[Entry | Row]
-    listed = VideoList.read(video_list, split) if video_list else None
+    listed = VideoList.read(video_list, selection.split) if video_list else None
     if listed:
         found = listed.rows
     elif root == location:
@@ -95,16 +87,12 @@ def list_videos(location: Location, selection: Selection = EVERYTHING, packed: P
         cause = f" For one, {skipped[0].path}: {skipped[0].reason}." if skipped else ""
         raise UserError(f"{video_list or location} holds no videos.{cause} Give video files such as .mp4 or .avi.")
 
-    labels = frozenset(each.label for each in found if each.label is not None)
-    if classes and labels:  # Before the search on disk, as a user may have fetched only the classes that they need.
-        check_numbering(found, classes.numbering(labels), video_list or location, "`classes`")
-        renaming = classes.renaming(labels)
-        classes.present(renaming, video_list or location)
-        kept = (each for each in found if each.label is None or each.label in renaming)
-        found = [replace(each, label=renaming.get(each.label or "")) for each in kept]
-    entries = [each for each in found if isinstance(each, Entry)]
+    labels = frozenset(video.label for video in found if video.label is not None)
+    if classes and labels:  # This precedes the search on disk, as a user may have fetched only the classes they need.
+        found = _in_classes(found, labels, classes, video_list or location)
+    entries = [video for video in found if isinstance(video, Entry)]
     if video_list:
-        rows = once_each((each for each in found if isinstance(each, Row)), video_list)
+        rows = without_repeats((video for video in found if isinstance(video, Row)), video_list)
         folders = {row.folder for row in rows} - {None}
         # A folder that the user gives with the list replaces the list's own, unless it names several.
         if len(folders) > 1 or (folders and root != location):
@@ -116,3 +104,31 @@ def list_videos(location: Location, selection: Selection = EVERYTHING, packed: P
     if not listed:
         return Listing(root, entries, order, skipped, labels)
     return Listing(root, entries, order, skipped, labels, len(skipped), listed.no_labels, is_listed=True)
+
+
+def _root_and_list(location: Location, selection: Selection) -> tuple[Location, Location | None]:
+    """Return the folder that the videos' paths start from, and their list if there is one."""
+    video_list = Location.parse(selection.video_list) if selection.video_list else None
+    if location.is_folder():
+        root = location
+    elif not location.is_file():
+        raise UserError(f"There is no file or folder {location}. Check the path.")
+    elif video_list:
+        raise UserError(f"{location} is a file. With a list, name the folder that its paths start from.")
+    else:
+        root = location.parent
+        video_list = location if suffix(location.name) in (*_LIST_SUFFIXES, *_REFUSED_AS_LISTS) else None
+    if selection.split and not video_list:
+        raise UserError(f"The split '{selection.split}' is a part of a list, and {location} has been given none.")
+    return root, video_list
+
+
+def _in_classes(
+    videos: Sequence[Entry | Row], labels: frozenset[str], classes: ClassMap, where: Location
+) -> list[Entry | Row]:
+    """Return the videos that the class map keeps, labelled with their classes. Unlabelled videos stay."""
+    check_numbering(videos, classes.numbering(labels), where, "`classes`")
+    renaming = classes.renaming(labels)
+    classes.present(renaming, where)  # It refuses data that has none of the classes.
+    kept = (video for video in videos if video.label is None or video.label in renaming)
+    return [replace(video, label=renaming.get(video.label or "")) for video in kept]

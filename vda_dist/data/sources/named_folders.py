@@ -14,24 +14,28 @@ from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.tar_files import scan_shard
 from vda_dist.data.sources.video_lists import FOLDER_COLUMN
 
-PackedVideos = Callable[[Location], list[Entry] | None]  # The videos of a dataset, or None for another folder
-ROUNDING = 0.011  # Seconds by which two times may differ if they are written with two decimals
+# It returns the videos of a packed dataset, or None for any other folder.
+PackedVideos = Callable[[Location], list[Entry] | None]
+ROUNDING = 0.011  # Two times that are written with two decimals may differ by this many seconds.
 
 
 def find_in_folders(
     rows: list[Row], video_list: Location, packed: PackedVideos | None
 ) -> tuple[Location, list[Entry], list[Skipped]]:
-    """The folder above all the named ones, and the present and missing videos with paths that start from it.
+    """Return the folder above all the named ones, and the present and missing videos with paths that start from it.
 
     A row that names no folder is in the first that the list names.
     """
-    first, by_folder = next(row.folder for row in rows if row.folder), defaultdict(list)
+    first = next(row.folder for row in rows if row.folder)
+    by_folder = defaultdict(list)
     for row in rows:
         by_folder[Location.parse(row.folder or first, video_list.parent)].append(row)
-    root, entries, missing = common_folder(by_folder, video_list), [], []
-    for folder, own in by_folder.items():
+    root = common_folder(by_folder, video_list)
+    entries = []
+    missing = []
+    for folder, folder_rows in by_folder.items():
         prefix = "" if folder == root else os.path.join(os.path.relpath(folder.path, root.path), "")
-        present, absent = find_in_folder(folder, own, video_list, packed)
+        present, absent = find_in_folder(folder, folder_rows, video_list, packed)
         entries += [_below(prefix, entry) for entry in present]
         missing += [replace(skip, path=os.path.join(prefix, skip.path)) for skip in absent]
     return root, entries, missing
@@ -40,6 +44,7 @@ def find_in_folders(
 def find_in_folder(
     folder: Location, rows: list[Row], video_list: Location, packed: PackedVideos | None
 ) -> tuple[list[Entry], list[Skipped]]:
+    """Return the present and the missing videos of one folder, which holds files, shards or a packed dataset."""
     if not folder.is_folder():
         raise UserError(
             f"{video_list} lists videos in {folder}, and there is no such folder. If they have moved, put their new "
@@ -51,7 +56,9 @@ def find_in_folder(
         members = [entry for name in shards if (folder / name).is_file() for entry in scan_shard(folder, name, [])]
     if not members:
         return find_listed(folder, rows, video_list)
-    by_path, entries, missing = defaultdict(list), [], []
+    entries = []
+    missing = []
+    by_path = defaultdict(list)
     for entry in members:
         by_path[entry.path].append(entry)
     for row in rows:
@@ -65,7 +72,7 @@ def find_in_folder(
 
 
 def part_of_member(members: Iterable[Entry], span: Span | None) -> Entry | None:
-    """`span` of one original, from the `members` that were packed of it: whole, or as that very segment."""
+    """Return `span` of one original, if one of the `members` packed from it is the whole or that very segment."""
     for member in members:
         if not member.span:
             return replace(member, span=span)
@@ -75,16 +82,18 @@ def part_of_member(members: Iterable[Entry], span: Span | None) -> Entry | None:
 
 
 def common_folder(folders: Iterable[Location], video_list: Location) -> Location:
+    """Return the deepest folder that holds all of `folders`. They must be in one store."""
     first, *others = folders
     for other in others:
-        if len({(each.scheme, each.query, each.path.partition("/")[0]) for each in (first, other)}) > 1:
+        if len({(place.scheme, place.query, place.path.partition("/")[0]) for place in (first, other)}) > 1:
             raise UserError(
                 f"{video_list} cannot list videos of both {first} and {other}, which are in different stores. "
                 "Keep a list for each."
             )
-    return replace(first, path=os.path.commonpath([each.path for each in (first, *others)]))
+    return replace(first, path=os.path.commonpath([place.path for place in (first, *others)]))
 
 
 def _below(prefix: str, entry: Entry) -> Entry:
+    """Return an entry whose paths start with the folder `prefix`."""
     member = entry.member and replace(entry.member, archive=os.path.join(prefix, entry.member.archive))
     return replace(entry, path=os.path.join(prefix, entry.path), member=member)

@@ -9,14 +9,15 @@ from vda_dist.core.errors import UserError
 from vda_dist.data.sources.entries import Entry
 from vda_dist.data.sources.rows import Row
 
-_ROWS_A_LABEL = 200
-_LONGEST_NAME = 4  # In words
+_SAMPLED_VIDEOS_A_LABEL = 200
+_MOST_WORDS_IN_A_NAME = 4
 
 
 def check_numbering(videos: Iterable[Row | Entry], names: Mapping[str, str], data: object, origin: str) -> None:
     """Refuse `names` for numbers if most videos of some number are called by another of those names.
 
-    A video is called so by another column of its list, by its folder or by its file's name.
+    A video is called so by another column of its list, by its folder or by its file's name. Messages say that the
+    videos are from `data`, and the names from `origin`.
     """
     by_label: dict[str, list[Row | Entry]] = defaultdict(list)
     for video in videos:
@@ -26,18 +27,19 @@ def check_numbering(videos: Iterable[Row | Entry], names: Mapping[str, str], dat
         return
     classes = {"".join(_words(name)): name for name in names.values() if not name.isdecimal()}
     called: dict[str, tuple[str, str]] = {}
-    for label, own in by_label.items():
-        sample = own[:: 1 + len(own) // _ROWS_A_LABEL]
-        votes = [_called(video, classes, names.get(label)) for video in sample]
+    for label, labelled in by_label.items():
+        sample = labelled[:: 1 + len(labelled) // _SAMPLED_VIDEOS_A_LABEL]
+        votes = [_class_and_evidence(video, classes, names.get(label)) for video in sample]
         name, count = Counter(vote[0] if vote else "" for vote in votes).most_common(1)[0]
         if name and 2 * count > len(sample):
             called[label] = next(vote for vote in votes if vote and vote[0] == name)
     confirmed = {name for label, (name, _) in called.items() if names.get(label) == name}
-    for label, (name, witness) in called.items():
-        if name not in confirmed:  # Else the name is no sign, as with no_fight_1.mp4 beside fight_1.mp4.
+    for label, (name, evidence) in called.items():
+        # A name that is right for another number proves nothing, as with no_fight_1.mp4 beside fight_1.mp4.
+        if name not in confirmed:
             meaning = f"calls the label {label} '{names[label]}'" if label in names else f"lacks the label {label}"
             raise UserError(
-                f"{origin} {meaning}, but in {data} that label is '{name}', to judge by {witness}. "
+                f"{origin} {meaning}, but in {data} that label is '{name}', to judge by {evidence}. "
                 "Give a class file that numbers the classes as this data does."
             )
     if not confirmed:
@@ -46,28 +48,44 @@ def check_numbering(videos: Iterable[Row | Entry], names: Mapping[str, str], dat
 
 def check_first_number(labels: Iterable[str], names: Mapping[str, str], data: object, origin: str) -> None:
     """Refuse labels that count from 0 where their `names` count from 1, and the other way round."""
-    used, named = ({int(each) for each in texts if each.isdecimal() and len(each) < 10} for texts in (labels, names))
-    if len(named) < 2 or not used or named != set(range(first := min(named), first + len(named))) or first > 1:
+    used = _whole_numbers(labels)
+    named = _whole_numbers(names)
+    if len(named) < 2 or not used:
         return
-    if not used <= named and used <= {number + 1 - 2 * first for number in named}:
+    first = min(named)
+    if first > 1 or named != set(range(first, first + len(named))):
+        return
+    shift = 1 if first == 0 else -1
+    if not used <= named and used <= {number + shift for number in named}:
         raise UserError(
             f"The labels of {data} go from {min(used)} to {max(used)}, but {origin} numbers the classes from {first} "
             f"to {max(named)}. Give a class file with lines like '{1 - first} walk' that numbers them as the data does."
         )
 
 
-def _called(video: Row | Entry, classes: Mapping[str, str], expected: str | None) -> tuple[str, str] | None:
-    """The class that a video is called by, and what calls it so."""
+def _class_and_evidence(video: Row | Entry, classes: Mapping[str, str], expected: str | None) -> tuple[str, str] | None:
+    """Return the class that a video's columns, folders or name call it, and a phrase that says which of them does.
+
+    `classes` has each class by its words, joined. If several are named, the `expected` one is preferred.
+    """
     *folders, file = video.path.split("/")
-    columns = [(name, "the name '{}' in its verb or class column") for name in getattr(video, "names", ())]
-    for texts in (columns, [(folder, "the folder {}") for folder in reversed(folders)]):
-        found = {classes[key]: how.format(text) for text, how in texts if (key := "".join(_words(text))) in classes}
+    names = video.names if isinstance(video, Row) else ()
+    by_columns = [(name, f"the name '{name}' in its verb or class column") for name in names]
+    by_folders = [(folder, f"the folder {folder}") for folder in reversed(folders)]
+    for signs in (by_columns, by_folders):
+        spellings = [("".join(_words(text)), evidence) for text, evidence in signs]
+        found = {classes[spelling]: evidence for spelling, evidence in spellings if spelling in classes}
         if found:
             return (expected, "") if expected in found else next(iter(found.items()))
     words = _words(os.path.splitext(file)[0])
-    runs = {"".join(words[at : at + size]) for at in range(len(words)) for size in range(1, _LONGEST_NAME + 1)}
-    named = {classes[run] for run in runs if len(run) > 2 and run in classes}
+    lengths = range(1, _MOST_WORDS_IN_A_NAME + 1)
+    phrases = {"".join(words[at : at + length]) for at in range(len(words)) for length in lengths}
+    named = {classes[phrase] for phrase in phrases if len(phrase) > 2 and phrase in classes}
     return (named.pop(), f"the name {file}") if len(named) == 1 else None
+
+
+def _whole_numbers(texts: Iterable[str]) -> set[int]:
+    return {int(text) for text in texts if text.isdecimal() and len(text) < 10}
 
 
 def _words(text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Lists with no header: a video and its label a line, in the field's own forms. docs/data.md shows each."""
+"""Reading lists with no header, which have a video and its label on each line. docs/data.md shows their forms."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,30 +6,38 @@ from collections.abc import Iterator, Mapping
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.core.text import read_lines, unescape_formula
+from vda_dist.core.text import unescape_formula
 from vda_dist.data.sources.entries import VIDEO_SUFFIXES
 from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.tables import clean_name, clean_path
 
 _ENDING = "|".join(map(re.escape, sorted(VIDEO_SUFFIXES)))
 _LABEL = r"""(?P<mark>"?)(?P<label>(?<=")[^"]+|[^,;|\t"]+)(?P=mark)"""
+# 0<tab>3<tab>kick_ball/a.avi
 _TABBED = re.compile(rf"\d+\t(?P<label>\d+)\t(?P<path>.+(?:{_ENDING}))", re.IGNORECASE)
+# a.mp4 walk
 _FILE = re.compile(rf'(?P<quote>"?)(?P<path>.+(?:{_ENDING}))(?P=quote)(?:(?P<gap>[\s,;|]+){_LABEL})?', re.IGNORECASE)
+# a.cam walk, with an ending that is not a usual video's
 _OTHER_FILE = re.compile(
     rf'(?P<quote>"?)(?P<path>[^,;|\t]+?\.(?=\d*[a-z])[a-z\d]{{2,5}})(?P=quote)(?:(?P<gap>[\s,;|]+){_LABEL})?', re.I
 )
-_FRAMES = re.compile(r"(?P<path>\S.*?)\s+\d+\s+(?P<label>\d+)")  # With its number of frames
-_PAIRS = [  # As Jester and Something-Something write them. A label may hold the other separators.
+# folder/a 150 3, with the number of frames before the label
+_FRAMES = re.compile(r"(?P<path>\S.*?)\s+\d+\s+(?P<label>\d+)")
+# 101;Wave Left, as Jester and Something-Something write it. A label may hold the other separators.
+_PAIRS = [
     re.compile(
         rf'(?P<quote>"?)(?P<path>(?<=")[^"]+|[^{gap}\t"]+)(?P=quote)(?P<gap> *[{gap}] *)'
         rf'(?P<mark>"?)(?P<label>(?<=")[^"]+|[^{gap}\t"]+)(?P=mark)'
     )
     for gap in ";\t|,"
 ]
+# folder/a 3
 _NUMBERED = re.compile(r"(?P<path>\S.*?)\s+(?P<label>\d+)")
+# folder/a, with or without a number
 _BARE = re.compile(r"(?P<path>\S.*?)(?:\s+(?P<label>\d+))?")
+# 101, which has no label, in a list of pairs
 _ALONE = re.compile(r'"?(?P<path>[^,;|\t"]+)"?(?P<label>)')
-# Each form, and what else a line of such a list may be.
+# The forms are tried in this order. Each comes with the form that a few lines of such a list may have instead.
 _FORMS = (
     (_TABBED, None),
     (_FILE, _OTHER_FILE),
@@ -39,73 +47,89 @@ _FORMS = (
     (_OTHER_FILE, _FILE),
     (_BARE, None),
 )
-_MAX_LINE = 5000
+_MAX_LINE_LENGTH = 5000
 _LIKE_A_ROW = re.compile(r"\w\.[a-z]\w{1,3}([\s,;|\"]|$)|^\d*[,;|\t]", re.IGNORECASE)
-_RUNS_ON = re.compile(rf"(?:{_ENDING})[\s,;|]|\t", re.IGNORECASE)
-_NUMBERS = re.compile(r"(.* )?-?[\d.:]+ -?[\d.:]+( .*)?|.* (-\d+|\d+\.\d+|\d+:[\d:.]+)")
-_UCF = re.compile(r"(?:^|/)(v_(\w+)_g\d\d)_c\d\d(?:\.\w+)?$")
-HMDB_SPLIT = re.compile(r"(.+)_test_split([123])\.txt")
-_HMDB_PARTS = {"train": "1", "test": "2"}
+_GOES_ON_AFTER_A_PATH = re.compile(rf"(?:{_ENDING})[\s,;|]|\t", re.IGNORECASE)
+_LABEL_WITH_NUMBERS = re.compile(r"(.* )?-?[\d.:]+ -?[\d.:]+( .*)?|.* (-\d+|\d+\.\d+|\d+:[\d:.]+)")
+_UCF_NAME = re.compile(r"(?:^|/)(?P<group>v_(?P<label>\w+)_g\d\d)_c\d\d(?:\.\w+)?$")
 
 
 def plain_rows(file: Location, lines: list[str]) -> Iterator[Row]:
-    """One form for all lines. Above the first that has it, there may be a title."""
-    texts = {number: text for number, line in enumerate(lines, start=1) if (text := line.strip().rstrip(",;| \t"))}
-    if too_long := [number for number, text in texts.items() if len(text) > _MAX_LINE]:
-        raise _unreadable(file, too_long[0], texts)
-    matches = _matches(texts)
-    first = next((number for number, match in matches.items() if match), 0)
-    for number, match in matches.items():
-        if (not match or _is_unclear(match)) and (number >= first or _LIKE_A_ROW.search(texts[number])):
-            raise _unreadable(file, number, texts)
-    read = {number: match for number, match in matches.items() if match}
-    loose = {n: clean_name(each["label"]) for n, each in read.items() if _is_parted_by_spaces(each)}
-    if stray := _with_a_stray_number(loose):
-        raise _unreadable(file, stray, texts)
-    for number, match in read.items():
-        path = clean_path(unescape_formula(match["path"].strip()))
-        label, ucf = clean_name(unescape_formula(match["label"] or "")) or None, _UCF.search(path)
-        if ucf and re.fullmatch(r"(train|test)list\d\d\.txt", file.name):  # Its test lists have no labels.
-            label = path.rpartition("/")[0].rpartition("/")[2] or ucf[2]
-        yield Row(path, label, ucf[1] if ucf else None, line=number)
-
-
-def _matches(texts: Mapping[int, str]) -> dict[int, re.Match[str] | None]:
-    tried = (({number: form.fullmatch(text) for number, text in texts.items()}, other) for form, other in _FORMS)
-    matches, other = next(each for each in tried if 2 * sum(map(bool, each[0].values())) >= len(texts))
-    first = next((number for number, match in matches.items() if match), 0)
+    """Yield the rows of a list whose lines all have one form. A title may stand above the first of them."""
+    stripped = (line.strip().rstrip(",;| \t") for line in lines)
+    texts = {number: text for number, text in enumerate(stripped, start=1) if text}
     for number, text in texts.items():
-        may_be_a_title = other is not _BARE and number < first and (" " in text or text.startswith(("sep=", "#")))
-        if other and not matches[number] and (not may_be_a_title or _LIKE_A_ROW.search(text.split()[0])):
-            matches[number] = other.fullmatch(text)
+        if len(text) > _MAX_LINE_LENGTH:
+            raise _unreadable(file, number, texts)
+
+    matches = _match_lines(texts)
+    first_row = _first_matched(matches)
+    for number, match in matches.items():
+        is_read = match and not _is_unclear(match)
+        if not is_read and (number >= first_row or _LIKE_A_ROW.search(texts[number])):
+            raise _unreadable(file, number, texts)
+    rows = {number: match for number, match in matches.items() if match}
+    after_spaces = {number: clean_name(match["label"]) for number, match in rows.items() if _is_parted_by_spaces(match)}
+    if stray := _line_with_a_stray_number(after_spaces):
+        raise _unreadable(file, stray, texts)
+
+    is_ucf_list = re.fullmatch(r"(train|test)list\d\d\.txt", file.name)
+    for number, match in rows.items():
+        path = clean_path(unescape_formula(match["path"].strip()))
+        label = clean_name(unescape_formula(match["label"] or "")) or None
+        ucf_name = _UCF_NAME.search(path)
+        if ucf_name and is_ucf_list:  # UCF101's test lists have no labels, so the folder or the name gives them.
+            label = path.rpartition("/")[0].rpartition("/")[2] or ucf_name["label"]
+        yield Row(path, label, ucf_name["group"] if ucf_name else None, line=number)
+
+
+def _match_lines(texts: Mapping[int, str]) -> dict[int, re.Match[str] | None]:
+    """Match each line against the first form that at least half of them have, or else against its alternative."""
+    tried = (({number: form.fullmatch(text) for number, text in texts.items()}, other) for form, other in _FORMS)
+    matches, alternative = next(pair for pair in tried if 2 * sum(map(bool, pair[0].values())) >= len(texts))
+    first_row = _first_matched(matches)
+    for number, text in texts.items():
+        if matches[number] or not alternative:
+            continue
+        is_like_a_title = " " in text or text.startswith(("sep=", "#"))
+        may_be_a_title = is_like_a_title and number < first_row and alternative is not _BARE
+        if not may_be_a_title or _LIKE_A_ROW.search(text.split()[0]):
+            matches[number] = alternative.fullmatch(text)
     return matches
 
 
+def _first_matched(matches: Mapping[int, re.Match[str] | None]) -> int:
+    return next((number for number, match in matches.items() if match), 0)
+
+
 def _is_unclear(match: re.Match[str]) -> bool:
-    """Whether a line has more columns than its form, so that some would become part of its path or its label."""
-    path, parts = match["path"], match.groupdict()
-    if match.re in _PAIRS and (
-        re.search(f"(?:{_ENDING})[\\s,;|]", path, re.I) or re.search(r"[,;|] *\d", match["label"])
-    ):
-        return True
+    """Return whether a line has more columns than its form, so that some would become part of its path or label."""
+    path = match["path"]
+    label = match["label"] or ""
+    if match.re in _PAIRS:
+        path_goes_on = re.search(rf"(?:{_ENDING})[\s,;|]", path, re.IGNORECASE)
+        if path_goes_on or re.search(r"[,;|] *\d", label):
+            return True
     if match.re in (_FRAMES, _NUMBERED, _BARE):
-        has_more = "," in path or path.count(";") > 1 if match.re is not _FRAMES else False
-        return has_more or bool(_RUNS_ON.search(path))
-    return not parts.get("mark") and bool(_NUMBERS.fullmatch(clean_name(match["label"] or "")) and _has_two(match))
+        has_more_cells = match.re is not _FRAMES and ("," in path or path.count(";") > 1)
+        return has_more_cells or bool(_GOES_ON_AFTER_A_PATH.search(path))
+    is_quoted = match.groupdict().get("mark")
+    return not is_quoted and bool(_LABEL_WITH_NUMBERS.fullmatch(clean_name(label))) and _numbers_are_columns(match)
 
 
-def _has_two(match: re.Match[str]) -> bool:
-    """After a comma, one number is part of the label, as in "level 1.5"."""
+def _numbers_are_columns(match: re.Match[str]) -> bool:
+    """Return whether a label's numbers could be columns. After a comma, one is part of the label: "level 1.5"."""
     return _is_parted_by_spaces(match) or bool(re.search(r"(^|\s)-?[\d.:]+\s+-?[\d.:]+(\s|$)", match["label"]))
 
 
 def _is_parted_by_spaces(match: re.Match[str]) -> bool:
+    """Return whether only spaces part a line's path from a label that has no quotes."""
     parts = match.groupdict()
     return bool(parts["label"] and parts.get("gap") and not parts["gap"].strip(" ") and not parts["mark"])
 
 
-def _with_a_stray_number(labels: Mapping[int, str]) -> int | None:
-    """A line whose label begins or ends with a number that looks like a column of its own, as in "Fall 150".
+def _line_with_a_stray_number(labels: Mapping[int, str]) -> int | None:
+    """Return a line whose label begins or ends with a number that looks like a column of its own, as in "Fall 150".
 
     Labels such as "class 1" and "class 2", which count up or come again and again, are left alone.
     """
@@ -113,12 +137,14 @@ def _with_a_stray_number(labels: Mapping[int, str]) -> int | None:
     lines: dict[str, int] = {}
     for line, label in labels.items():
         if match := re.fullmatch(r"(\D+) (\d{1,12})|(\d{1,12}) (\D+)", label):
-            numbers[name := match[1] or match[4]][int(match[2] or match[3])] += 1
+            name = match[1] or match[4]
+            numbers[name][int(match[2] or match[3])] += 1
             lines.setdefault(name, line)
-    is_everywhere = len(numbers) > 1 and sum(own.total() for own in numbers.values()) == len(labels)
-    for name, own in numbers.items():
-        counts_up = len(own) > 1 and max(own) <= len(own)
-        if not counts_up and (is_everywhere or (len(own) > 1 and 2 * len(own) > own.total())):
+    is_everywhere = len(numbers) > 1 and sum(counts.total() for counts in numbers.values()) == len(labels)
+    for name, counts in numbers.items():
+        counts_up = len(counts) > 1 and max(counts) <= len(counts)
+        seldom_repeats = len(counts) > 1 and 2 * len(counts) > counts.total()
+        if not counts_up and (is_everywhere or seldom_repeats):
             return lines[name]
     return None
 
@@ -128,22 +154,3 @@ def _unreadable(file: Location, number: int, texts: Mapping[int, str]) -> UserEr
         f"{file}, line {number}: cannot read '{texts[number][:100]}'. Write a path and one label a line, with quotes "
         "around a label that has numbers in it. Or save it as CSV, with a header such as: path,label,start,end"
     )
-
-
-def hmdb_rows(place: Location, split: str | None) -> Iterator[Row]:
-    folder, names = (place, place.names()) if place.is_folder() else (place.parent, [place.name])
-    if not (files := [match for name in names if (match := HMDB_SPLIT.fullmatch(name))]):
-        raise UserError(f"{place} is a folder, and not that of HMDB51's splits. Give a list's file.")
-    if not (wanted := re.fullmatch(r"(train|test)([123]?)", split or "")):
-        raise UserError(
-            f"{place} has both parts of HMDB51's splits. Choose the split: train or test, or train2 and so on."
-        )
-    for file in files:
-        if file[2] != (wanted[2] or "1") and folder == place:
-            continue
-        for number, line in enumerate(read_lines(folder / file[0]), start=1):
-            if not (match := re.fullmatch(r"(.+?)\s+([012])|", line.strip())):
-                raise UserError(f"{folder / file[0]}, line {number}: write a file's name and then 0, 1 or 2.")
-            if match[2] == _HMDB_PARTS[wanted[1]]:
-                group = match[1].rpartition(f"_{file[1]}_")[0] or None
-                yield Row(f"{file[1]}/{match[1]}", file[1], group, line=number)

@@ -9,12 +9,13 @@ from av.stream import Disposition
 from vda_dist.core.storage import Location
 from vda_dist.data.sources.entries import suffix
 
-# Only containers that hold their own pictures: FFmpeg would follow a playlist to other files and hosts.
+# Only containers that hold their own pictures are allowed, as FFmpeg would follow a playlist to other files and hosts.
 CONTAINERS = (
     "mov,matroska,avi,flv,live_flv,mpeg,mpegts,asf,ogg,gif,apng,mxf,gxf,lxf,dv,ivf,yuv4mpegpipe,rm,ivr,nut,nsv,nuv,swf,"
     "wtv,pva,ty,"
-    "dhav,hxvs,ifv,iv8,lmlm4,luodat,mxg,nc,sdr2,cine,ser,"  # Those of recorders and cameras
-    "h261,h263,h264,hevc,vvc,mpegvideo,m4v,vc1,av1,obu,dirac,dnxhd,cavsvideo,avs2,avs3,mjpeg,mpjpeg,jpeg_pipe"  # Raw
+    "dhav,hxvs,ifv,iv8,lmlm4,luodat,mxg,nc,sdr2,cine,ser,"  # Recorders and cameras write these.
+    # These are raw streams.
+    "h261,h263,h264,hevc,vvc,mpegvideo,m4v,vc1,av1,obu,dirac,dnxhd,cavsvideo,avs2,avs3,mjpeg,mpjpeg,jpeg_pipe"
 )
 # No decoder is opened, as one that crashed would take the whole job with it.
 _OPTIONS = {
@@ -23,9 +24,9 @@ _OPTIONS = {
     "codec_whitelist": "none",
     "probesize": str(1 << 18),
 }
-_STILL_BRANDS = ("mif1", "heic", "heix", "avif", "crx ")  # Photographs in MP4's container
+_STILL_BRANDS = ("mif1", "heic", "heix", "avif", "crx ")  # These are photographs in MP4's container.
 _PICTURE_FORMATS = ("jpeg_pipe", "mjpeg", "gif", "apng")
-_MOST_IN_A_PHOTOGRAPH = 4  # Pictures, with its previews and depth maps
+_MOST_PICTURES_IN_A_PHOTO = 4  # Its previews and depth maps count as pictures.
 
 _NOT_VIDEO = "it is not a video"
 _ENDINGS = {
@@ -47,11 +48,12 @@ _REASONS = {ending: reason for reason, endings in _ENDINGS.items() for ending in
 
 
 def why_no_video(root: Location, path: str) -> str | None:
-    """The reason that a file is no video, or None if it is one. A well-known ending spares a look inside."""
+    """Return the reason that a file is no video, or None if it is one. A well-known ending spares opening it."""
     return ruled_out_by_name(path) or _probe(root / path)
 
 
 def ruled_out_by_name(path: str) -> str | None:
+    """Return the reason that a file's ending gives for its being no video, or None."""
     return _REASONS.get(".bak" if path.endswith("~") else suffix(path))
 
 
@@ -65,14 +67,17 @@ def _probe(location: Location) -> str | None:
             return "the file is empty"
         try:
             with av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
-                return None if _moves(container) else _NOT_VIDEO
+                return None if _has_moving_pictures(container) else _NOT_VIDEO
         except av.FFmpegError:
             return _NOT_VIDEO
 
 
-def _moves(container: InputContainer) -> bool:
+def _has_moving_pictures(container: InputContainer) -> bool:
+    """Return whether a container has a picture track that is neither a cover nor a photograph."""
     streams = [stream for stream in container.streams.video if Disposition.attached_pic not in stream.disposition]
     if not streams or container.metadata.get("major_brand") in _STILL_BRANDS:
         return False
     pictures = (packet for packet in container.demux(streams[0]) if packet.size)
-    return container.format.name not in _PICTURE_FORMATS or any(islice(pictures, _MOST_IN_A_PHOTOGRAPH, None))
+    if container.format.name not in _PICTURE_FORMATS:
+        return True
+    return any(islice(pictures, _MOST_PICTURES_IN_A_PHOTO, None))

@@ -10,31 +10,34 @@ from vda_dist.data.sources.entries import Span
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """A `path` with no video's ending is a name to look for. `or_else` is a second, to which `span` then applies.
+    """One video or segment of a list.
 
-    `names` are what the list's other columns call the row's class.
+    A `path` with no video's ending is a name to look for. If there is no such video, `uncut_path` is looked for, and
+    only then does `span` apply. `names` are what the list's other columns call the row's class.
     """
 
     path: str
     label: str | None
     group: str | None
     span: Span | None = None
-    or_else: str | None = None
-    folder: str | None = None  # Where `path` starts from, if the list says so
+    uncut_path: str | None = None
+    folder: str | None = None  # The folder that `path` starts from, if the list names one
     line: int = field(default=0, compare=False)
     names: tuple[str, ...] = field(default=(), compare=False)
 
 
-def once_each(rows: Iterable[Row], file: Location) -> list[Row]:
-    """The rows without repeats. A video or segment that is listed in two different ways is refused."""
+def without_repeats(rows: Iterable[Row], file: Location) -> list[Row]:
+    """Return the rows without repeats. A video or segment that is listed in two different ways is refused."""
     kept: dict[tuple[str | None, str, Span | None], Row] = {}
     for row in rows:
-        if (earlier := kept.setdefault((row.folder, row.path, row.span), row)) != row:
-            lines = f"on lines {earlier.line} and {row.line}" if earlier.line != row.line else f"in row {row.line}"
-            if earlier.label and row.label and earlier.label != row.label:
-                raise UserError(
-                    f"{file} lists {row.path} {lines}, as '{earlier.label}' and as '{row.label}'. "
-                    "Keep one, or leave one out of the classes."
-                )
-            raise UserError(f"{file} lists {row.path} {lines}, differently. Keep one.")
+        earlier = kept.setdefault((row.folder, row.path, row.span), row)
+        if earlier == row:
+            continue
+        lines = f"on lines {earlier.line} and {row.line}" if earlier.line != row.line else f"in row {row.line}"
+        if earlier.label and row.label and earlier.label != row.label:
+            raise UserError(
+                f"{file} lists {row.path} {lines}, as '{earlier.label}' and as '{row.label}'. "
+                "Keep one, or leave one out of the classes."
+            )
+        raise UserError(f"{file} lists {row.path} {lines}, differently. Keep one.")
     return list(kept.values())

@@ -6,27 +6,27 @@ from collections.abc import Collection, Iterable
 
 from vda_dist.data.sources.tables import clean_name
 
-_SPLIT = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|dev|test(ing)?)(?![a-z])", re.IGNORECASE)
-_SERIAL = re.compile(r"\d+|(?<=[-_ ])[a-z]$", re.IGNORECASE)
-_CONDITION = re.compile(  # Of filming. No action is called so.
-    r"(day|night)(time)?|morning|noon|evening|dusk|dawn|(in|out)(doors?|side)|(mon|tues|wednes|thurs|fri|satur|sun)day"
-    r"|rgb|colou?r|ir|infrared|thermal|depth|flow|sunny|cloudy|rainy|real|synthetic|raw|original|augmented"
-    r"|(cam|camera|view|site|subject|person)[-_ ].*|.*[-_ ](cam|camera|view)",
-    re.IGNORECASE,
-)
+_SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?![a-z])", re.IGNORECASE)
+# Classes may share subfolders with these names, which tell how the videos were filmed. docs/data.md lists them.
+_FILMING_NAMES = ("day", "night", "indoor", "indoors", "outdoor", "outdoors", "rgb", "ir", "thermal", "depth", "flow")
+# They may also share subfolders that have one of these words in their names, such as cam_front.
+_CAMERA_WORDS = frozenset({"cam", "camera", "view"})
+_SERIAL_NUMBER = re.compile(r"\d+|(?<=[-_ ])[a-z]$", re.IGNORECASE)
 _MOST_SPLITS = 5
 
 
 def named_like_splits(names: Collection[str]) -> bool:
-    """Whether the names differ only in words such as train and test."""
-    return len(names) > 1 and all(map(_SPLIT.search, names)) and len({_SPLIT.sub("", name) for name in names}) == 1
+    """Return whether the names differ only in words such as train and test."""
+    remainders = {_SPLIT_WORD.sub("", name) for name in names}
+    return len(names) > 1 and all(map(_SPLIT_WORD.search, names)) and len(remainders) == 1
 
 
 def shared_subfolders(videos: Iterable[tuple[str, str | None]]) -> list[str]:
-    """The subfolders that show the labels of these paths to be splits, if any do.
+    """Return the subfolders which show that the labels of these (path, label) pairs are splits, if any show that.
 
-    Classes may share subfolders too, such as cam1 and cam2. Those are told by their numbering, by how many
-    classes have them, or by names such as day and night.
+    Splits share their classes' folders. Classes may share subfolders too, and those are let through if they are
+    numbered, if they are named after splits or after the filming, or if more folders share them than could be splits.
     """
     subfolders: dict[str, set[str]] = defaultdict(set)
     for label, folder in {(label, path.rpartition("/")[0]) for path, label in videos}:
@@ -34,18 +34,27 @@ def shared_subfolders(videos: Iterable[tuple[str, str | None]]) -> list[str]:
         if label != clean_name(top):
             return []
         subfolders[label].update([below] if below else [])
-    counts = Counter(name for own in subfolders.values() for name in own)
+
+    counts = Counter(name for names in subfolders.values() for name in names)
     shared = {name for name, count in counts.items() if count > 1}
-    sharing = [top for top, own in subfolders.items() if len(own & shared) >= max(2, len(own) / 2)]
-    if len(sharing) < max(2, len(subfolders) / 2) or all(map(_SPLIT.search, shared)):
+    sharing = [top for top, names in subfolders.items() if len(names & shared) >= max(2, len(names) / 2)]
+    if len(sharing) < max(2, len(subfolders) / 2) or all(map(_SPLIT_WORD.search, shared)):
         return []
-    if sum(bool(_SPLIT.search(top)) for top in sharing) < 2:
-        are_many = len(sharing) > max(_MOST_SPLITS, len(shared)) and not _are_numbered(sharing)
-        names = {name.partition("/")[0] for name in shared}
-        if are_many or _are_numbered(names) or all(map(_CONDITION.fullmatch, names)):
-            return []
-    return sorted(shared)
+    has_split_names = sum(bool(_SPLIT_WORD.search(top)) for top in sharing) >= 2
+    return sorted(shared) if has_split_names or not _could_be_classes(sharing, shared) else []
+
+
+def _could_be_classes(tops: Collection[str], shared: Collection[str]) -> bool:
+    """Return whether the folders `tops` could be classes, although they have the `shared` subfolders in common."""
+    too_many_for_splits = len(tops) > max(_MOST_SPLITS, len(shared)) and not _are_numbered(tops)
+    names = {name.partition("/")[0] for name in shared}
+    return too_many_for_splits or _are_numbered(names) or all(map(_tells_the_filming, names))
 
 
 def _are_numbered(names: Collection[str]) -> bool:
-    return 2 * len({_SERIAL.sub("", name) for name in names}) <= len(names)
+    """Return whether the names mostly differ only in a number or a last letter, as cam1 and cam2 do."""
+    return 2 * len({_SERIAL_NUMBER.sub("", name) for name in names}) <= len(names)
+
+
+def _tells_the_filming(name: str) -> bool:
+    return name.lower() in _FILMING_NAMES or not _CAMERA_WORDS.isdisjoint(re.split("[-_ ]", name.lower()))

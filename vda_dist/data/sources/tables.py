@@ -19,34 +19,36 @@ _HEADER_WITHIN = 20  # Rows of titles and notes may come first.
 _HEAD_ROWS = 40
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")  # They come along with pasted text.
-_TOTAL = re.compile(r" *(grand |sub)?totals?:? *", re.IGNORECASE)
-_WHOLE = re.compile(r"(\d+)(\.0+)?")
+_TOTAL_TITLE = re.compile(r" *(grand |sub)?totals?:? *", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"(\d+)(\.0+)?")
 
 
 def clean_name(text: str) -> str:
-    """One spelling of a class or group name, however a file system or an editor composed its accents."""
+    """Return one spelling of a class or group name, however a file system or an editor composed its accents."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).replace("\0", " ").split())
 
 
 def loosely(name: str) -> str:
-    """A spelling that is the same for all names that a reader would take for one."""
+    """Return a spelling that is the same for all names that a reader would take for one."""
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def clean_path(text: str) -> str:
+    """Return a listed path with forward slashes, and without `file://` or a leading `./`."""
     if text.startswith("file://"):
         text = unquote(text.removeprefix("file://"))
     return text.replace("\\", "/").removeprefix("./")
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
+    """Return the cells of one line of CSV, without the spaces around them."""
     cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
 
 @dataclass(frozen=True)
 class Table:
-    """A file's `lines`, whose rows begin at `first_line`. `titles` are the header's cells as they are written."""
+    """A table in a file's `lines`. Its rows begin at `first_line`, and `titles` are its header's cells as written."""
 
     file: Location
     titles: list[str]
@@ -56,14 +58,18 @@ class Table:
 
     @staticmethod
     def find(file: Location, lines: list[str], is_header: Callable[[set[str]], object]) -> "Table | None":
-        """The table under the possible header that has the most names. That passes over a title, which has one."""
+        """Return the table below the line whose names `is_header` accepts, or None if there is no such line."""
         return Table.choose(file, lines, lambda table: is_header(set(table.header)))
 
     @staticmethod
     def choose(file: Location, lines: list[str], fits: Callable[["Table"], object]) -> "Table | None":
-        """As `find`, for a test that also looks at the rows."""
+        """Return the table that `fits`, of those that each delimiter and each of the first lines would give.
+
+        Of several, the one whose header has the most names wins. That passes over a title, which has one.
+        """
         if is_json(file, lines):
-            return table if fits(table := JsonTable.of(file, lines)) else None
+            json_table = JsonTable.of(file, lines)
+            return json_table if fits(json_table) else None
         found = (
             Table(file, split_line(line, delimiter), delimiter, lines, number + 1)
             for number, line in enumerate(lines[:_HEADER_WITHIN], start=1)
@@ -78,28 +84,40 @@ class Table:
 
     @property
     def shown(self) -> str:
-        """The titles, for a message."""
+        """The titles as a message shows them."""
         return ", ".join(title for title in self.titles[:30] if title)
 
     def where(self, line: int) -> str:
+        """Return the place of a row, for a message."""
         return f"{self.file}, line {line}"
 
     def head(self) -> list[list[str]]:
-        """The cells of the first rows, which show what the columns hold."""
+        """Return the cells of the first rows, which show what the columns hold."""
         lines = self.lines[self.first_line - 1 : self.first_line + _HEAD_ROWS]
         rows = (split_line(line, self.delimiter) for line in lines)
         return [cells for cells in rows if any(cells) and _header_of(cells) != self.header and not _is_total(cells)]
 
+    def first_values(self, column: str) -> list[str]:
+        """Return the values that a column has in the first rows, without the empty ones."""
+        at = self.header.index(column)
+        return [cells[at] for cells in self.head() if at < len(cells) and cells[at]]
+
+    def holds_only(self, column: str, pattern: re.Pattern[str]) -> bool:
+        """Return whether a column has values in the first rows, and all of them match `pattern`."""
+        values = self.first_values(column)
+        return bool(values) and all(map(pattern.fullmatch, values))
+
     def cells(self) -> Iterator[tuple[int, list[str]]]:
-        """The line number and all the cells of each row, apart from a repeated header and a spreadsheet's totals."""
+        """Yield each row's line number and all its cells, apart from a repeated header and a spreadsheet's totals."""
         # Without `strict`, a stray quote would swallow the rest of the file.
         reader = csv.reader(
             self.lines[self.first_line - 1 :], delimiter=self.delimiter, skipinitialspace=True, strict=True
         )
-        line, first = self.first_line, self.header[:1]  # `line` is where the next row begins.
+        line = self.first_line  # The next row begins here. A quoted value may run over several lines.
+        first_name = self.header[:1]
         try:
             for cells in reader:
-                is_header = _header_of(cells[:1]) == first and _header_of(cells) == self.header
+                is_header = _header_of(cells[:1]) == first_name and _header_of(cells) == self.header
                 if "".join(cells).strip() and not is_header and not _is_total(cells):
                     yield line, cells
                 line = self.first_line + reader.line_num
@@ -107,7 +125,7 @@ class Table:
             raise UserError(f"{self.where(line)}: {error}. Check its quotes.") from error
 
     def rows(self, columns: Sequence[str], required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-        """The line number and the `columns` of each row. Other columns are ignored."""
+        """Yield each row's line number and its cells in `columns`. Other columns are ignored."""
         for column in columns:
             if self.header.count(column) > 1:
                 raise UserError(f"{self.file} has two '{column}' columns. Keep one.")
@@ -120,13 +138,20 @@ class Table:
             yield line, _named_cells(cells, self.header, columns, required, self.where(line))
 
     def name_reader(self, column: str) -> Callable[[str], str]:
-        """What a cell of a column of names or ids means. If all are whole numbers, 101.0 is how pandas writes 101."""
+        """Return a function that reads a cell of a column of names or ids.
+
+        If the column has only whole numbers, 101.0 is read as 101, which pandas writes in that way.
+        """
 
         @cache
         def are_whole() -> bool:
-            return all(_WHOLE.fullmatch(cells[column] or "0") for _, cells in self.rows([column], ()))
+            return all(_WHOLE_NUMBER.fullmatch(cells[column] or "0") for _, cells in self.rows([column], ()))
 
-        return lambda cell: match[1] if "." in cell and (match := _WHOLE.fullmatch(cell)) and are_whole() else cell
+        def read(cell: str) -> str:
+            match = _WHOLE_NUMBER.fullmatch(cell) if "." in cell else None
+            return match[1] if match and are_whole() else cell
+
+        return read
 
 
 @dataclass(frozen=True)
@@ -134,16 +159,19 @@ class JsonTable(Table):
     """JSON Lines, or a JSON array of objects. Keys are the columns, and a value that is not text is kept as JSON."""
 
     records: list[tuple[int, dict[str, object]]]
-    unit: str
+    unit: str  # What a message calls a record: a line or an item
 
     @staticmethod
     def of(file: Location, lines: list[str]) -> "JsonTable":
+        """Parse a file of JSON. Anything but a series of objects is refused."""
         filled = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
-        if filled and filled[0][1].lstrip().startswith("{") and filled[0][1].rstrip().endswith("}"):
-            records, unit = [(number, parse_json(file, line, number)) for number, line in filled], "line"
+        first_line = filled[0][1].strip() if filled else ""
+        is_json_lines = first_line.startswith("{") and first_line.endswith("}")
+        if is_json_lines:
+            records = [(number, parse_json(file, line, number)) for number, line in filled]
         else:
             whole = parse_json(file, "".join(lines)) if filled else []
-            records, unit = list(enumerate(whole if isinstance(whole, list) else [None], start=1)), "item"
+            records = list(enumerate(whole if isinstance(whole, list) else [None], start=1))
         objects = [(number, record) for number, record in records if isinstance(record, dict)]
         if len(objects) < len(records):
             raise UserError(
@@ -153,7 +181,7 @@ class JsonTable(Table):
         titles = list(dict.fromkeys(key for _, record in objects for key in record))
         if len(titles) > 1000:
             raise UserError(f"{file} has {len(titles)} different keys. Write one object a video, each with a path.")
-        return JsonTable(file, titles, "", [], 1, objects, unit)
+        return JsonTable(file, titles, "", [], 1, objects, "line" if is_json_lines else "item")
 
     def where(self, line: int) -> str:
         return f"{self.file}, {self.unit} {line}"
@@ -165,16 +193,17 @@ class JsonTable(Table):
         return ((number, self._cells(record)) for number, record in self.records)
 
     def _cells(self, record: dict[str, object]) -> list[str]:
-        values = (record.get(title) for title in self.titles)
-        return ["" if each is None else each if isinstance(each, str) else json.dumps(each) for each in values]
+        return [_as_cell(record.get(title)) for title in self.titles]
 
 
 def is_json(file: Location, lines: list[str]) -> bool:
+    """Return whether a file is JSON, by its ending or by how it begins."""
     start = "".join(lines[:_HEADER_WITHIN])[:1000]
     return suffix(file.name) in JSON_SUFFIXES or bool(re.match(r'\s*(\[\s*)?\{\s*"', start))
 
 
 def parse_json(file: Location, text: str, first_line: int = 1) -> object:
+    """Parse JSON text that begins on `first_line` of a file. An error names the file and the line."""
     try:
         return json.loads(text, parse_constant=lambda _: None)  # Python writes an empty cell as NaN.
     except (ValueError, RecursionError) as error:
@@ -185,9 +214,10 @@ def parse_json(file: Location, text: str, first_line: int = 1) -> object:
 
 
 def find_table(file: Location, columns: Sequence[str]) -> Table:
-    """The table below a header that names the first of the `columns`."""
+    """Read a file, and return the table below a header that names the first of the `columns`."""
     lines = read_lines(file)
-    if not (table := Table.find(file, lines, lambda names: columns[0] in names)):
+    table = Table.find(file, lines, lambda names: columns[0] in names)
+    if not table:
         first = next((line.strip()[:100] for line in lines if line.strip()), "")
         raise UserError(
             f"{file} has no header with a '{columns[0]}' column, and begins with '{first}'. "
@@ -196,8 +226,14 @@ def find_table(file: Location, columns: Sequence[str]) -> Table:
     return table
 
 
+def _as_cell(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def _is_total(cells: list[str]) -> bool:
-    return bool(_TOTAL.fullmatch(cells[0])) and not any(letter.isalpha() for letter in "".join(cells[1:]))
+    return bool(_TOTAL_TITLE.fullmatch(cells[0])) and not any(letter.isalpha() for letter in "".join(cells[1:]))
 
 
 def _header_of(cells: list[str]) -> list[str]:
@@ -207,6 +243,7 @@ def _header_of(cells: list[str]) -> list[str]:
 def _named_cells(
     cells: list[str], header: list[str], columns: Sequence[str], required: Sequence[str], where: str
 ) -> dict[str, str]:
+    """Return a row's cells in `columns`, by name. A row that is malformed, or lacks a required cell, is refused."""
     by_name = dict(zip(header, cells, strict=False))
     named = {column: by_name.get(column, "").strip() for column in columns}
     named |= {column: unescape_formula(cell) for column, cell in named.items() if "'" in cell}

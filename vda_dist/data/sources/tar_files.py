@@ -1,4 +1,4 @@
-"""The videos in a WebDataset shard."""
+"""Finding the videos in a WebDataset shard."""
 
 import json
 import os
@@ -11,18 +11,23 @@ from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, Member, suffix
 from vda_dist.data.sources.tables import clean_name
 
 _MAX_LABEL_BYTES = 1 << 20
-_END_OF_TAR, _MAX_PADDING = 2 * tarfile.BLOCKSIZE, 2 * tarfile.RECORDSIZE
+_END_OF_TAR = 2 * tarfile.BLOCKSIZE  # A whole tar file ends with this many zero bytes.
+_MAX_PADDING = 2 * tarfile.RECORDSIZE
 
 
 def scan_shard(root: Location, archive: str, skipped: list[Skipped]) -> list[Entry]:
-    """A sample's label is its `cls` member, or else the `label` of its `json` member. Nothing is extracted."""
+    """Return the videos of a shard, without extracting any. A shard that is damaged is added to `skipped`.
+
+    A sample's label is its `cls` member, or else the `label` of its `json` member.
+    """
     videos: dict[str, tarfile.TarInfo] = {}
     labels: dict[tuple[str, str], str | None] = {}
     try:
         with (root / archive).open() as file, tarfile.open(fileobj=file, mode="r:") as tar:
             for member in tar:
                 folder, name = os.path.split(member.name.encode(errors="replace").decode())
-                key, ending = f"{folder}/{name.partition('.')[0]}".lstrip("/"), suffix(name)
+                key = f"{folder}/{name.partition('.')[0]}".lstrip("/")
+                ending = suffix(name)
                 if not member.isfile() or name.startswith("."):
                     continue
                 if ending in VIDEO_SUFFIXES:
@@ -30,10 +35,8 @@ def scan_shard(root: Location, archive: str, skipped: list[Skipped]) -> list[Ent
                         raise UserError(f"{root / archive} has two videos with the key '{key}'. Keep one a sample.")
                 elif ending in (".cls", ".json") and member.size < _MAX_LABEL_BYTES:
                     labels[key, ending] = _label(file.read_at(member.size, member.offset_data), ending)
-            if (
-                file.read_at(_END_OF_TAR, min(tar.offset, file.size())) != bytes(_END_OF_TAR)
-                or file.size() > tar.offset + _MAX_PADDING
-            ):
+            has_its_end = file.read_at(_END_OF_TAR, min(tar.offset, file.size())) == bytes(_END_OF_TAR)
+            if not has_its_end or file.size() > tar.offset + _MAX_PADDING:
                 skipped.append(Skipped(archive, f"it is damaged or cut short after {len(videos)} videos"))
     except tarfile.TarError as error:
         skipped.append(Skipped(archive, f"it is damaged, or not an uncompressed tar file ({error})"))
@@ -53,10 +56,13 @@ def scan_shard(root: Location, archive: str, skipped: list[Skipped]) -> list[Ent
 
 
 def _label(content: bytes, ending: str) -> str | None:
+    """Return the label in a sample's `cls` or `json` member, or None if it has none that can be read."""
     try:
         value = content.decode() if ending == ".cls" else json.loads(content)
     except ValueError:  # Where a label is needed, the video is then named for having none.
         return None
     if isinstance(value, dict):
         value = value.get("label")
-    return clean_name(str(value)) or None if isinstance(value, str | int) else None
+    if not isinstance(value, str | int):
+        return None
+    return clean_name(str(value)) or None
