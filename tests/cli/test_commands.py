@@ -104,7 +104,7 @@ def test_pack_and_inspect_from_a_list(vda, videos, tmp_path):
 
 
 def test_evaluate_prints_one_json_object(vda, finished_run, videos, tmp_path):
-    pack_folder(videos / "test", tmp_path / "packed")  # A run's own score is of packed copies.
+    pack_folder(videos / "test", tmp_path / "packed", copy=True)  # So short a run scores copied videos.
     code, out, _ = vda("evaluate", finished_run, tmp_path / "packed", "--json")
     expected = json.loads((finished_run / "result.json").read_text())["test"]
     assert code == 0

@@ -75,7 +75,7 @@ def test_adaptation_that_helps_is_found_and_no_label_has_a_part_in_it(planted, w
     assert (result["verdict"], result["method"]) == ("helped", "vda")
     assert result["test"]["top1"] == top1[result["search"]["chosen"]] > top1[0] + 0.1
     assert result["search"]["test_gap_uses_labels"] == max(top1.values()) - result["test"]["top1"]
-    packed = str(pack_folder(worlds / "reddened", tmp_path / "packed").location)
+    packed = str(pack_folder(worlds / "reddened", tmp_path / "packed", copy=True).location)
     assert Predictor(tmp_path / "run").evaluate(packed).top1 == result["test"]["top1"]
     assert Predictor(tmp_path / "run/trials/000").evaluate(packed).top1 == top1[0]
     with open(tmp_path / "run/leaderboard.csv", newline="") as file:
