@@ -35,7 +35,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    for line in "".join(blocks(page, "sh")).splitlines():
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         program, *arguments = shlex.split(line, comments=True)
         if program == "vda":
             small = [f"{key}={value}" for key, value in (SMALL | {"cluster.launcher": "inline"}).items()] * (

@@ -119,7 +119,7 @@ def test_doctor_visits_every_node_and_tells_which_folders_they_share(cluster, tm
     with cluster.drive(tmp_path / "log", "doctor", "s3://bucket/cache", "/tmp/own") as doctor:
         output = doctor.ends_with(1)
     assert len(re.findall(r"ok +Node .*: Storage s3://bucket/cache.* is shared", output)) == 3
-    assert sorted(re.findall(r"\((\S+)\): Storage /tmp/own.* another folder", output)) == ["worker-1", "worker-2"]
+    assert sorted(re.findall(r"\((\S+)\): Storage /tmp/own.* does not share", output)) == ["worker-1", "worker-2"]
     assert len(re.findall(r"ok +.*DALI on cpu: vp9 frames differ from PyAV's by [0-3]\.", output)) == 4
     assert not (cluster.head.disk / "own").exists()
 
@@ -204,7 +204,7 @@ def test_trials_on_two_hosts_each_choose_as_inline_ones_do_and_free_the_cluster(
     cluster.join(*cluster.workers)
     with cluster.submit(tmp_path / "pack", "pack", "s3://bucket/source", "s3://bucket/packed") as job:
         job.ends_with(0)
-    settings = [*local, *EXACT, "search.trials=2"]
+    settings = [*local, *EXACT, "search.trials=2", "pack.copy=false"]
     command = ["tune", *settings, *in_the_bucket("search"), "source=s3://bucket/packed"]
     with cluster.submit(tmp_path / "tune", *command, "cluster.workers=2", "engine.zero=3") as job:
         expected = tune_inline(settings, tmp_path / "inline")
