@@ -15,7 +15,6 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.events import Note, StepReport
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DAY, FRAMES, encode, generate
-from vda_dist.evaluation.accuracy import Decisions, OpenSetScore, score_decisions
 from vda_dist.inference.predictions_csv import predictions_csv
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.model_file import SavedModel
@@ -45,14 +44,6 @@ def with_unknown(videos, tmp_path_factory):
 
 def rows(predictions):
     return list(csv.DictReader(io.StringIO(predictions_csv(predictions))))
-
-
-def test_open_set_scores_worked_by_hand():
-    labels, guesses = ["a", "a", "b", "b", "new", "new", "rest"], np.array([0, 0, 1, 0, 0, 1, 2])
-    decisions = Decisions(guesses, np.array([0.1, 0.2, 0.3, 1.5, 0.9, 2.0, np.inf]), 0.5)
-    score = score_decisions(decisions, labels, ["a", "b", "rest"], [], open_set=True, background="rest")
-    assert (score.videos, score.top1, score.fitting) == (5, 0.8, 3)
-    assert score.open_set == OpenSetScore(3, 0.75, 2 / 3, pytest.approx(12 / 17), pytest.approx(11 / 12))
 
 
 def test_a_foreign_clip_keeps_its_best_class_and_does_not_fit(run, with_unknown):

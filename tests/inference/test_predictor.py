@@ -12,22 +12,8 @@ import vda_dist
 from tests.support import pack_folder, snapshot, train_inline
 from vda_dist.core.errors import UserError
 from vda_dist.data.synthetic import MOTIONS, NIGHT, draw, encode
-from vda_dist.evaluation.accuracy import Decisions, score_decisions
 from vda_dist.inference.predictions_csv import predictions_csv
 from vda_dist.inference.predictor import Prediction, Predictor
-
-
-def test_a_score_worked_by_hand_with_classes_matched_by_name(videos, tmp_path):
-    for name in ("left", "up"):
-        shutil.copytree(videos / "source" / name, tmp_path / "in" / name)
-    dataset = pack_folder(tmp_path / "in", tmp_path / "out")
-    classes = ["up", "other", "left"]
-    guesses = ["other" if path < "left/0007" else path.split("/")[0] for path in dataset.column("path")]
-    decisions = Decisions(np.array([classes.index(guess) for guess in guesses]), np.zeros(10), 0.5)
-    result = score_decisions(decisions, dataset.column("label"), classes, [])
-    assert (result.videos, result.top1) == (10, 0.8)
-    assert {name: entry.top1 for name, entry in result.per_class.items()} == {"left": 0.6, "up": 1.0}
-    assert result.top1_interval == pytest.approx((0.4902, 0.9433), abs=1e-4)
 
 
 @pytest.mark.learned

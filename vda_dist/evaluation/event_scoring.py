@@ -8,19 +8,20 @@ import numpy as np
 
 from vda_dist.evaluation.event_merging import Event
 
-OVERLAP = 0.3
-USUAL_OVERLAPS = (0.3, 0.4, 0.5, 0.6, 0.7)  # Those of THUMOS14
+OVERLAP = 0.3  # The default for the least intersection over union at which two events match
+USUAL_OVERLAPS = (0.3, 0.4, 0.5, 0.6, 0.7)  # The thresholds of the THUMOS14 benchmark
 
 
 @dataclass(frozen=True)
 class EventScore:
-    """A found event is `correct` if it has a true one's label, and an intersection over union of `overlap` with it.
+    """How well the found events match the true ones.
 
-    Each true event counts once, so a second find of it is a false alarm. A share of nothing is None.
+    A found event is `correct` if it has a true one's label, and an intersection over union of at least `overlap` with
+    it. Each true event counts once, so a second detection of it is a false alarm. A fraction of no events is None.
     """
 
     overlap: float
-    seconds: float  # Of all the recordings
+    seconds: float  # The total length of the recordings
     true_events: int
     found_events: int
     correct: int
@@ -34,7 +35,8 @@ class EventScore:
 def score_events(
     found: Sequence[Event], truth: Sequence[Event], seconds: float, overlap: float = OVERLAP
 ) -> EventScore:
-    """`seconds` is the length of all the recordings, with or without events. The truth's confidences are ignored."""
+    """Score the events in recordings that are `seconds` long in all. The true events' confidences are ignored."""
+    thresholds = sorted({overlap, *USUAL_OVERLAPS})
     correct = sum(are_correct(found, truth, overlap))
     return EventScore(
         overlap=overlap,
@@ -47,41 +49,50 @@ def score_events(
         recall=correct / len(truth) if truth else None,
         false_alarms_per_hour=(len(found) - correct) * 3600 / seconds,
         mean_average_precision={
-            f"{each:g}": _mean_average_precision(found, truth, each) for each in sorted({overlap, *USUAL_OVERLAPS})
+            f"{threshold:g}": _mean_average_precision(found, truth, threshold) for threshold in thresholds
         },
     )
 
 
 def are_correct(found: Sequence[Event], truth: Sequence[Event], overlap: float) -> list[bool]:
-    """For each found event. The surest goes first, and takes the free true event that it overlaps most."""
-    spans = defaultdict(list)
+    """Return whether each found event matches a true one.
+
+    The most confident goes first, and takes the unmatched true event that it overlaps most.
+    """
+    true_spans = defaultdict(list)
     for event in truth:
-        spans[event.path, event.label].append((event.start, event.end))
-    free, correct = {key: np.array(each, float) for key, each in spans.items()}, [False] * len(found)
-    for number in _surest_first(found):
-        event = found[number]
-        if (candidates := free.get((event.path, event.label))) is None:
+        true_spans[event.path, event.label].append((event.start, event.end))
+    unmatched = {key: np.array(spans, float) for key, spans in true_spans.items()}
+    correct = [False] * len(found)
+    for index in _by_falling_confidence(found):
+        event = found[index]
+        candidates = unmatched.get((event.path, event.label))
+        if candidates is None:
             continue
         starts, ends = candidates.T
-        shared = np.minimum(ends, event.end) - np.maximum(starts, event.start)
-        overlaps = shared / (np.maximum(ends, event.end) - np.minimum(starts, event.start))
+        intersections = np.minimum(ends, event.end) - np.maximum(starts, event.start)
+        unions = np.maximum(ends, event.end) - np.minimum(starts, event.start)
+        overlaps = intersections / unions
         if overlaps.max() >= overlap - 1e-9:
-            correct[number] = True
-            candidates[overlaps.argmax()] = event.start  # With no length, it overlaps nothing again.
+            correct[index] = True
+            candidates[overlaps.argmax()] = event.start  # With no length, that span cannot be matched again.
     return correct
 
 
-def _surest_first(found: Sequence[Event]) -> list[int]:
-    return sorted(range(len(found)), key=lambda number: -found[number].confidence)
+def _by_falling_confidence(events: Sequence[Event]) -> list[int]:
+    return sorted(range(len(events)), key=lambda index: -events[index].confidence)
 
 
 def _mean_average_precision(found: Sequence[Event], truth: Sequence[Event], overlap: float) -> float | None:
-    """Precision at each recall is the best at that recall or above, as in ActivityNet's evaluation."""
-    correct, ranked, averages = are_correct(found, truth, overlap), defaultdict(list), []
-    for number in _surest_first(found):
-        ranked[found[number].label].append(correct[number])
-    for label, count in Counter(event.label for event in truth).items():
-        hits = np.array(ranked[label], bool)
+    """Return the mean over the true classes of the interpolated average precision, as ActivityNet computes it."""
+    correct = are_correct(found, truth, overlap)
+    ranked_hits = defaultdict(list)
+    for index in _by_falling_confidence(found):
+        ranked_hits[found[index].label].append(correct[index])
+    average_precisions = []
+    for label, true_count in Counter(event.label for event in truth).items():
+        hits = np.array(ranked_hits[label], bool)
         precisions = hits.cumsum() / np.arange(1, len(hits) + 1)
-        averages.append(np.maximum.accumulate(precisions[::-1])[::-1][hits].sum() / count)
-    return float(np.mean(averages)) if averages else None
+        interpolated = np.maximum.accumulate(precisions[::-1])[::-1]  # The best precision at this recall or above
+        average_precisions.append(interpolated[hits].sum() / true_count)
+    return float(np.mean(average_precisions)) if average_precisions else None

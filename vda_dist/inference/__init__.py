@@ -1,1 +1,1 @@
-"""Using a trained model: prediction, export, evaluation and the report."""
+"""Using a trained model: prediction, events, export, labelling and the report."""

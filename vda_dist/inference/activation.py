@@ -1,4 +1,4 @@
-"""Class activation maps: each cell's own part in the predicted class's logit (Draelos and Carin's HiResCAM)."""
+"""Class activation maps: each cell's contribution to the predicted class's logit (Draelos and Carin's HiResCAM)."""
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +11,16 @@ from vda_dist.models.gradients import allow_backward_through_rnns
 
 @torch.enable_grad()
 def class_activation(network: Network, video: Videos) -> tuple[Tensor, Tensor]:
-    """The logits of one video, [1, classes], and the map of its best class, [1, clips, h, w]."""
+    """Return the logits of one video, [1, classes], and the map of its best class, [1, clips, h, w]."""
     maps: list[Tensor] = []
 
-    def watch(_: nn.Module, __: object, output: Tensor) -> Tensor:
+    def track_gradient(_: nn.Module, __: object, output: Tensor) -> Tensor:
         maps.append(output.detach().requires_grad_())
         return maps[-1]
 
     allow_backward_through_rnns(network)
-    hooks = [part.register_forward_hook(watch) for part in network.modules() if isinstance(part, Encoder)]
+    encoders = [module for module in network.modules() if isinstance(module, Encoder)]
+    hooks = [encoder.register_forward_hook(track_gradient) for encoder in encoders]
     logits = network.predict(video)
     for hook in hooks:
         hook.remove()

@@ -21,41 +21,56 @@ from vda_dist.inference.windows import Window
 
 
 def cache_of(config: Config) -> Location:
-    """The run's own cache if this machine has it. A stored config never makes prediction call an address."""
-    own = Location.parse(config.cache) if config.cache else None
-    return own if own and not own.scheme and os.path.isdir(own.path) else Location.parse(default_cache())
+    """Return the run's cache if it is a folder on this machine, and otherwise the default cache.
+
+    A remote one is never used, so that a stored config cannot make prediction contact an address.
+    """
+    cache = Location.parse(config.cache) if config.cache else None
+    if cache and not cache.scheme and os.path.isdir(cache.path):
+        return cache
+    return Location.parse(default_cache())
 
 
 class CachedInputs:
-    """Each method gives one value a window, which is None unless the cache has it."""
+    """Looks windows up in the cache. Each method returns one value for each window, or None where there is none."""
 
     def __init__(self, cache: Location, config: Config) -> None:
-        self._cache, self._config = cache, config
-        self._stores: dict[str | None, Lookup] = {}  # By stream and decoder, and None for the boxes
+        self._cache = cache
+        self._config = config
+        self._lookups: dict[str, Lookup] = {}
 
     def features(self, stream: Stream, windows: Sequence[Window], device: torch.device) -> list[Tensor | None]:
+        """Return the features of each window's central view."""
         if stream.extractor is None:
             return [None] * len(windows)
 
         decoder: DecoderName = next((window.decoder for window in windows if window.picture_key is not None), "pyav")
 
-        def store() -> Store:  # Its key hashes the backbone's weights.
+        def open_store() -> Store:  # This is slow, because the store's key hashes the backbone's weights.
             return feature_store(self._cache, stream.cache_key(), stream.sampling, decoder)
 
-        found = self._find(f"{stream.name}/{decoder}", store, windows, lambda keys: view_keys(keys, 0))
-        return [torch.from_numpy(np.load(io.BytesIO(own))).to(device).float() if own else None for own in found]
+        records = self._find(f"{stream.name}/{decoder}", open_store, windows, lambda keys: view_keys(keys, 0))
+        return [
+            torch.from_numpy(np.load(io.BytesIO(record))).to(device).float() if record else None for record in records
+        ]
 
     def boxes(self, windows: Sequence[Window]) -> list[Boxes | None]:
-        """Each is [1, key frames, MAX_BOXES, 5]."""
-        found = self._find(None, lambda: box_store(self._cache, self._config.masks), windows, lambda keys: keys)
-        return [unpacked([own]) if own else None for own in found]
+        """Return each window's detected boxes, [1, key frames, MAX_BOXES, 5]."""
+        records = self._find("boxes", lambda: box_store(self._cache, self._config.masks), windows, lambda keys: keys)
+        return [unpacked([record]) if record else None for record in records]
 
     def _find(
-        self, name: str | None, store: Callable[[], Store], windows: Sequence[Window], keyed: Callable[[Keys], Keys]
+        self, name: str, open_store: Callable[[], Store], windows: Sequence[Window], record_keys: Callable[[Keys], Keys]
     ) -> list[bytes | None]:
-        if not (keys := [window.picture_key for window in windows if window.picture_key is not None]):
+        """Return each window's record. `record_keys` turns the windows' picture keys into the store's keys.
+
+        The store is opened when it is first needed, and is then kept under `name`.
+        """
+        picture_keys = [window.picture_key for window in windows if window.picture_key is not None]
+        if not picture_keys:
             return [None] * len(windows)
-        if name not in self._stores:
-            self._stores[name] = Lookup(store().folder)
-        found = iter(self._stores[name].contents(keyed(np.array(keys, np.uint64)).tolist()))
-        return [None if window.picture_key is None else next(found) for window in windows]
+        if name not in self._lookups:
+            self._lookups[name] = Lookup(open_store().folder)
+        keys = record_keys(np.array(picture_keys, np.uint64))
+        records = iter(self._lookups[name].contents(keys.tolist()))
+        return [None if window.picture_key is None else next(records) for window in windows]

@@ -38,57 +38,69 @@ _FLOW_KEYS = ("estimator", "size", "gap", "steady", "bound")
 
 @dataclass(frozen=True)
 class ExportInput:
-    """`shape` is that of one video. `sampling` is given for an input of pixels, and `flow` if they show flow."""
+    """One input of an exported model."""
 
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # For one video
     axes: str
-    how: str
-    sampling: Sampling | None = None
-    flow: Flow | None = None
+    how: str  # The instructions for preparing it
+    sampling: Sampling | None = None  # Only an input of pixels has one.
+    flow: Flow | None = None  # Only an input of optical flow has one.
+
+    def to_dict(self) -> dict[str, object]:
+        """Return the input's entry in the file's metadata."""
+        entry: dict[str, object] = {"shape": ["videos", *self.shape]}
+        if self.sampling:
+            entry |= {key: getattr(self.sampling, key) for key in _SAMPLING_KEYS}
+        if self.flow:
+            entry["flow"] = {key: getattr(self.flow, key) for key in _FLOW_KEYS}
+        return entry | {"axes": self.axes, "how": self.how}
 
 
 @dataclass(frozen=True)
 class ExportDescription:
-    """`inputs` are by name, in the order in which the file takes them."""
+    """What a program needs to know in order to use an exported model."""
 
     method: str
     classes: list[str]
-    inputs: dict[str, ExportInput]
+    inputs: dict[str, ExportInput]  # By name, in the order in which the file takes them
     short_side: int  # A larger picture is first shrunk to this, as the training videos were.
 
     def to_json(self) -> str:
-        """The file's metadata `vda_dist`."""
-        inputs = {
-            name: {"shape": ["videos", *each.shape]}
-            | {key: getattr(each.sampling, key) for key in _SAMPLING_KEYS if each.sampling}
-            | ({"flow": {key: getattr(each.flow, key) for key in _FLOW_KEYS}} if each.flow else {})
-            | {"axes": each.axes, "how": each.how}
-            for name, each in self.inputs.items()
+        """Return the text that the file stores as its metadata `vda_dist`."""
+        metadata = {
+            "method": self.method,
+            "classes": self.classes,
+            "video": {"max_rate": float(MAX_RATE), "short_side": self.short_side, "how": _VIDEO},
+            "inputs": {name: export_input.to_dict() for name, export_input in self.inputs.items()},
+            "output": OUTPUT,
+            "fits": FITS,
         }
-        video = {"max_rate": float(MAX_RATE), "short_side": self.short_side, "how": _VIDEO}
-        model = {"method": self.method, "classes": self.classes}
-        return json.dumps(model | {"video": video, "inputs": inputs, "output": OUTPUT, "fits": FITS})
+        return json.dumps(metadata)
 
 
 def describe(run: LoadedRun) -> ExportDescription:
-    leading, *added = ((stream.export_name, _pixels(stream.sampling, stream.flow)) for stream in run.builder.streams)
-    masks = [(MASKS, _masks(run))] if run.builder.recipe.needs_masks else []
-    return ExportDescription(
-        run.config.method.name, run.model.classes, dict([leading, *masks, *added]), run.packing.short_side
-    )
+    """Describe the run's export. Its inputs are the first stream, then any masks, and then the other streams."""
+    first, *others = run.builder.streams
+    inputs = {first.export_name: _pixel_input(first.sampling, first.flow)}
+    if run.builder.recipe.needs_masks:
+        inputs[MASKS] = _mask_input(run)
+    inputs |= {stream.export_name: _pixel_input(stream.sampling, stream.flow) for stream in others}
+    return ExportDescription(run.config.method.name, run.model.classes, inputs, run.packing.short_side)
 
 
-def _pixels(sampling: Sampling, flow: Flow | None) -> ExportInput:
+def _pixel_input(sampling: Sampling, flow: Flow | None) -> ExportInput:
     fit = "Take the largest central square, to the nearest pixel" if sampling.fit == "crop" else "Take the whole frame"
     resize = f"{fit}, and resize it to size by size pixels as Pillow's BILINEAR does, which antialiases."
-    how = [_FRAMES, resize, "Give RGB from 0 to 1, not normalised."]
     if flow:
         how = [_FRAMES, _FLOW, resize, "Give (1 + u) / 2, (1 + v) / 2, and the length of (u, v) but at most 1."]
-    shape, channel = (sampling.clips, sampling.frames, 3, sampling.size, sampling.size), "channel" if flow else "colour"
+    else:
+        how = [_FRAMES, resize, "Give RGB from 0 to 1, not normalised."]
+    shape = (sampling.clips, sampling.frames, 3, sampling.size, sampling.size)
+    channel = "channel" if flow else "colour"
     return ExportInput(shape, f"video, clip, frame, {channel}, row, column", " ".join(how), sampling, flow)
 
 
-def _masks(run: LoadedRun) -> ExportInput:
+def _mask_input(run: LoadedRun) -> ExportInput:
     return ExportInput(
         (run.config.sampling.clips, *run.builder.backbone.map_size),
         "video, clip, row, column",

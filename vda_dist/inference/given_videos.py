@@ -28,7 +28,8 @@ from vda_dist.inference.windows import Window
 
 Video = PathLike | bytes | bytearray | memoryview | Pixels
 Data = Video | Sequence[Video]
-_RATES = (0.1, 1000)
+_MIN_RATE = 0.1
+_MAX_RATE = 1000
 
 
 @dataclass(frozen=True)
@@ -66,35 +67,36 @@ Given = Stored | Content | Frames
 
 
 def check_inputs(data: Data | Stored, packing: Packing, selection: Selection, rate: float | None) -> list[Given]:
-    """Looks at names and shapes only, so that a mistake is reported at once."""
+    """Turn a caller's `data` into inputs. It looks only at names and shapes, so that a mistake is reported at once."""
     if isinstance(data, Stored):
         return [data]
-    many = isinstance(data, list | tuple)
+    is_list = isinstance(data, list | tuple)
     items: list[object] = list(data) if isinstance(data, list | tuple) else [data]
     if selection != EVERYTHING and not isinstance(data, str | os.PathLike):
         raise UserError("A list of videos and a split apply to one path. Give the folder that holds those videos.")
     if rate is not None and items and not any(isinstance(item, np.ndarray) for item in items):
         raise UserError("`rate` is only for arrays of frames. Leave it out: a video file has a rate of its own.")
-    given: list[Given] = []
+    inputs: list[Given] = []
     for number, item in enumerate(items):
-        name = f"<video {number}>" if many else "<video>"
+        name = f"<video {number}>" if is_list else "<video>"
         if isinstance(item, str | os.PathLike):
-            videos = DataInput.find("VIDEOS", path := os.fspath(item), packing, selection)
+            path = os.fspath(item)
+            videos = DataInput.find("VIDEOS", path, packing, selection)
             folder = path if videos.location.is_folder() else os.path.dirname(path)
-            given.append(Stored(videos, os.path.join(folder, "") if many else ""))
+            inputs.append(Stored(videos, os.path.join(folder, "") if is_list else ""))
         elif isinstance(item, bytes | bytearray | memoryview):
-            given.append(Content(name, bytes(item)))
+            inputs.append(Content(name, bytes(item)))
         elif isinstance(item, np.ndarray):
-            given.append(_frames(name, item, rate))
+            inputs.append(_checked_frames(name, item, rate))
         else:
             raise UserError(
                 f"{name} has the type {type(item).__name__}. Give a path, the bytes of a video file, "
                 "a NumPy array of frames, or a list of these."
             )
-    return given
+    return inputs
 
 
-def _frames(name: str, frames: Pixels, rate: float | None) -> Frames:
+def _checked_frames(name: str, frames: Pixels, rate: float | None) -> Frames:
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
         raise UserError(
             f"{name} is a {frames.dtype} array of shape {list(frames.shape)}. "
@@ -102,31 +104,36 @@ def _frames(name: str, frames: Pixels, rate: float | None) -> Frames:
         )
     if max(frames.shape[1:3]) > MAX_SIDE:
         raise UserError(f"{name} has frames larger than the limit of {MAX_SIDE} pixels a side. Shrink them.")
-    if rate is None or not _RATES[0] <= rate <= _RATES[1]:
-        raise UserError(f"{name} needs `rate=`, its frames a second, from {_RATES[0]} to {_RATES[1]}.")
+    if rate is None or not _MIN_RATE <= rate <= _MAX_RATE:
+        raise UserError(f"{name} needs `rate=`, its frames a second, from {_MIN_RATE} to {_MAX_RATE}.")
     return Frames(name, frames, float(rate))
 
 
 def readings(
     given: Given, reader: WindowReader, decoder: DecoderChoice, context: DistributedContext, seen: SeenVideos
 ) -> Iterator[Reading]:
-    """One for each video, in order of path and time. The next few videos are decoded meanwhile."""
+    """Return a reading of each video, in order of path and time. The next few videos are decoded meanwhile."""
+    decode = PackedPixels(reader.samplings, partial(decoder.of, seen.packing.codec), context)
 
     def read(original: Original, name: str) -> Reading:
         return seen.instead_of(reader.read(original, name), original, name, decode)
 
-    decode = PackedPixels(reader.samplings, partial(decoder.of, seen.packing.codec), context)
     if isinstance(given, Frames):
         return iter([reader.read_frames(given.frames, given.rate, given.name)])
     if isinstance(given, Content):
         return iter([read(Original(given.content, Entry(given.name, "")), given.name)])
-    if isinstance(content := given.videos.content, Dataset):
+    content = given.videos.content
+    if isinstance(content, Dataset):
         return packed_readings(content, reader, partial(decoder.of, content.packing.codec), context, given.prefix)
 
-    def begun(entry: Entry) -> Reading:
+    def start_reading(entry: Entry) -> Reading:
+        """Decode a video's first window now, and leave the others until they are asked for."""
         reading = read(Original(content.root, entry), given.prefix + entry.path)
-        results = (replace(each, label=entry.label) if isinstance(each, Window) else each for each in reading.results)
-        return replace(reading, results=chain(list(islice(results, 1)), results))
+        results = (
+            replace(result, label=entry.label) if isinstance(result, Window) else result for result in reading.results
+        )
+        first = list(islice(results, 1))
+        return replace(reading, results=chain(first, results))
 
     entries = sorted(content.entries, key=lambda entry: (entry.path, entry.span.start if entry.span else 0))
-    return prefetch(begun, entries, context.threads, context.threads)
+    return prefetch(start_reading, entries, context.threads, context.threads)

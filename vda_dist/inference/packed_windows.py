@@ -30,44 +30,56 @@ _COLUMNS = ("path", "label", "start", "end", "frames", "fps", "aspect")
 
 
 class PackedPixels:
-    """Decodes the central view of packed videos, once for all the `samplings`. `decoder` is asked only if needed."""
+    """Decodes the central view of packed videos, once for all the `samplings`.
+
+    `decoder` returns the decoder's name. It is called only when one is needed, because choosing may load DALI.
+    """
 
     def __init__(
         self, samplings: Mapping[str, Sampling], decoder: Callable[[], DecoderName], context: DistributedContext
     ) -> None:
-        self._samplings, self.decoder, self._context = samplings, decoder, context
+        self._samplings = samplings
+        self.decoder = decoder
+        self._context = context
 
-    def __call__(self, videos: Sequence[bytes], counts: ArrayLike, aspects: ArrayLike) -> list[dict[str, Pixels]]:
-        """`counts` are the videos' numbers of frames."""
-        wanted, context = [], self._context
+    def __call__(self, videos: Sequence[bytes], frame_counts: ArrayLike, aspects: ArrayLike) -> list[dict[str, Pixels]]:
+        """Return each video's pixels by the names of the samplings."""
+        context = self._context
+        requests = []
         with _DECODING:
             for sampling in self._samplings.values():
+                # With this mean and deviation, the decoder's output runs from 0 to 255.
                 settings = DecodeSettings(sampling.size, (0.0,) * 3, (1 / 255,) * 3, context.device, context.threads)
-                wanted.append((build_decoder(self.decoder(), settings), plan_views(counts, aspects, sampling, None)))
-            pixels = {
+                views = plan_views(frame_counts, aspects, sampling, None)
+                requests.append((build_decoder(self.decoder(), settings), views))
+            batches = {
                 name: clips.movedim(-3, -1).round().clamp_(0, 255).byte().cpu().numpy()
-                for name, clips in zip(self._samplings, decode_together(videos, wanted), strict=True)
+                for name, clips in zip(self._samplings, decode_together(videos, requests), strict=True)
             }
-        return [{name: each[at] for name, each in pixels.items()} for at in range(len(videos))]
+        return [{name: batch[row] for name, batch in batches.items()} for row in range(len(videos))]
 
-    def on_demand(self, video: bytes, count: int, aspect: float) -> Mapping[str, Pixels]:
-        """One video's pixels, of which only the thumbnails are decoded now. Cached features make the rest needless."""
+    def on_demand(self, video: bytes, frame_count: int, aspect: float) -> Mapping[str, Pixels]:
+        """Return one video's pixels, of which only the thumbnails are decoded now.
 
-        def decoded(names: list[str]) -> dict[str, Pixels]:
-            some = PackedPixels({name: self._samplings[name] for name in names}, self.decoder, self._context)
-            return some([video], [count], [aspect])[0]
+        The rest are decoded when they are first read, which never happens if the cache has the video's features.
+        """
 
-        return _OnDemand(list(self._samplings), decoded)
+        def decode(names: list[str]) -> dict[str, Pixels]:
+            samplings = {name: self._samplings[name] for name in names}
+            return PackedPixels(samplings, self.decoder, self._context)([video], [frame_count], [aspect])[0]
+
+        return _LazyPixels(list(self._samplings), decode)
 
 
-class _OnDemand(Mapping[str, Pixels]):
+class _LazyPixels(Mapping[str, Pixels]):
     def __init__(self, names: list[str], decode: Callable[[list[str]], dict[str, Pixels]]) -> None:
-        self._names, self._decode = names, decode
+        self._names = names
+        self._decode = decode
         self._pixels = decode([THUMBNAILS]) if THUMBNAILS in names else {}
 
     def __getitem__(self, name: str) -> Pixels:
         if name in self._names and name not in self._pixels:
-            self._pixels |= self._decode([each for each in self._names if each not in self._pixels])
+            self._pixels |= self._decode([other for other in self._names if other not in self._pixels])
         return self._pixels[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -78,42 +90,62 @@ class _OnDemand(Mapping[str, Pixels]):
 
 
 def is_long(row: Mapping[str, Any], windowing: Windowing | None) -> bool:
-    """Whether the video in a row of an index is cut into windows. A list's segments stay as its author cut them."""
+    """Return whether the video in a row of an index is cut into windows. The segments of a timed list never are."""
     return bool(row["start"] is None and windowing and windowing.cut(row["frames"] / row["fps"]))
 
 
 def packed_readings(
-    dataset: Dataset, cutter: WindowReader, decoder: Callable[[], DecoderName], context: DistributedContext, prefix: str
+    dataset: Dataset, reader: WindowReader, decoder: Callable[[], DecoderName], context: DistributedContext, prefix: str
 ) -> Iterator[Reading]:
-    """One reading for each video, in order of path and time. `prefix` goes before each path.
+    """Yield a reading of each video, in order of path and time. `prefix` goes before each path.
 
-    `cutter` cuts a long video as it would the original.
+    `reader` cuts a long video as it would cut the original. The others are decoded whole, in batches.
     """
-    index, table, decode = dataset.index(), dataset.table(*_COLUMNS), PackedPixels(cutter.samplings, decoder, context)
-    keys = index.picture_keys
+    index = dataset.index()
+    table = dataset.table(*_COLUMNS)
+    picture_keys = index.picture_keys
+    decode = PackedPixels(reader.samplings, decoder, context)
 
-    def in_windows(number: int, row: dict[str, Any]) -> Reading:
-        reading = cutter.read(Original(index.read([number])[0], Entry(row["path"], "")), prefix + row["path"])
-        facts = {"label": row["label"], "aspect": row["aspect"]}
-        results = (replace(each, **facts) if isinstance(each, Window) else each for each in reading.results)
+    def read_in_windows(row: int, video: dict[str, Any]) -> Reading:
+        original = Original(index.read([row])[0], Entry(video["path"], ""))
+        reading = reader.read(original, prefix + video["path"])
+        results = (
+            replace(result, label=video["label"], aspect=video["aspect"]) if isinstance(result, Window) else result
+            for result in reading.results
+        )
         return replace(reading, results=results)
 
-    def whole(rows: Rows) -> Iterator[Reading]:
-        pixels = decode(index.read(rows), index.frame_counts[rows], index.aspects[rows])
-        for row, own, key in zip(table.take(rows).to_pylist(), pixels, keys[rows].tolist(), strict=True):
-            start, end = row["start"] or 0.0, row["end"] or row["frames"] / row["fps"]
-            facts = row["frames"], row["fps"], row["aspect"], row["label"]
-            window = Window(prefix + row["path"], start, end, own, *facts, picture_key=key, decoder=decoder())
-            yield Reading(1, iter([window]), is_whole=row["start"] is None)
+    def read_whole(rows: Rows) -> Iterator[Reading]:
+        decoded = decode(index.read(rows), index.frame_counts[rows], index.aspects[rows])
+        videos = table.take(rows).to_pylist()
+        for video, pixels, picture_key in zip(videos, decoded, picture_keys[rows].tolist(), strict=True):
+            window = Window(
+                name=prefix + video["path"],
+                start=video["start"] or 0.0,
+                end=video["end"] or video["frames"] / video["fps"],
+                pixels=pixels,
+                frames=video["frames"],
+                rate=video["fps"],
+                aspect=video["aspect"],
+                label=video["label"],
+                picture_key=picture_key,
+                decoder=decoder(),
+            )
+            yield Reading(1, iter([window]), is_whole=video["start"] is None)
 
-    def read(rows: Rows) -> list[Reading]:
-        described = table.take(rows).to_pylist()
-        long = np.array([is_long(row, cutter.windowing) for row in described])
-        short = whole(rows[~long])
-        return [in_windows(rows[at], row) if long[at] else next(short) for at, row in enumerate(described)]
+    def read_batch(rows: Rows) -> list[Reading]:
+        videos = table.take(rows).to_pylist()
+        are_long = np.array([is_long(video, reader.windowing) for video in videos])
+        whole_readings = read_whole(rows[~are_long])
+        return [
+            read_in_windows(row, video) if long else next(whole_readings)
+            for row, video, long in zip(rows, videos, are_long, strict=True)
+        ]
 
     numbered = table.append_column("row", [np.arange(len(table))])
     order = numbered.sort_by([("path", "ascending"), ("start", "ascending")])["row"].to_numpy()
-    size = max(context.threads, min(pass_size(sampling, context.device) for sampling in cutter.samplings.values()))
-    for readings in prefetch(read, (order[at : at + size] for at in range(0, len(order), size)), 1):
+    videos_a_pass = min(pass_size(sampling, context.device) for sampling in reader.samplings.values())
+    batch_size = max(context.threads, videos_a_pass)
+    batches = (order[first : first + batch_size] for first in range(0, len(order), batch_size))
+    for readings in prefetch(read_batch, batches, 1):
         yield from readings

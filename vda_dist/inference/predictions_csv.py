@@ -14,7 +14,7 @@ EVENTS_HEADER = csv_text(_COLUMNS, [])
 
 
 def check_replaceable(file: Location) -> None:
-    """Earlier predictions may be overwritten, but not a list of labels, a video or anything else."""
+    """Refuse to overwrite anything but earlier predictions, such as a list of labels or a video."""
     file.parent.check_writable("--output")
     if file.is_folder():
         raise UserError(f"--output: {file} is a folder. Give the name of a CSV file.")
@@ -23,19 +23,25 @@ def check_replaceable(file: Location) -> None:
 
 
 def event_row(event: Event) -> str:
+    """Return one line of CSV, to follow `EVENTS_HEADER`."""
     return csv_text(_COLUMNS, [_cells(event, event.label)]).removeprefix(EVENTS_HEADER)
 
 
 def predictions_csv(predictions: Sequence[Prediction]) -> str:
-    """A model with several cameras adds a column for the one that it took each video to be from."""
-    camera = ["camera"] if any(each.camera for each in predictions) else []
-    rows = (
-        (*_cells(each, each.shown_label or ""), "true" if each.fits else "false", *[each.camera or ""] * len(camera))
-        for each in predictions
-    )
-    return csv_text([*_COLUMNS, "fits", *camera], rows)
+    """Return the predictions as CSV. A model with several cameras adds a column for each video's camera."""
+    has_cameras = any(prediction.camera for prediction in predictions)
+    columns = [*_COLUMNS, "fits", "camera"] if has_cameras else [*_COLUMNS, "fits"]
+    return csv_text(columns, (_prediction_cells(prediction, has_cameras) for prediction in predictions))
 
 
-def _cells(each: Prediction | Event, label: str) -> tuple[str | float, ...]:
-    path = escape_formula(each.path, "./")  # That makes a path harmless and leaves it a path.
-    return path, label, each.confidence, f"{each.start:.2f}", f"{each.end:.2f}"
+def _prediction_cells(prediction: Prediction, with_camera: bool) -> list[str | float]:
+    cells = _cells(prediction, prediction.shown_label or "")
+    cells.append("true" if prediction.fits else "false")
+    if with_camera:
+        cells.append(prediction.camera or "")
+    return cells
+
+
+def _cells(answer: Prediction | Event, label: str) -> list[str | float]:
+    path = escape_formula(answer.path, "./")  # This prefix stops a spreadsheet running it, and it is still a path.
+    return [path, label, answer.confidence, f"{answer.start:.2f}", f"{answer.end:.2f}"]

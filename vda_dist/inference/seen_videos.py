@@ -28,22 +28,26 @@ from vda_dist.inference.windows import Window
 
 @dataclass(frozen=True, eq=False)
 class SeenVideos:
-    """The videos with the content `ids`, which ascend, as `packing` stores them. The `cache` is only read."""
+    """The raw videos that a run was given."""
 
-    ids: Keys
-    packing: Packing
-    cache: Location
+    ids: Keys  # Their content ids, in ascending order
+    packing: Packing  # The form in which the run saw them
+    cache: Location  # It is only read.
 
     @staticmethod
     def by_all(runs: Sequence["SeenVideos"]) -> "SeenVideos":
-        """Fused runs share a video's pixels, so it counts only if all of them saw it in one form."""
-        first, ids = runs[0], runs[0].ids
+        """Return the videos that all `runs` saw in the same form. Fused runs share a video's pixels."""
+        first = runs[0]
+        ids = first.ids
         for other in runs[1:]:
             ids = ids[among(ids, other.ids) & (other.packing == first.packing)]
         return replace(first, ids=ids)
 
     def instead_of(self, reading: Reading, original: Original, name: str, decode: PackedPixels) -> Reading:
-        """The packed form of a video, if it is one of these and the `reading` of its original does not cut it."""
+        """Return a reading of the video's packed form, in place of `reading`, which is of its original.
+
+        `reading` itself is returned if the run did not see the video, or if it cuts the video into windows.
+        """
         span = original.entry.span
         if not len(self.ids) or not (reading.is_whole or span):
             return reading
@@ -51,32 +55,40 @@ class SeenVideos:
             content_id = content_id_of(self._hash(original), original.entry)
             if not among(np.array([content_id], np.uint64), self.ids)[0]:
                 return reading
-            content, facts = self._packed(content_id, original)
+            content, metadata = self._packed(content_id, original)
         except (OSError, UnreadableVideo):  # Reading the original gives the reason.
             return reading
-        frames, rate, aspect = facts["frames"], facts["fps"], facts["aspect"]
-        (key,) = picture_keys(np.array([content_id], np.uint64), np.array([facts["checksum"]], "S8")).tolist()
-        start, end = (span.start, span.end) if span else (0.0, frames / rate)
+        frames = metadata["frames"]
+        rate = metadata["fps"]
+        aspect = metadata["aspect"]
+        (key,) = picture_keys(np.array([content_id], np.uint64), np.array([metadata["checksum"]], "S8")).tolist()
+        start = span.start if span else 0.0
+        end = span.end if span else frames / rate
         pixels = decode.on_demand(content, frames, aspect)
         window = Window(name, start, end, pixels, frames, rate, aspect, picture_key=key, decoder=decode.decoder())
         return replace(reading, results=iter([window]))
 
     def _hash(self, original: Original) -> int:
-        root, entry = original.source, original.entry
+        """Return the hash of the video's file, from the cache if the file has not changed since."""
+        root = original.source
+        entry = original.entry
         if isinstance(root, bytes):
             return hash_of_bytes(root)
         note = self._hashes.note(stamp_key(root, entry))
         return int(note) if note else self._hash_file(root, replace(entry, span=None, label=None, group=None))
 
     def _packed(self, content_id: int, original: Original) -> tuple[bytes, dict[str, Any]]:
+        """Return the packed video and its metadata, from the cache or else by packing it in memory."""
         key = content_id
+        copy_key = video_key(content_id, copied=True)
         # Until copying a video has been tried, an encoded one in the cache is not what the run saw.
-        if self.packing.copy and self._videos.note(copy_key := video_key(content_id, copied=True)) != "":
+        if self.packing.copy and self._videos.note(copy_key) != "":
             key = copy_key
-        (content,), note = self._videos.contents([key]), self._videos.note(key)
+        (content,) = self._videos.contents([key])
+        note = self._videos.note(key)
         if content is None or note is None:
             record = video_record(content_id, self._pack(original).video)
-            content, note = record.content, record.note
+            return record.content, json.loads(record.note)
         return content, json.loads(note)
 
     def _pack(self, original: Original) -> Packed:
@@ -86,7 +98,7 @@ class SeenVideos:
 
     @cached_property
     def _hash_file(self) -> Callable[[Location, Entry], int]:
-        """A recording is hashed once for all its segments."""
+        """A function that hashes a file and remembers the result, so that a recording's segments share it."""
         return lru_cache(maxsize=64)(hash_of)
 
     @cached_property

@@ -18,19 +18,22 @@ from vda_dist.inference.window_clips import rgb_clips
 
 
 def boxes_beside(given: Given, masks: Masks) -> GivenBoxes | None:
-    """The user's boxes for these videos, or None if a detector finds them. A mistake in either is reported now."""
+    """Return the user's boxes for these videos, or None if a detector finds them. Mistakes are reported now."""
     if masks.boxes is None:
-        detector_key(masks)
+        detector_key(masks)  # This refuses a detector that cannot be used.
         return None
     if not isinstance(given, Stored):
         raise needs_a_path(masks, given.name)
-    boxes, content = BoxSource.find(given.videos, masks).given, given.videos.content
+    boxes = BoxSource.find(given.videos, masks).given
     assert boxes is not None
-    require_any(boxes, content.column("path") if isinstance(content, Dataset) else [e.path for e in content.entries])
+    content = given.videos.content
+    paths = content.column("path") if isinstance(content, Dataset) else [entry.path for entry in content.entries]
+    require_any(boxes, paths)
     return boxes
 
 
 def needs_a_path(masks: Masks, name: str) -> UserError:
+    """Return the error for a video that is in memory, and so has no file of boxes beside it."""
     return UserError(
         f"This model reads its boxes from the file {masks.boxes} beside the videos, and {name} has no folder. "
         "Give a path, or train with a detector."
@@ -38,8 +41,9 @@ def needs_a_path(masks: Masks, name: str) -> UserError:
 
 
 def detect_boxes(key_frames: Sequence[Pixels], masks: Masks, device: torch.device) -> Boxes:
-    """Each video's `key_frames` [K, 1, size, size, 3] to the boxes on them, [videos, K, MAX_BOXES, 5]."""
-    detector, boxes = loaded_detector(masks, device), []
+    """Return the boxes, [videos, K, MAX_BOXES, 5], on each video's `key_frames`, [K, 1, size, size, 3]."""
+    detector = loaded_detector(masks, device)
+    boxes = []
     for pixels in key_frames:
         frames = rgb_clips([pixels], detector.mean, detector.std, device).flatten(0, 2)
         boxes.append([surest(found.numpy()) for found in detector(frames, masks.min_score)])

@@ -1,1 +1,1 @@
-"""A run's folder, its stored files, and building its network."""
+"""A run's folder and its stored files, building its network, and turning videos into that network's answers."""

@@ -36,78 +36,93 @@ class ModelBuilder:
         targets: Mapping[Domain, int] | None = None,
         precision: Precision = "fp32",
     ) -> None:
-        """`targets` has the number of each target's videos, for a network that keeps a pseudo-label for each.
+        """Check that the method and the backbones go together, and set up the streams.
 
-        `precision` is that of the frozen layers. `backbones` take the place of the published ones.
+        `backbones` take the place of the published ones, and `precision` is that of their frozen layers. `targets`
+        has the number of each target's videos, for a network that keeps a pseudo-label for each video.
         """
-        self.precision, self._config, self.recipe = precision, config, Recipe.of(config)
-        method, domains = self.recipe.method, domains_of(config)
-        backbones = backbones or Backbones(
-            CutBackbone(config.first_backbone, config.sampling, config.seed), second_backbone(config)
-        )
-        self.backbone = backbone = backbones.first
+        self._config = config
+        self.precision = precision
+        self.recipe = Recipe.of(config)
+        if backbones is None:
+            first = CutBackbone(config.first_backbone, config.sampling, config.seed)
+            backbones = Backbones(first, second_backbone(config))
+        self.backbone = backbones.first
         self._second = backbones.second
-        method.check(config, encoder_learns=bool(backbone.upper))
-        self._backbones: dict[str, CutBackbone] = {
-            name: each.local if method.needs_local_maps else each
-            for name, each in zip(config.streams, (backbone, self._second or backbone), strict=False)
-        }
-        for each in self._backbones.values():
-            _check_adapters(config, each)
-        if self._second and (backbone.upper or self.recipe.needs_masks):  # Otherwise each map is only its mean.
-            _check_maps(config, backbone, self._second)
+        self.recipe.method.check(config, encoder_learns=bool(self.backbone.upper))
+        self._backbones = self._backbones_by_stream()
+
         self.streams = [
-            *(backbone_stream(name, each, config, self.recipe, precision) for name, each in self._backbones.items()),
-            *(ADDED_STREAMS[name](config.parts, config.sampling) for name in config.parts.streams),
+            backbone_stream(name, backbone, config, self.recipe, precision)
+            for name, backbone in self._backbones.items()
         ]
-        self.targets = [domain for domain in domains if domain.is_target]
-        groups = [(name,) for name in config.streams] if config.fuses_scores else [config.streams]
-        self._blueprints = [
-            Blueprint(
-                encoder=partial(copy.deepcopy, encoder := self._encoder_of(names, domains)),
-                width=encoder.width,
-                clips=config.sampling.clips,
-                classes=len(classes),
-                hidden=config.model.hidden,
-                dropout=config.model.dropout,
-                domains=domains,
-                text=backbone.text if self.recipe.is_closed_form and "rgb" in names else None,
-                target_videos=targets or {},
-            )
-            for names in groups
-        ]
+        self.streams += [ADDED_STREAMS[name](config.parts, config.sampling) for name in config.parts.streams]
+        self.targets = [domain for domain in domains_of(config) if domain.is_target]
+
+        # To fuse scores, each stream has its own branch of the network. Otherwise one branch takes them all.
+        branches = [(name,) for name in config.streams] if config.fuses_scores else [config.streams]
+        self._blueprints = [self._blueprint(names, len(classes), targets or {}) for names in branches]
         allowed = config.target_classes
         self._ruled_out = torch.tensor([name not in allowed for name in classes]) if allowed else None
 
+    def _backbones_by_stream(self) -> dict[str, CutBackbone]:
+        backbones: dict[str, CutBackbone] = {}
+        for name, backbone in zip(self._config.streams, (self.backbone, self._second or self.backbone), strict=False):
+            backbones[name] = backbone.local if self.recipe.method.needs_local_maps else backbone
+            _check_adapters(self._config, backbones[name])
+        keeps_whole_maps = self.backbone.upper or self.recipe.needs_masks  # Otherwise each map is only its mean.
+        if self._second and keeps_whole_maps:
+            _check_maps(self._config, self.backbone, self._second)
+        return backbones
+
+    def _blueprint(self, names: Sequence[str], classes: int, target_videos: Mapping[Domain, int]) -> Blueprint:
+        """Return what a method needs to build the branch that takes the streams with these `names`."""
+        config = self._config
+        domains = domains_of(config)
+        encoder = self._encoder_of(names, domains)
+        return Blueprint(
+            encoder=partial(copy.deepcopy, encoder),
+            width=encoder.width,
+            clips=config.sampling.clips,
+            classes=classes,
+            hidden=config.model.hidden,
+            dropout=config.model.dropout,
+            domains=domains,
+            text=self.backbone.text if self.recipe.is_closed_form and "rgb" in names else None,
+            target_videos=target_videos,
+        )
+
     def _encoder_of(self, names: Sequence[str], domains: Sequence[Domain]) -> VideoEncoder:
-        """The encoder of the streams with these `names`, and of the added ones."""
-        streams = (each for each in self.streams if each.name in names or each.name not in self._backbones)
-        first, *later = backbones = [self._backbones[name] for name in names]
+        """Return the encoder of the streams with these `names`, and of the streams that have no backbone."""
+        streams = [stream for stream in self.streams if stream.name in names or stream.name not in self._backbones]
+        backbones = [self._backbones[name] for name in names]
         encoder = VideoEncoder(
-            first.upper,
-            [Block(each.name, each.width, each.weight) for each in streams],
+            backbones[0].upper,
+            [Block(stream.name, stream.width, stream.weight) for stream in streams],
             domains if self.recipe.standardises or self.recipe.recentres else (),
             only_centres=not self.recipe.standardises,
-            flow=Encoder(copy.deepcopy(later[0].upper)) if later else None,
+            flow=Encoder(copy.deepcopy(backbones[1].upper)) if len(backbones) > 1 else None,
         )
-        for part, own in zip((part for part in encoder.modules() if isinstance(part, Encoder)), backbones, strict=True):
-            part.precision = self._config.engine.precision
-            part.prefix_tokens, part.linear_layers = own.prefix_tokens, own.linear_layers
+        stream_encoders = [module for module in encoder.modules() if isinstance(module, Encoder)]
+        for stream_encoder, backbone in zip(stream_encoders, backbones, strict=True):
+            stream_encoder.precision = self._config.engine.precision
+            stream_encoder.prefix_tokens = backbone.prefix_tokens
+            stream_encoder.linear_layers = backbone.linear_layers
         return encoder
 
     def encoder(self) -> VideoEncoder:
-        """A new encoder that has the first stream, with the backbone's starting weights."""
+        """Return a new encoder of the first branch, with the backbone's starting weights."""
         return self._blueprints[0].encoder()
 
     def whole_maps(self) -> Stream:
-        """The first stream, keeping whole maps even if the method needs only their means."""
+        """Return the first stream, changed to keep whole maps even if the method needs only their means."""
         first = self.streams[0]
         return replace(first, extractor=self._backbones[first.name].frozen(False, self.precision))
 
     def network(self, weights: Weights | None = None, start: Weights | None = None) -> Network:
-        """A new network in evaluation mode, with `weights` or with the seed's initial ones.
+        """Return a new network in evaluation mode, with `weights` or with the seed's initial ones.
 
-        `start` has the tensors of a finished model, which take the place of the initial ones that they fit.
+        `start` has the tensors of a finished model. They replace the initial ones wherever they fit.
         """
         with torch.random.fork_rng([]):
             network = self._new_network(seeded=weights is None and self.recipe.draws_views)
@@ -120,40 +135,50 @@ class ModelBuilder:
         return network.eval()
 
     def _new_network(self, seeded: bool) -> Network:
-        """Only a network that gradients will train needs the backbone's random state, which can be slow to get."""
+        """Build the method's network. With `seeded`, it draws on the random state that building the backbone left.
+
+        Only a network that gradients will train needs that state, which can be slow to get.
+        """
         if seeded:
             torch.set_rng_state(self.backbone.random_state)
         else:
             torch.default_generator.manual_seed(self._config.seed)
         network = self.recipe.network(*self._blueprints)
         for branch in network.branches():
-            for name in (name for name in branch.training_only if not hasattr(branch, name)):
-                raise UserError(
-                    f"method={self.recipe.method.name}: training_only names '{name}', which its network lacks."
-                )
+            for name in branch.training_only:
+                if not hasattr(branch, name):
+                    raise UserError(
+                        f"method={self.recipe.method.name}: training_only names '{name}', which its network lacks."
+                    )
             branch.ruled_out = self._ruled_out
         return network
 
     def deployed(self, network: Network, whole: bool = True) -> nn.Module:
-        """What a model file holds: `network` without its `training_only` parts and, if `whole`, all that is frozen."""
+        """Return the module that a model file holds, and strip `network` of its `training_only` parts for that.
+
+        If `whole`, the module also has all that is frozen.
+        """
         if self._config.backbone.lora:
             merge_adapters(network)
-        differ = self._second is not None and self._second.frozen_key(False) != self.backbone.frozen_key(False)
-        return self._with_frozen_parts(network, whole, with_second=differ)
+        second_differs = self._second is not None and self._second.frozen_key(False) != self.backbone.frozen_key(False)
+        return self._with_frozen_parts(network, whole, with_second=second_differs)
 
     def _with_frozen_parts(self, network: Network, whole: bool, with_second: bool) -> nn.Module:
         for branch in network.branches():
             for name in branch.training_only:
                 delattr(branch, name)
-        (leading, *others), text = self.streams, self._blueprints[0].text
-        frozen = {FROZEN: leading.extractor, TEXT_HEAD: text and text.head}
-        frozen |= {each.name: each.extractor for each in others if with_second or each.name not in self._backbones}
-        return nn.ModuleDict(
-            {name: module for name, module in frozen.items() if module and whole} | {"network": network}
-        )
+        modules: dict[str, nn.Module | None] = {}
+        if whole:
+            text = self._blueprints[0].text
+            modules[FROZEN] = self.streams[0].extractor
+            modules[TEXT_HEAD] = text.head if text else None
+            for stream in self.streams[1:]:
+                if with_second or stream.name not in self._backbones:
+                    modules[stream.name] = stream.extractor
+        return nn.ModuleDict({name: module for name, module in modules.items() if module} | {"network": network})
 
     def load(self, saved: SavedModel, origin: Location) -> Network:
-        """The deployed network of a finished run. What is frozen takes its stored weights too."""
+        """Return the deployed network of a finished run. The frozen layers take their stored weights too."""
         with torch.random.fork_rng([]):
             network = self._new_network(seeded=False).eval()
         network.fitted_temperature = saved.temperature

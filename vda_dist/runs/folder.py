@@ -26,7 +26,7 @@ _CHECKSUM_LINE = re.compile(rb"# checksum: (\w+)")
 
 @dataclass(frozen=True)
 class Inputs:
-    """Fingerprints of what a run learns from. The target's leaves out its labels."""
+    """Fingerprints of what a run learns from. The target's fingerprint does not depend on its labels."""
 
     source: str | None
     target: str | None
@@ -61,26 +61,27 @@ class RunFolder:
 
     @property
     def version(self) -> int:
-        """The format version of its config. A folder that holds no run will get the current one."""
-        return self._stored(version_of) if self.has_begun else VERSION
+        """The format version of the run's config, or the current version if the folder holds no run yet."""
+        return self._read_config(version_of) if self.has_begun else VERSION
 
     def config(self, even_if_copied: bool = False) -> Config:
-        """Its paths follow the inputs that were moved together with the run."""
+        """Return the run's settings. The paths of inputs that were moved together with the run are updated."""
         if not self.has_begun:
             raise UserError(f"{self.location} is not a run folder. Give the output of `vda train`.")
-        return self._stored(lambda values: from_plain(moved_with(migrated(values), self.location, even_if_copied)))
+        return self._read_config(lambda values: from_plain(moved_with(migrated(values), self.location, even_if_copied)))
 
     def stored_settings(self, even_if_copied: bool = False) -> StoredSettings:
         """Return the settings that a command which resumes this run takes for the keys that it leaves out."""
         return StoredSettings.of(self.config(even_if_copied), self.version)
 
-    def _stored(self, read: Callable[[Any], T]) -> T:
+    def _read_config(self, parse: Callable[[Any], T]) -> T:
+        """Return what `parse` makes of the values in `config.yaml`, and refuse a file that is damaged or edited."""
         content = self.config_file.read()
         try:
             values = yaml.safe_load(content)
-            line = _CHECKSUM_LINE.search(content)
-            is_changed = line and line[1].decode() != digest(values)
-            found = read(values)
+            checksum = _CHECKSUM_LINE.search(content)
+            is_changed = checksum and checksum[1].decode() != digest(values)
+            parsed = parse(values)
         except (yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError) as error:
             raise Damaged(f"{self.config_file} is damaged, or is not the config of a run. Copy it again.") from error
         except UserError as error:
@@ -89,16 +90,16 @@ class RunFolder:
             raise Damaged.file(
                 self.config_file, "Copy it again or, if you have changed it yourself, delete its `# checksum` line."
             )
-        return found
+        return parsed
 
     def _write_config(self, text: str) -> None:
-        """The checksum is a comment, so that the file stays one that `--config` and other programs read."""
+        """Write `config.yaml`. Its checksum is a comment, so that `--config` and other programs can read the file."""
         self.config_file.write(f"# checksum: {digest(yaml.safe_load(text))}\n{text}".encode())
 
     def check_settings(self, config: Config) -> None:
         """Accept a new or empty folder, or one that holds a run with these settings.
 
-        Its inputs may have moved, as `check_inputs` compares their content.
+        The run's inputs may have moved, because `check_inputs` compares their content.
         """
         self.location.check_writable("output")
         if not self.location.names():
@@ -107,10 +108,11 @@ class RunFolder:
             raise UserError(f"output: {self.location} holds files that are not a run's. Choose a new folder.")
         stored = identity(self.config())
         wanted = identity(config)
-        compared = placeless if self.inputs_file.is_file() else dict
-        known = compared(stored)
-        for key, value in compared(wanted).items():
-            if known.get(key) != value:
+        ignores_paths = self.inputs_file.is_file()
+        stored_values = placeless(stored) if ignores_paths else stored
+        wanted_values = placeless(wanted) if ignores_paths else wanted
+        for key, value in wanted_values.items():
+            if stored_values.get(key) != value:
                 raise UserError(
                     f"output: {self.location} holds a different run, with {key}={stored.get(key)} "
                     f"and not {wanted[key]}. {REMEDY}"
@@ -122,6 +124,7 @@ class RunFolder:
         )
 
     def check_inputs(self, inputs: Inputs) -> None:
+        """Refuse inputs whose content differs from those that the run began with."""
         if not self.inputs_file.is_file():
             return
         stored = asdict(self.inputs())
@@ -132,11 +135,15 @@ class RunFolder:
                 )
 
     def learns_as(self, config: Config) -> bool:
-        """Whether its settings are those of `config`, apart from the operational ones and the inputs' paths."""
+        """Return whether the run has the settings of `config`, apart from operational ones and the inputs' paths."""
         return placeless(identity(self.config())) == placeless(identity(config))
 
     def begin(self, config: Config, inputs: Inputs) -> None:
-        """A run of an earlier version keeps its config, as that tells how to read the command that resumes it."""
+        """Write the run's settings and the fingerprints of its inputs.
+
+        A run of an earlier version keeps its config, because the version tells how to migrate its settings. Only the
+        keys that change its answers without training are updated there.
+        """
         if self.version == VERSION or not self.learns_as(config):
             self._write_config(to_yaml(to_plain(config)))
         elif answer_settings(self.config()) != answer_settings(config):

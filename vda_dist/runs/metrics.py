@@ -8,8 +8,9 @@ from functools import cached_property
 from vda_dist.core.checksums import read_parsed
 from vda_dist.core.storage import Location
 
-LOSS, VALIDATION = "loss/", "validation/"  # What the names of those values start with
-_CHECKSUM = "checksum"  # Of all the lines. It is in the first, which a file that is cut short still has.
+LOSS = "loss/"  # The prefix of the names of losses
+VALIDATION = "validation/"  # The prefix of the names of measures on held-out videos
+_CHECKSUM = "checksum"  # It covers all the lines. It is stored in the first, which a file that is cut short still has.
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,9 @@ def write_metrics(file: Location, lines: list[MetricsLine]) -> None:
 def _parse(content: bytes) -> list[MetricsLine]:
     stored = [json.loads(text) for text in content.splitlines()]
     # Damage may have hit the checksum's own name, so it is also known by its place and its size.
-    name, last = list(stored[0].items())[-1]
-    checksum = stored[0].pop(name) if name == _CHECKSUM or (isinstance(last, int) and last >> 32) else None
+    last_name, last_value = list(stored[0].items())[-1]
+    has_checksum = last_name == _CHECKSUM or (isinstance(last_value, int) and last_value >> 32)
+    checksum = stored[0].pop(last_name) if has_checksum else None
     lines = [MetricsLine(line.pop("step"), line.pop("stage"), line.pop("time"), line) for line in stored]
     if checksum not in (None, _checksum(lines)):
         raise ValueError("The checksum differs.")
@@ -50,4 +52,5 @@ def _parse(content: bytes) -> list[MetricsLine]:
 
 
 def _checksum(lines: list[MetricsLine]) -> int:
+    """Return the CRC of the lines with bit 32 set, which makes it larger than any count that is logged."""
     return 1 << 32 | zlib.crc32("".join(line.text for line in lines).encode())

@@ -20,36 +20,36 @@ from vda_dist.runs.shared_files import write_shared
 from vda_dist.runs.weight_files import parse_weights, serialise_in_chunks, write_weights
 
 VERSION = 2
-FROZEN, TEXT_HEAD = "frozen", "text_head"
+FROZEN = "frozen"  # The frozen layers of the first stream
+TEXT_HEAD = "text_head"
 FLOW = "flow"  # The frozen layers of the second stream, where they are not those of the first
 SHARED_PARTS = (FROZEN, TEXT_HEAD, FLOW)  # They never learn, so runs with one backbone have them in common.
-LEAST_SHARED_BYTES = 1 << 20
+LEAST_SHARED_BYTES = 1 << 20  # A smaller part stays in the model file.
 REMEDY = "Copy it again, or delete the run's model.safetensors and repeat the command that trained it."
 
 
 @dataclass(frozen=True)
 class SavedModel:
-    """`packing` is the form that the training videos had, and that a raw video is given before prediction.
+    """A model as it is stored in a run's folder."""
 
-    `weights` has every tensor, whichever of the run's files holds it.
-    """
-
-    weights: Weights
+    weights: Weights  # Every tensor, whichever of the run's files holds it
     classes: list[str]
-    packing: Packing
+    packing: Packing  # The form that the training videos had, and that a raw video is given before prediction
     seconds: float  # The median length of the source videos
-    whole: bool = True  # False without what is frozen: for a trial, or for a model file that was copied alone
+    whole: bool = True  # False if the frozen parts are missing, as in a trial or a model file that was copied alone
     temperature: float = 1.0
     extras: ModelExtras = field(default_factory=ModelExtras)
     still_classes: Sequence[str] = ()  # The source's classes in which nothing moves
     backbone: str | None = None  # The fingerprint of the backbone's starting weights. Version 1 stored none.
 
     def has(self, part: str) -> bool:
+        """Return whether it holds the weights of one of the `SHARED_PARTS`."""
         return any(name.startswith(f"{part}.") for name in self.weights)
 
     def save(self, file: Location, cache: Location | None = None) -> None:
-        """With a `cache`, large frozen parts get files of their own, which local runs share."""
-        facts = {
+        """Write the model. With a `cache`, large frozen parts get separate files, which local runs share."""
+        extras, cameras = self.extras.stored()
+        header = {
             "version": VERSION,
             "classes": self.classes,
             "packing": asdict(self.packing),
@@ -58,11 +58,11 @@ class SavedModel:
             "temperature": self.temperature,
             "still_classes": self.still_classes,
             "backbone": self.backbone,
+            "cameras": cameras,
         }
-        extras, facts["cameras"] = self.extras.stored()
         tensors = self.weights | extras
-        facts["shared"] = _move_shared_parts(tensors, file, cache) if cache and not file.scheme else {}
-        write_weights(file, tensors, {"vda_dist": json.dumps(facts)})
+        header["shared"] = _move_shared_parts(tensors, file, cache) if cache and not file.scheme else {}
+        write_weights(file, tensors, {"vda_dist": json.dumps(header)})
 
     @staticmethod
     def load_run(file: Location, config: Config) -> "SavedModel":
@@ -71,7 +71,7 @@ class SavedModel:
 
     @staticmethod
     def load(file: Location, cache: Location | None = None) -> "SavedModel":
-        """A frozen part that is not beside `file` is looked for in the `cache`, or else in the default one."""
+        """Read a model. A frozen part that is not beside `file` is looked for in `cache`, or in the default cache."""
         if not file.is_file():
             if (file.parent / "trial.json").is_file():
                 cause = "it is unfinished, was stopped early, or was trained by release 0.1.0"
@@ -79,11 +79,12 @@ class SavedModel:
             raise UserError(f"{file.parent} has no model yet. Repeat its `vda train` command to finish it.")
         saved, shared = read_parsed(file, partial(_parse, file), REMEDY)
         weights = dict(saved.weights)
-        for part, name in shared.items():
-            if (found := _shared_part(file, part, name, cache or Location.parse(default_cache()))) is None:
-                own = {key: value for key, value in weights.items() if key.partition(".")[0] not in SHARED_PARTS}
-                return replace(saved, weights=own, whole=False)
-            weights |= found
+        for part, sha256 in shared.items():
+            part_weights = _read_shared_part(file, part, sha256, cache or Location.parse(default_cache()))
+            if part_weights is None:
+                learned = {name: value for name, value in weights.items() if name.partition(".")[0] not in SHARED_PARTS}
+                return replace(saved, weights=learned, whole=False)
+            weights |= part_weights
         return replace(saved, weights=weights)
 
 
@@ -92,21 +93,23 @@ def part_file(model_file: Location, part: str) -> Location:
 
 
 def _parse(file: Location, content: bytes) -> tuple[SavedModel, dict[str, str]]:
-    """What the model file itself holds, and the SHA-256 of each part that has a file of its own."""
+    """Return what the model file itself holds, and the SHA-256 of each part that has a separate file."""
     weights, metadata = parse_weights(content)
-    facts: dict[str, Any] = json.loads(metadata["vda_dist"])
-    if facts["version"] != 1:
-        check_format(facts["version"], VERSION, file)
+    header: dict[str, Any] = json.loads(metadata["vda_dist"])
+    if header["version"] != 1:
+        check_format(header["version"], VERSION, file)
         if checksums.KEY not in metadata:
             raise ValueError("The checksum is missing.")
-    extras = ModelExtras.taken_from(weights, facts.get("cameras", ()))
-    later = {name: facts[name] for name in ("whole", "temperature", "still_classes", "backbone") if name in facts}
-    packing, seconds = Packing(**facts["packing"]), facts.get("seconds", 0.0)
-    return SavedModel(weights, facts["classes"], packing, seconds, extras=extras, **later), facts.get("shared", {})
+    extras = ModelExtras.taken_from(weights, header.get("cameras", ()))
+    # Version 1 lacks these, and takes their defaults.
+    optional = {name: header[name] for name in ("whole", "temperature", "still_classes", "backbone") if name in header}
+    packing = Packing(**header["packing"])
+    saved = SavedModel(weights, header["classes"], packing, header.get("seconds", 0.0), extras=extras, **optional)
+    return saved, header.get("shared", {})
 
 
 def _move_shared_parts(tensors: Weights, model_file: Location, cache: Location) -> dict[str, str]:
-    """Take each large frozen part out of `tensors` and write it. Returns the SHA-256 of each file."""
+    """Take each large frozen part out of `tensors` and write it to a file. Return the SHA-256 of each file."""
     hashes = {}
     for part in SHARED_PARTS:
         names = [name for name in tensors if name.startswith(f"{part}.")]
@@ -120,10 +123,13 @@ def _move_shared_parts(tensors: Weights, model_file: Location, cache: Location) 
     return hashes
 
 
-def _shared_part(model_file: Location, part: str, sha256: str, cache: Location) -> Weights | None:
-    if (beside := part_file(model_file, part)).is_file():
+def _read_shared_part(model_file: Location, part: str, sha256: str, cache: Location) -> Weights | None:
+    """Read a frozen part from beside the model file, or else from a local cache. Return None if neither has it."""
+    beside = part_file(model_file, part)
+    if beside.is_file():
         return _read_checked(beside, sha256, REMEDY)
-    if not cache.scheme and (cached := _in_cache(cache, sha256)).is_file():
+    cached = _in_cache(cache, sha256)
+    if not cache.scheme and cached.is_file():
         return _read_checked(cached, sha256, f"Delete it, or copy the run's {beside.name} to {beside.parent}.")
     return None
 

@@ -23,15 +23,15 @@ class LeaderboardRow:
     method: str
     state: str
     chosen: bool
-    scores: dict[str, float]  # By name. Those that it lacks were not measured.
+    scores: dict[str, float]  # By name. A score that is missing was not measured.
     seconds: float
     settings: str
     error: str
 
     def columns(self) -> dict[str, object]:
-        """The row with each score as a column of its own."""
-        first = {"trial": self.trial, "method": self.method, "state": self.state, "chosen": self.chosen}
-        return first | self.scores | {"seconds": self.seconds, "settings": self.settings, "error": self.error}
+        """Return the row as a flat dictionary, in which each score is a column."""
+        leading = {"trial": self.trial, "method": self.method, "state": self.state, "chosen": self.chosen}
+        return leading | self.scores | {"seconds": self.seconds, "settings": self.settings, "error": self.error}
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,19 @@ class SearchResult:
 
 @dataclass(frozen=True)
 class DomainRow:
-    """One of several sources or targets. `domain` is as in "target_2", and `name` is what users call it."""
+    """The results for one of several sources or targets."""
 
-    domain: str
-    name: str
+    domain: str  # Such as "target_2"
+    name: str  # What users call it
     videos: int
-    held_out: int  # Of a source's videos
+    held_out: int  # How many of a source's videos were held out for validation
     held_out_top1: float | None
-    labelled: int  # Of a target's videos, through `target_labels`
+    labelled: int  # How many of a target's videos have a label in `target_labels`
     use: TargetUse | None
     verdict: VerdictKind
 
     def cells(self) -> list[str]:
-        """Its values under `DOMAIN_COLUMNS`."""
+        """Return the row's text for each of the `DOMAIN_COLUMNS`."""
         top1 = "" if self.held_out_top1 is None else f"{self.held_out_top1:.1%} of {self.held_out}"
         kept = f"{self.use.kept} of {self.use.videos}" if self.use else ""
         return [
@@ -75,57 +75,61 @@ class DomainRow:
 
 @dataclass(frozen=True)
 class RunResult:
-    """`videos` counts each split's videos, and `validation` has the last measures of the held-out source videos."""
+    """The content of a run's `result.json`."""
 
     method: str
     backbone: str
     seed: int
     steps: int
     classes: list[str]
-    videos: dict[str, int]
-    validation: dict[str, float]
+    videos: dict[str, int]  # The number of videos in each split
+    validation: dict[str, float]  # The last measures on the held-out source videos
     test: Score | None = None
-    test_fingerprint: str | None = None  # Of the videos and labels that `test` is from
+    test_fingerprint: str | None = None  # A hash of the videos and labels that `test` was measured on
     verdict: Verdict | None = None
     search: SearchResult | None = None
     target_use: TargetUse | None = None
-    domains: list[DomainRow] | None = None  # Only where there are several of a kind
+    domains: list[DomainRow] | None = None  # Only a run with several sources or several targets has these.
 
     def to_json(self) -> dict[str, Any]:
-        values: dict[str, Any] = json.loads(json.dumps(asdict(self)))
-        fingerprint, _, search = (values.pop(name) for name in ("test_fingerprint", "verdict", "search"))
+        """Return the result in its stored form, which is flatter than this class and leaves out what is empty."""
+        values: dict[str, Any] = json.loads(json.dumps(asdict(self)))  # This turns tuples into lists.
+        search = values.pop("search")
+        del values["test_fingerprint"], values["verdict"]
         for name in ("target_use", "domains"):
             if not values[name]:
                 del values[name]
         if self.test:
             values["test"] = {key: value for key, value in values["test"].items() if value is not None}
-            values["test"]["fingerprint"] = fingerprint
-        if self.verdict:
-            values["verdict"] = self.verdict.kind
-        if self.verdict and not self.search:
-            values["explanation"] = self.verdict.explanation
-        if self.verdict and self.search:
+            values["test"]["fingerprint"] = self.test_fingerprint
+        if not self.verdict:
+            return values
+        values["verdict"] = self.verdict.kind
+        if self.search:
             rows = [row.columns() for row in self.search.leaderboard]
             values["search"] = {"explanation": self.verdict.explanation, **search, "leaderboard": rows}
+        else:
+            values["explanation"] = self.verdict.explanation
         return values
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "RunResult":
+        """Read and validate what `to_json` returned."""
         values = stored | {"test_fingerprint": (stored["test"] or {}).get("fingerprint")}
         if "verdict" in stored:
-            reason = (
-                stored.get("search", stored)["explanation"]
-                .removeprefix(Verdict(stored["verdict"], "").headline)
-                .strip()
-            )
-            values["verdict"] = {"kind": stored["verdict"], "reason": reason}
+            kind = stored["verdict"]
+            explanation = stored.get("search", stored)["explanation"]
+            reason = explanation.removeprefix(Verdict(kind, "").headline).strip()
+            values["verdict"] = {"kind": kind, "reason": reason}
         if search := stored.get("search"):
-            fields = LeaderboardRow.__annotations__
-            rows = [
-                row | {"scores": {k: v for k, v in row.items() if k not in fields}} for row in search["leaderboard"]
-            ]
-            values["search"] = search | {"leaderboard": rows}
+            values["search"] = search | {"leaderboard": [_with_nested_scores(row) for row in search["leaderboard"]]}
         return _RESULT.validate_python(values)
+
+
+def _with_nested_scores(columns: dict[str, Any]) -> dict[str, Any]:
+    """Undo `LeaderboardRow.columns`. Every column that is not one of that class's fields is a score."""
+    scores = {name: value for name, value in columns.items() if name not in LeaderboardRow.__annotations__}
+    return columns | {"scores": scores}
 
 
 _RESULT = TypeAdapter(RunResult)

@@ -14,21 +14,24 @@ from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.packing.cached_dataset import CachedDataset
 
 _NAME = "seen.bin"
-_SUM_BYTES = 32
+_CHECKSUM_BYTES = 32  # The file starts with the SHA-256 of the rest.
 
 
 def write_seen(run: Location, datasets: Iterable[Dataset], packing: Packing) -> None:
-    """Only videos with the `packing` of the run's config count."""
-    raw = (each for each in datasets if isinstance(each, CachedDataset) and each.packing == packing)
-    content = union(*(each.table("content_id")["content_id"].to_numpy() for each in raw)).astype("<u8").tobytes()
+    """Write the ids of the raw videos in `datasets`. Only those with the `packing` of the run's config count."""
+    raw = [dataset for dataset in datasets if isinstance(dataset, CachedDataset) and dataset.packing == packing]
+    ids = union(*(dataset.table("content_id")["content_id"].to_numpy() for dataset in raw))
+    content = ids.astype("<u8").tobytes()
     (run / _NAME).write(hashlib.sha256(content).digest() + content)
 
 
 def read_seen(run: Location) -> Keys:
-    """In ascending order. A run without the file has seen none."""
-    if not (file := run / _NAME).is_file():
+    """Return the ids in ascending order. A run without the file has seen no videos."""
+    file = run / _NAME
+    if not file.is_file():
         return NO_IDS
     stored = file.read()
-    if hashlib.sha256(content := stored[_SUM_BYTES:]).digest() != stored[:_SUM_BYTES]:
+    content = stored[_CHECKSUM_BYTES:]
+    if hashlib.sha256(content).digest() != stored[:_CHECKSUM_BYTES]:
         raise UserError(f"{file} is damaged. Copy it again, or delete it: the model works without it.")
     return np.frombuffer(content, "<u8")

@@ -18,38 +18,41 @@ _READ_ONLY = stat.S_IRUSR | stat.S_IRGRP | stat.S_IROTH
 
 def write_shared(file: Location, chunks: Sequence[memoryview], in_cache: Location) -> None:
     """Write `chunks` to a local file, or link it to `in_cache` or to a neighbouring run's file that holds them."""
-    own = Path(file.path)
-    own.parent.mkdir(parents=True, exist_ok=True)
-    cached = [] if in_cache.scheme else [Path(in_cache.path)]
-    twins = (twin for twin in (*cached, *_neighbours(own)) if _holds(twin, chunks))
-    if not any(_link(twin, own) for twin in twins):
+    path = Path(file.path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cache_paths = [] if in_cache.scheme else [Path(in_cache.path)]
+    identical = (candidate for candidate in (*cache_paths, *_neighbours(path)) if _holds(candidate, chunks))
+    if not any(_link(existing, path) for existing in identical):
         with file.create() as stream:
             stream.writelines(chunks)
-        with suppress(OSError):  # Some shares have no permissions.
-            own.chmod(own.stat().st_mode & _READ_ONLY)  # Writing into it would change every run's.
-    for entry in cached:
-        _link(own, entry)
+        with suppress(OSError):  # Some network shares have no permissions.
+            path.chmod(path.stat().st_mode & _READ_ONLY)  # Writing into it would change the file of every run.
+    for cache_path in cache_paths:
+        _link(path, cache_path)
 
 
 def _neighbours(file: Path) -> Iterator[Path]:
-    """The files of the same name in the folders beside this one's. They serve where the cache is on another disk."""
+    """Yield the files of the same name in the neighbouring folders. They serve where the cache is on another disk."""
     with suppress(PermissionError):
         yield from (folder / file.name for folder in sorted(file.parent.parent.iterdir()))
 
 
 def _holds(file: Path, chunks: Sequence[memoryview]) -> bool:
-    """Every byte is compared, so that a damaged file never reaches a new run."""
+    """Return whether `file` holds `chunks`. Every byte is compared, so that no damage reaches a new run."""
     try:
         if file.is_symlink() or file.stat().st_size != sum(map(len, chunks)):
             return False
         with file.open("rb") as stream:
             return all(stream.read(len(chunk)) == chunk.tobytes() for chunk in chunks)
-    except OSError:  # It is not there, or is not ours to read.
+    except OSError:  # The file is missing, or this user may not read it.
         return False
 
 
 def _link(existing: Path, new: Path) -> bool:
-    """Whether `new` could be made a link. It cannot across disks, on some shares, or once `existing` is pruned."""
+    """Make `new` a hard link to `existing`, and return whether that worked.
+
+    It fails across disks, on some network shares, and once `existing` has been pruned.
+    """
     partial = new.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         new.parent.mkdir(parents=True, exist_ok=True)

@@ -20,15 +20,17 @@ from vda_dist.models.weights import Weights, naming
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.model_file import FLOW, FROZEN, TEXT_HEAD, SavedModel
 from vda_dist.runs.streams import Backbones, second_backbone
+from vda_dist.runs.weight_files import under_prefix
 
-_OF_THE_BACKBONE = ("backbone.family", "backbone.architecture", "streams", "flow.architecture", "flow.fusion")
-_OF_THE_FEATURES = ("sampling.", "parts.motion", "flow.")
+# The settings, or their prefixes, that a new run must share with the model in order to use its backbone and features.
+_BACKBONE_KEYS = ("backbone.family", "backbone.architecture", "streams", "flow.architecture", "flow.fusion")
+_FEATURE_KEYS = ("sampling.", "parts.motion", "flow.")
 _NETWORK = "network."
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """A finished run, with the settings that it was trained under."""
+    """The finished run that a new run starts from, with the settings that it was trained under."""
 
     location: Location
     config: Config
@@ -36,7 +38,7 @@ class Start:
 
     @staticmethod
     def of(config: Config) -> "Start | None":
-        """The process keeps the latest one, as it is slow to read."""
+        """Return the run that `init` names, or None. The process keeps the latest one, because it is slow to read."""
         if not config.init:
             return None
         folder = RunFolder(Location.parse(config.init))
@@ -47,133 +49,160 @@ class Start:
 
     @cached_property
     def fingerprint(self) -> str:
-        hashed, tensors = hashlib.sha256(), self._network | self.saved.extras.stored()[0]
+        """A hash of the network's weights and of the arrays that are stored beside them."""
+        extras, _ = self.saved.extras.stored()
+        tensors = self._network_weights | extras
+        hasher = hashlib.sha256()
         for name in sorted(tensors):
-            hashed.update(name.encode() + tensors[name].numpy().tobytes())
-        return hashed.hexdigest()[:32]
+            hasher.update(name.encode() + tensors[name].numpy().tobytes())
+        return hasher.hexdigest()[:32]
 
     def check(self, config: Config) -> None:
-        """Refuse settings under which the model is of no use. With no source, nothing can be learned anew."""
-        kept: tuple[str, ...] = _OF_THE_BACKBONE
+        """Refuse settings under which a new run cannot use this model."""
+        fixed_keys: tuple[str, ...] = _BACKBONE_KEYS
         if not config.source:
-            method = Recipe.of(config).method
-            if self.config.fuses_scores:
-                raise UserError(
-                    f"init: {self.location} has flow.fusion=scores, and so has kept no statistics of its source. "
-                    "Add source=PATH."
-                )
-            if not self.saved.extras.memory and self.saved.extras.class_vectors is None:
-                raise UserError(
-                    f"init: {self.location} was trained by a release that kept no statistics of its source. "
-                    "Add source=PATH."
-                )
-            free = {"method.name", *method.stages()[0].ignores} if type(method) is type(self.config.method) else set()
-            own = [key for key in identity(config) if key.startswith("method.") and key not in free]
-            kept += (
-                *own,
-                *_OF_THE_FEATURES,
-                "model.hidden",
-                *["parts.standardise"] * (not Recipe.of(config).is_closed_form),
-            )
-        if key := self._first_change(config, kept):
-            remedy = "Leave that key out" + ("." if key in _OF_THE_BACKBONE else ", or add source=PATH.")
-            then, now = identity(self.config).get(key), identity(config)[key]
-            raise UserError(f"init: {self.location} has {key}={then}, and not {now}. {remedy}")
+            self._check_remembers_source()
+            fixed_keys += self._keys_fixed_without_source(config)
+        if key := self._first_change(config, fixed_keys):
+            remedy = "Leave that key out." if key in _BACKBONE_KEYS else "Leave that key out, or add source=PATH."
+            old_value = identity(self.config).get(key)
+            new_value = identity(config)[key]
+            raise UserError(f"init: {self.location} has {key}={old_value}, and not {new_value}. {remedy}")
 
     def weights(self, config: Config, classes: list[str]) -> Weights:
-        """What a new network takes of it. Each domain's own statistics start as the source's."""
+        """Return the tensors that a new network takes from this model.
+
+        Every domain's statistics start as the source's. The classifier is taken only if the classes are the same.
+        """
+        same_classes = classes == self.saved.classes
         weights: Weights = {}
-        for name, tensor in self._network.items():
-            module, _, last = name.rpartition(".")
-            if last == SOURCE.name:
+        for name, tensor in self._network_weights.items():
+            module, _, leaf = name.rpartition(".")
+            belongs_to_a_domain = kind_of(leaf) in ("source", "target")
+            if leaf == SOURCE.name:
                 weights |= {f"{module}.{domain.name}": tensor for domain in domains_of(config)}
-            elif kind_of(last) not in ("source", "target") and (
-                classes == self.saved.classes or "classifier" not in name
-            ):
+            elif not belongs_to_a_domain and (same_classes or "classifier" not in name):
                 weights[name] = tensor
         return weights
 
     def memory(self, config: Config, classes: list[str]) -> SourceMemory | None:
-        """What it keeps of its source, if that means the same to the new run. Videos of other classes are left out."""
+        """Return what the model remembers of its source, or None if the new run has another method or other features.
+
+        The labels are renumbered for `classes`, and the videos of other classes are left out.
+        """
         memory = self.saved.extras.memory
-        if (
-            not memory
-            or type(config.method) is not type(self.config.method)
-            or self._first_change(config, _OF_THE_FEATURES)
-        ):
+        if not memory or not self._has_same_method(config) or self._first_change(config, _FEATURE_KEYS):
             return None
-        labels = np.array([classes.index(name) if name in classes else -1 for name in self.saved.classes])[
-            memory.labels
-        ]
-        return replace(memory, exemplars=memory.exemplars[labels >= 0], labels=labels[labels >= 0])
+        new_labels = np.array([classes.index(name) if name in classes else -1 for name in self.saved.classes])
+        labels = new_labels[memory.labels]
+        kept = labels >= 0
+        return replace(memory, exemplars=memory.exemplars[kept], labels=labels[kept])
 
     def class_vectors(self, config: Config, classes: list[str]) -> NDArray[np.float32] | None:
-        """Its own, if they are of the same words."""
-        same = classes == self.saved.classes and config.class_descriptions == self.config.class_descriptions
-        return self.saved.extras.class_vectors if same else None
+        """Return the stored text embeddings if the classes and their descriptions are unchanged."""
+        unchanged = classes == self.saved.classes and config.class_descriptions == self.config.class_descriptions
+        return self.saved.extras.class_vectors if unchanged else None
 
     @property
-    def _network(self) -> Weights:
-        return {n.removeprefix(_NETWORK): each for n, each in self.saved.weights.items() if n.startswith(_NETWORK)}
+    def _network_weights(self) -> Weights:
+        return under_prefix(self.saved.weights, _NETWORK)
 
-    def _first_change(self, config: Config, starts: tuple[str, ...]) -> str | None:
-        then = identity(self.config)
-        return next(
-            (key for key, now in identity(config).items() if key.startswith(starts) and now != then.get(key)), None
-        )
+    def _has_same_method(self, config: Config) -> bool:
+        return type(config.method) is type(self.config.method)
+
+    def _check_remembers_source(self) -> None:
+        if self.config.fuses_scores:
+            raise UserError(
+                f"init: {self.location} has flow.fusion=scores, and so has kept no statistics of its source. "
+                "Add source=PATH."
+            )
+        if not self.saved.extras.memory and self.saved.extras.class_vectors is None:
+            raise UserError(
+                f"init: {self.location} was trained by a release that kept no statistics of its source. "
+                "Add source=PATH."
+            )
+
+    def _keys_fixed_without_source(self, config: Config) -> tuple[str, ...]:
+        """Return the settings that shape what is learned from the source. Without one, that cannot be learned again."""
+        recipe = Recipe.of(config)
+        free_keys = {"method.name", *recipe.method.stages()[0].ignores} if self._has_same_method(config) else set()
+        keys = [key for key in identity(config) if key.startswith("method.") and key not in free_keys]
+        keys += [*_FEATURE_KEYS, "model.hidden"]
+        if not recipe.is_closed_form:
+            keys.append("parts.standardise")
+        return tuple(keys)
+
+    def _first_change(self, config: Config, prefixes: tuple[str, ...]) -> str | None:
+        """Return the first setting with one of these `prefixes` that has another value in `config`, or None."""
+        old_values = identity(self.config)
+        for key, value in identity(config).items():
+            if key.startswith(prefixes) and value != old_values.get(key):
+                return key
+        return None
 
 
 def starting_backbones(config: Config) -> Backbones:
-    """The backbones with their published weights or, with `init`, as that run left them. They may be cut elsewhere."""
-    if not (start := Start.of(config)):
+    """Return the backbones with their published weights or, with `init`, with the weights that that run ended with.
+
+    The new run may freeze other layers than that run did.
+    """
+    start = Start.of(config)
+    if not start:
         with naming("flow.weights" if config.first_backbone != config.backbone else "backbone.weights"):
             first = shared_backbone(config.first_backbone, config.sampling, config.seed)
         return Backbones(first, second_backbone(config))
 
-    def as_left(settings: BackboneConfig, is_second: bool) -> CutBackbone:
-        return _backbone(start, replace(settings, views=1, lr_scale=1.0), config.sampling, config.seed, is_second)
+    def trained(settings: BackboneConfig, is_second: bool) -> CutBackbone:
+        # These two settings do not change a backbone, so they are left out of the key under which it is kept.
+        settings = replace(settings, views=1, lr_scale=1.0)
+        return _trained_backbone(start, settings, config.sampling, config.seed, is_second)
 
-    has_second = any(map(_is_of_a_second_layer, start.saved.weights))
-    return Backbones(as_left(config.first_backbone, False), as_left(config.flow_backbone, True) if has_second else None)
+    first = trained(config.first_backbone, is_second=False)
+    if any(_is_in_second_backbone(name) for name in start.saved.weights):
+        return Backbones(first, trained(config.flow_backbone, is_second=True))
+    return Backbones(first)
 
 
 @lru_cache(maxsize=1)
 def _read(location: Location, stamp: str | None) -> Start:
+    """Read a run. `stamp` is only part of the key, so that a model file that has changed is read again."""
     folder = RunFolder(location)
     config = folder.config()
-    start = Start(
-        location, config, SavedModel.load(folder.model_file, Location.parse(config.cache) if config.cache else None)
-    )
-    if not start.saved.whole:
+    saved = SavedModel.load_run(folder.model_file, config)
+    if not saved.whole:
         raise UserError(f"{location} lacks its frozen weights. Give a whole run, or for a trial its search's folder.")
-    return start
+    return Start(location, config, saved)
 
 
 @lru_cache(maxsize=2)  # A run may have one for each stream.
-def _backbone(start: Start, settings: BackboneConfig, sampling: Sampling, seed: int, is_second: bool) -> CutBackbone:
-    """The second stream's has the first one's layers, except for those that the model holds apart for it."""
-    backbone, stored = CutBackbone(settings, sampling, seed, pretrained=False), start.saved.weights
-    names = [*filter(_is_of_a_layer, stored), *filter(_is_of_a_second_layer, stored if is_second else ())]
+def _trained_backbone(
+    start: Start, settings: BackboneConfig, sampling: Sampling, seed: int, is_second: bool
+) -> CutBackbone:
+    """Return a backbone with the model's weights. The second stream takes from the first any layers that it lacks."""
+    backbone = CutBackbone(settings, sampling, seed, pretrained=False)
+    stored = start.saved.weights
+    names = [name for name in stored if _is_in_first_backbone(name)]
+    if is_second:
+        names += [name for name in stored if _is_in_second_backbone(name)]
     layers = {name[name.index("layers.") :]: stored[name] for name in names}
-    head = {n.removeprefix(f"{TEXT_HEAD}."): each for n, each in stored.items() if n.startswith(f"{TEXT_HEAD}.")}
-    whole = Encoder(backbone.layers)
+    text_head = under_prefix(stored, f"{TEXT_HEAD}.")
+    encoder = Encoder(backbone.layers)
     try:
-        whole.load_state_dict({name: layers[name] for name in whole.state_dict()})
-        if backbone.text and head:
-            backbone.text.head.load_state_dict(head)
+        encoder.load_state_dict({name: layers[name] for name in encoder.state_dict()})
+        if backbone.text and text_head:
+            backbone.text.head.load_state_dict(text_head)
     except (KeyError, RuntimeError) as error:
         raise UserError(
             f"init: the backbone of {start.location} does not fit these sampling keys. Leave them out."
         ) from error
-    if not head:
+    if not text_head:
         backbone.text = None
     return backbone
 
 
-def _is_of_a_layer(name: str) -> bool:
-    """Whether a tensor is of the first stream's backbone."""
-    return name.startswith((f"{FROZEN}.", _NETWORK)) and ".layers." in name and not _is_of_a_second_layer(name)
+def _is_in_first_backbone(name: str) -> bool:
+    return name.startswith((f"{FROZEN}.", _NETWORK)) and ".layers." in name and not _is_in_second_backbone(name)
 
 
-def _is_of_a_second_layer(name: str) -> bool:
+def _is_in_second_backbone(name: str) -> bool:
     return FLOW in name.split(".") and ".layers." in name

@@ -17,7 +17,7 @@ from vda_dist.models.weights import naming
 
 @dataclass(frozen=True)
 class Backbones:
-    """Those of a run's streams. Without a `second`, flow beside RGB starts as a copy of the first."""
+    """The backbones of a run's streams. If there is no `second`, a flow stream starts with a copy of the first."""
 
     first: CutBackbone
     second: CutBackbone | None = None
@@ -29,7 +29,10 @@ class Backbones:
 
 
 def backbone_stream(name: str, backbone: CutBackbone, config: Config, recipe: Recipe, precision: Precision) -> Stream:
-    """Clips of "rgb" or of "flow", through the frozen part of a backbone. Only the mean of a map may be kept."""
+    """Return the stream that passes "rgb" or "flow" clips through the frozen part of a backbone.
+
+    If no later layer or mask needs the whole maps, it keeps only their means.
+    """
     pooled = not backbone.upper and not recipe.needs_masks
     rgb = Stream(
         name=name,
@@ -57,24 +60,25 @@ def backbone_stream(name: str, backbone: CutBackbone, config: Config, recipe: Re
 
 
 def second_backbone(config: Config) -> CutBackbone | None:
-    """Flow's backbone, if it is the second stream and does not start as a copy of the first one's."""
+    """Return flow's backbone if flow is the second stream and does not start with a copy of the first backbone."""
     if len(config.streams) == 1 or config.flow_backbone == config.backbone:
         return None
     with naming("flow.weights"):
         return shared_backbone(config.flow_backbone, config.sampling, config.seed)
 
 
-def weights_named(config: Config, joint: str) -> str:
-    """The settings that name a run's starting weights, for a message. `joint` is the word between two."""
-    own = {
-        "backbone.weights": config.backbone.weights,
-        "flow.weights": "flow" in config.streams and config.flow.weights,
-    }
-    return f" {joint} ".join(f"{key}={value}" for key, value in own.items() if value)
+def weights_named(config: Config, conjunction: str) -> str:
+    """Return the settings that name a run's starting weights, as text for a message."""
+    settings = []
+    if config.backbone.weights:
+        settings.append(f"backbone.weights={config.backbone.weights}")
+    if "flow" in config.streams and config.flow.weights:
+        settings.append(f"flow.weights={config.flow.weights}")
+    return f" {conjunction} ".join(settings)
 
 
 def motion_stream(parts: Parts, sampling: Sampling) -> Stream:
-    """Histograms of optical flow. They are mirror-symmetric if the backbone's `sampling` flips videos."""
+    """Return the stream of motion histograms. They are mirror-symmetric if the backbone's `sampling` flips videos."""
     return Stream(
         name="motion",
         sampling=motion.SAMPLING,
