@@ -43,6 +43,7 @@ bench: install
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.default_path
+	$(BIN)/python -m tests.benchmarks.start_up
 	$(BIN)/python -m tests.benchmarks.read_once
 	$(BIN)/python -m tests.benchmarks.epochs $(if $(VDA_TEST_DATA),--clips $(VDA_TEST_DATA)/kinetics)
 	$(BIN)/python -m tests.benchmarks.overhead

@@ -127,7 +127,7 @@ def test_predict_reports_bad_files_and_overwrites_only_predictions(vda, finished
 
 
 HEAVY = {"torch", "pyarrow", "ray", "deepspeed", "timm", "torchvision", "torch._dynamo", "transformers", "sklearn"}
-HEAVY |= {"matplotlib", "webdataset"}
+HEAVY |= {"matplotlib", "webdataset", "scipy.special", "scipy.linalg", "scipy.optimize"}
 
 
 def heavy_imports(*arguments, prelude=""):
@@ -145,7 +145,8 @@ def test_commands_load_only_what_they_need(videos, tmp_path):
     train = ["train", f"source={videos / 'source'}", f"target={videos / 'target'}", f"cache={tmp_path / 'cache'}"]
     train += ["backbone.weights=random", "sampling.size=32", "report=false", f"output={tmp_path / 'run'}"]
     assert heavy_imports("--help") == set()
-    assert heavy_imports(*train, prelude=shrink) <= {"torch", "pyarrow", "webdataset"}
+    needed = {"torch", "pyarrow", "webdataset", "scipy.special", "scipy.linalg", "scipy.optimize"}
+    assert heavy_imports(*train, prelude=shrink) <= needed
     assert heavy_imports("predict", tmp_path / "run", videos / "test", prelude=shrink) == {"torch", "pyarrow"}
 
 
