@@ -3,6 +3,7 @@
 from typing import Any
 
 from vda_dist.config.nesting import flatten
+from vda_dist.config.parsing import parse_config
 from vda_dist.config.plain import to_plain, to_yaml
 from vda_dist.config.sweep import describe, parse_sweep
 from vda_dist.config.values import Settings, literal
@@ -12,9 +13,7 @@ _BETWEEN_DOCUMENTS = "---\n"
 
 def of_training(settings: Settings) -> str:
     """Return the YAML of one run's settings."""
-    from vda_dist.jobs.commands import run_to_train
-
-    return to_yaml(to_plain(run_to_train(settings).config))
+    return to_yaml(to_plain(parse_config(settings)))
 
 
 def of_sweep(files: Settings, given: Settings) -> str:
@@ -28,9 +27,9 @@ def of_sweep(files: Settings, given: Settings) -> str:
 
 def of_search(settings: Settings) -> str:
     """Return the YAML of the values that all trials share. Those that vary between trials are left out."""
-    from vda_dist.jobs.commands import search_to_run
+    from vda_dist.search.definition import parse_search
 
-    search = search_to_run(settings)
+    search = parse_search(settings)
     baseline, *searched = (flatten(to_plain(config)) for config in search.defaults.values())
     shared = {key: value for key, value in baseline.items() if all(config.get(key) == value for config in searched)}
     given = {key: config[key] for config in (baseline, *searched) for key in config if key in settings}
