@@ -6,8 +6,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from vda_dist.data.packing.container import VideoFile
-from vda_dist.data.packing.timeline import no_tick, open_timeline
+from vda_dist.video.reading.container import VideoFile
+from vda_dist.video.reading.timeline import no_tick, open_timeline
 
 _BITS = 1 << np.arange(12).reshape(3, 4)
 _OPTIONS = {

@@ -23,13 +23,13 @@ from vda_dist.core.seeds import derive
 from vda_dist.core.storage import Location
 from vda_dist.data.batch import Batch, LabelledVideos, Videos
 from vda_dist.data.domains import SOURCE, TARGET
-from vda_dist.data.loading.plan import plan_views
 from vda_dist.data.loading.streams import StreamOpener
 from vda_dist.data.packing.pack import pack
 from vda_dist.data.sources.listing import list_videos
 from vda_dist.models.families import build_backbone
 from vda_dist.runs.model_file import SavedModel
 from vda_dist.search.definition import parse_search
+from vda_dist.video.view_plan import plan_views
 
 ROOT = Path(__file__).parent.parent
 SMALL_XCLIP = ["backbone=xclip", "backbone.architecture=test_vit", "backbone.weights=random", "sampling.size=48"]

@@ -14,8 +14,8 @@ from vda_dist.core.distributed import CPU
 from vda_dist.core.seeds import derive
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
-from vda_dist.data.decoding.packets import excerpt
-from vda_dist.data.loading.plan import plan_views
+from vda_dist.video.packed.excerpts import excerpt
+from vda_dist.video.view_plan import plan_views
 
 RELEASE = "370790b"
 # Each has its sampling, the most frames that a video has, and the target.
@@ -30,7 +30,7 @@ def released_decoder(settings):
     source = subprocess.check_output(["git", "show", f"{RELEASE}:vda_dist/data/decode_dali.py"], cwd=ROOT, text=True)
     source = source.replace("data.decode import", "data.decoding.decoder import")
     module = ModuleType("released")
-    exec(source.replace("data.plan import", "data.decoding.views import"), vars(module))
+    exec(source.replace("data.plan import", "video.views import"), vars(module))
     return module.DaliDecoder(settings)
 
 

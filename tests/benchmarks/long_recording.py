@@ -24,10 +24,10 @@ from vda_dist.config.schema import Packing
 from vda_dist.core.events import ignore
 from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
-from vda_dist.inference import stillness
-from vda_dist.inference.window_reader import Windowing, WindowReader
 from vda_dist.jobs.recordings import in_windows
 from vda_dist.launchers.factory import make_launcher
+from vda_dist.video.windows import stillness
+from vda_dist.video.windows.window_reader import Windowing, WindowReader
 
 SOURCE_SECONDS = 4.0  # The usual length of a source video, which the windows take
 TARGET = 1.7

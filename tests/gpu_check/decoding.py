@@ -12,9 +12,9 @@ from vda_dist.config.schema import Packing
 from vda_dist.data.decoding.check import compare_on_a_generated_video
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder, choose_decoder
-from vda_dist.data.decoding.views import Views
-from vda_dist.data.packing.transcode import transcode
 from vda_dist.data.synthetic import DAY, draw, encode
+from vda_dist.video.packed.transcode import transcode
+from vda_dist.video.views import Views
 
 
 def is_installed():

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from vda_dist.core.errors import UserError
-from vda_dist.data.packing.decode_subprocess import isolated_each
 from vda_dist.data.synthetic import encode
-from vda_dist.inference import window_reader
 from vda_dist.inference.predictor import Predictor
+from vda_dist.video.decode_subprocess import isolated_each
+from vda_dist.video.windows import window_reader
 
 
 @pytest.fixture(scope="module")

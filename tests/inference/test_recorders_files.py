@@ -13,11 +13,11 @@ from tests import footage
 from vda_dist.config.schema import Packing, Sampling
 from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.packing.originals import Original
-from vda_dist.data.packing.transcode import transcode
-from vda_dist.data.sources.entries import Entry, Span
-from vda_dist.inference import window_reader
-from vda_dist.inference.window_reader import Cut, Windowing, WindowReader
+from vda_dist.video.entries import Entry, Span
+from vda_dist.video.originals import Original
+from vda_dist.video.packed.transcode import transcode
+from vda_dist.video.windows import window_reader
+from vda_dist.video.windows.window_reader import Cut, Windowing, WindowReader
 
 RATE = 24
 READER = WindowReader({"rgb": Sampling(clips=2, size=16)}, Packing(), Windowing(1, 1))

@@ -12,10 +12,10 @@ from vda_dist.core.events import Progress, ignore
 from vda_dist.core.parallel import thread_map
 from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
-from vda_dist.inference import stillness, stretches
-from vda_dist.inference.window_reader import Windowing, WindowReader
 from vda_dist.jobs import recordings
 from vda_dist.jobs.recordings import in_windows
+from vda_dist.video.windows import stillness, stretches
+from vda_dist.video.windows.window_reader import Windowing, WindowReader
 
 READER = WindowReader(stillness.samplings_for([], None), Packing(), Windowing(1, 1))
 RATE = 10

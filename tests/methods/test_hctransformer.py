@@ -14,7 +14,6 @@ from vda_dist.core.distributed import DistributedContext
 from vda_dist.data.batch import Batch
 from vda_dist.data.boxes.detection import key_frame_sampling
 from vda_dist.data.domains import TARGET
-from vda_dist.data.loading.plan import plan_views
 from vda_dist.methods.base import Blueprint
 from vda_dist.methods.encoder import Block, VideoEncoder
 from vda_dist.methods.hctransformer.prototypes import context_prototypes, sample_rows
@@ -22,6 +21,7 @@ from vda_dist.models.gradients import unused_parameters
 from vda_dist.models.layers.attention import AttentionBlock, PooledSelfAttention
 from vda_dist.models.layers.masks import person_mask
 from vda_dist.runs.builder import ModelBuilder
+from vda_dist.video.view_plan import plan_views
 
 LEFT_HALF, NOBODY, EVERYTHING = [0, 0, 0.5, 1, 1], [0.0] * 5, [0, 0, 1, 1, 1.0]
 LABELS = [0, 1]

@@ -11,12 +11,12 @@ from torch import nn
 
 from tests.support import configure, make_batch, make_videos
 from vda_dist.config.schema import Sampling
-from vda_dist.data.loading.plan import plan_views
 from vda_dist.methods.base import Blueprint
 from vda_dist.methods.encoder import Block, VideoEncoder
 from vda_dist.methods.sava.losses import adda_losses, attention_loss, clip_order_loss, importance_labels
 from vda_dist.models.layers.clip_attention import GruAttention, MlpAttention
 from vda_dist.models.layers.clip_order import ClipOrderNetwork, shuffle_clips
+from vda_dist.video.view_plan import plan_views
 
 ORDERS = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]]
 

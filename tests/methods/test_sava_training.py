@@ -25,7 +25,6 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.seeds import derive
 from vda_dist.core.storage import Location
 from vda_dist.data import synthetic as generated
-from vda_dist.data.decoding.views import Views
 from vda_dist.data.loading.split import Split
 from vda_dist.data.loading.streams import StreamOpener
 from vda_dist.inference.predictor import Predictor
@@ -33,6 +32,7 @@ from vda_dist.methods.base import Blueprint
 from vda_dist.methods.encoder import Block, VideoEncoder
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.training import checkpoints
+from vda_dist.video.views import Views
 
 STAGES = ["order", "clip_source", "attention", "clip_align", "video_source", "video_align"]
 SMALL = [f"method.{part}_hidden=7" for part in ("order", "attention", "discriminator")]

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.web.serving import Answer, Watched, serving, until
-from vda_dist.data.packing import decode_subprocess
+from vda_dist.video import decode_subprocess
 
 
 @contextmanager

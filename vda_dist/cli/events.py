@@ -62,9 +62,9 @@ def events(
     from vda_dist.core.storage import Location
     from vda_dist.evaluation.event_scoring import score_events
     from vda_dist.inference.events.outputs import GrowingFile, Subtitles
-    from vda_dist.inference.events.stream_source import StreamSource
     from vda_dist.inference.events.truth import read_truth, true_events
     from vda_dist.inference.predictions_csv import EVENTS_HEADER, check_replaceable, event_row
+    from vda_dist.video.streams.stream_source import StreamSource
 
     if as_json and not truth:
         raise UserError("--json prints the score, which needs --truth.")

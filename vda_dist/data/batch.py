@@ -10,8 +10,8 @@ from torch import Tensor
 from vda_dist.core.distributed import DistributedContext, to_device
 from vda_dist.core.errors import UserError
 from vda_dist.core.seeds import Seeds, uniform
-from vda_dist.data.decoding.views import Rows, Views
 from vda_dist.data.domains import Domain
+from vda_dist.video.views import Rows, Views
 
 Purpose = Literal["labelled", "unlabelled"]  # What videos are for, whichever domain they come from
 

@@ -17,9 +17,9 @@ from vda_dist.data.cache.store import Keys
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.packing.cached_dataset import ENTRY, CachedDataset
 from vda_dist.data.packing.content_ids import content_id_of, hashes_of
-from vda_dist.data.sources.entries import Entry, Span
 from vda_dist.data.sources.listing import Listing
 from vda_dist.data.sources.named_folders import ROUNDING
+from vda_dist.video.entries import Entry, Span
 
 _WHOLE = Span(0.0, math.inf)
 _ROW = np.dtype([("content_id", np.uint64), ("original", np.uint64), ("span", np.float64, 2)])

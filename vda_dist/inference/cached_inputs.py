@@ -14,10 +14,10 @@ from vda_dist.data.boxes.box_index import Boxes
 from vda_dist.data.boxes.detection import box_store, unpacked
 from vda_dist.data.cache.records import Lookup
 from vda_dist.data.cache.store import Keys, Store
-from vda_dist.data.decoding.decoder import DecoderName
 from vda_dist.data.loading.feature_cache import feature_store, view_keys
 from vda_dist.data.loading.streams import Stream
-from vda_dist.inference.windows import Window
+from vda_dist.video.views import DecoderName
+from vda_dist.video.windows.cutting import Window
 
 
 def cache_of(config: Config) -> Location:

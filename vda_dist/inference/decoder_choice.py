@@ -9,8 +9,9 @@ from vda_dist.config.schema import Codec
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener
 from vda_dist.data.decoding.check import DaliFault, compare_on_a_generated_video, instead_of_dali
-from vda_dist.data.decoding.decoder import DecoderName, WantedDecoder
+from vda_dist.data.decoding.decoder import WantedDecoder
 from vda_dist.data.decoding.factory import choose_decoder
+from vda_dist.video.views import DecoderName
 
 _OPTION = "--decoder"  # Messages call the choice by this name.
 

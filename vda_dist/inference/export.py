@@ -16,11 +16,11 @@ from vda_dist.core.storage import Location
 from vda_dist.data.batch import Videos
 from vda_dist.data.decoding.normalising import normalised_clips
 from vda_dist.data.domains import Domain
-from vda_dist.data.loading.plan import plan_views
 from vda_dist.inference.export_description import MASKS, ExportDescription, describe
 from vda_dist.inference.loaded_run import LoadedRun, check_camera
 from vda_dist.models.backbone import Encoder
 from vda_dist.models.layers.masks import PersonMasking
+from vda_dist.video.view_plan import plan_views
 
 # The tolerance is on log-probabilities, because a confident model's probabilities are close however wrong the file is.
 TOLERANCE = 0.05

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 
 from vda_dist.config.schema import Flow, Sampling
-from vda_dist.data.packing.clock import MAX_RATE
 from vda_dist.inference.loaded_run import LoadedRun
+from vda_dist.video.reading.clock import MAX_RATE
 
 MASKS = "masks"
 OUTPUT = "probabilities: [videos, classes]"

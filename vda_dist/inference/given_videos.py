@@ -15,16 +15,16 @@ from vda_dist.core.storage import PathLike
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.loading.prefetch import prefetch
-from vda_dist.data.packing.container import MAX_SIDE
-from vda_dist.data.packing.originals import Original
-from vda_dist.data.packing.upright import Pixels
-from vda_dist.data.sources.entries import Entry
 from vda_dist.data.sources.listing import EVERYTHING, Selection
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.packed_windows import PackedPixels, packed_readings
 from vda_dist.inference.seen_videos import SeenVideos
-from vda_dist.inference.window_reader import Reading, WindowReader
-from vda_dist.inference.windows import Window
+from vda_dist.video.entries import Entry
+from vda_dist.video.originals import Original
+from vda_dist.video.reading.container import MAX_SIDE
+from vda_dist.video.reading.upright import Pixels
+from vda_dist.video.windows.cutting import Window
+from vda_dist.video.windows.window_reader import Reading, WindowReader
 
 Video = PathLike | bytes | bytearray | memoryview | Pixels
 Data = Video | Sequence[Video]

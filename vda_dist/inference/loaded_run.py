@@ -15,19 +15,15 @@ from vda_dist.core.storage import Location
 from vda_dist.data.batch import Videos
 from vda_dist.data.boxes.box_index import as_seen
 from vda_dist.data.boxes.detection import key_frame_sampling
-from vda_dist.data.decoding.views import Views
 from vda_dist.data.domains import TARGET
-from vda_dist.data.loading.plan import plan_views
 from vda_dist.data.loading.readers import pass_size
 from vda_dist.data.loading.streams import Stream
-from vda_dist.data.packing.upright import Pixels
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.inference.activation import class_activation
 from vda_dist.inference.cached_inputs import CachedInputs, cache_of
 from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_boxes import detect_boxes, needs_a_path
 from vda_dist.inference.window_clips import clips_of
-from vda_dist.inference.windows import Window
 from vda_dist.runs.answers import TrainedModel
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.runs.folder import RunFolder
@@ -35,6 +31,10 @@ from vda_dist.runs.model_file import SavedModel
 from vda_dist.runs.seen_file import read_seen
 from vda_dist.runs.stored_backbones import backbones_of, check_loaded_backbone
 from vda_dist.video.crop import crop_slices
+from vda_dist.video.reading.upright import Pixels
+from vda_dist.video.view_plan import plan_views
+from vda_dist.video.views import Views
+from vda_dist.video.windows.cutting import Window
 
 BOXES = "boxes"  # The key of the detector's frames in `Window.pixels`, and of a user's boxes in `Window.boxes`
 

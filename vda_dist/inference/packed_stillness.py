@@ -5,8 +5,8 @@ from vda_dist.core.storage import Location
 from vda_dist.data.cache.layout import is_writable, store_of
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.dataset.video_index import VideoIndex
-from vda_dist.inference import stillness
 from vda_dist.inference.packed_windows import PackedPixels
+from vda_dist.video.windows import stillness
 
 _CACHE_VERSION = 1  # Raise it whenever `stillness.is_still` changes its answers.
 _VIDEOS_AT_ONCE = 64

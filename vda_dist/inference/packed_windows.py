@@ -11,19 +11,19 @@ from numpy.typing import ArrayLike
 from vda_dist.config.schema import Sampling
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.data.dataset.dataset import Dataset
-from vda_dist.data.decoding.decoder import DecoderName, DecodeSettings
+from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
 from vda_dist.data.decoding.together import decode_together
-from vda_dist.data.decoding.views import Rows
-from vda_dist.data.loading.plan import plan_views
 from vda_dist.data.loading.prefetch import prefetch
 from vda_dist.data.loading.readers import pass_size
-from vda_dist.data.packing.originals import Original
-from vda_dist.data.packing.upright import Pixels
-from vda_dist.data.sources.entries import Entry
-from vda_dist.inference.stillness import THUMBNAILS
-from vda_dist.inference.window_reader import Reading, Windowing, WindowReader
-from vda_dist.inference.windows import Window
+from vda_dist.video.entries import Entry
+from vda_dist.video.originals import Original
+from vda_dist.video.reading.upright import Pixels
+from vda_dist.video.view_plan import plan_views
+from vda_dist.video.views import DecoderName, Rows
+from vda_dist.video.windows.cutting import Window
+from vda_dist.video.windows.stillness import THUMBNAILS
+from vda_dist.video.windows.window_reader import Reading, Windowing, WindowReader
 
 _DECODING = threading.Lock()  # A process shares its decoders, and DALI's takes one batch at a time.
 _COLUMNS = ("path", "label", "start", "end", "frames", "fps", "aspect")

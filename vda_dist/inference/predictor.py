@@ -24,24 +24,24 @@ from vda_dist.data.footage import Footage
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.labelled import find_labelled, without_taught
 from vda_dist.data.loading.readers import pass_size
-from vda_dist.data.packing.upright import Pixels
 from vda_dist.data.sources.listing import Selection
 from vda_dist.evaluation.accuracy import Decisions, Score, score_decisions
 from vda_dist.evaluation.rejection import rejection_threshold
-from vda_dist.inference import stillness
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.drift import RECENT_VIDEOS, Drift
-from vda_dist.inference.events.connection import Patience, Watch
 from vda_dist.inference.events.finding import EventFinder, checked_hop, whole_recordings
-from vda_dist.inference.events.live import Follower
-from vda_dist.inference.events.stream_source import StreamSource
 from vda_dist.inference.given_videos import Data, Given, Stored, check_inputs
 from vda_dist.inference.loaded_run import BOXES, LoadedRun, check_camera
 from vda_dist.inference.seen_videos import SeenVideos
-from vda_dist.inference.window_reader import Windowing, WindowReader
 from vda_dist.inference.window_source import WindowSource
-from vda_dist.inference.windows import Window
 from vda_dist.runs.answers import Answers, answer_videos, with_most_cameras
+from vda_dist.video.reading.upright import Pixels
+from vda_dist.video.streams.connection import Patience, Watch
+from vda_dist.video.streams.live import Follower
+from vda_dist.video.streams.stream_source import StreamSource
+from vda_dist.video.windows import stillness
+from vda_dist.video.windows.cutting import Window
+from vda_dist.video.windows.window_reader import Windowing, WindowReader
 
 _SHORTEST_WINDOW = 0.2
 _SHORTEST_HOP = 0.05

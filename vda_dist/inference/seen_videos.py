@@ -18,12 +18,12 @@ from vda_dist.data.cache.store import Keys, among
 from vda_dist.data.dataset.video_index import picture_keys
 from vda_dist.data.packing.cached_dataset import video_key, video_record, video_store
 from vda_dist.data.packing.content_ids import content_id_of, hash_of, hash_of_bytes, hash_store, stamp_key
-from vda_dist.data.packing.decode_subprocess import isolated
-from vda_dist.data.packing.originals import Original, Packed, copy_original, pack_original
-from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.inference.packed_windows import PackedPixels
-from vda_dist.inference.window_reader import Reading
-from vda_dist.inference.windows import Window
+from vda_dist.video.decode_subprocess import isolated
+from vda_dist.video.entries import Entry, UnreadableVideo
+from vda_dist.video.originals import Original, Packed, copy_original, pack_original
+from vda_dist.video.windows.cutting import Window
+from vda_dist.video.windows.window_reader import Reading
 
 
 @dataclass(frozen=True, eq=False)

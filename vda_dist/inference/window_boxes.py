@@ -12,9 +12,9 @@ from vda_dist.data.boxes.box_source import BoxSource
 from vda_dist.data.boxes.detection import detector_key, loaded_detector
 from vda_dist.data.boxes.given_boxes import GivenBoxes, require_any
 from vda_dist.data.dataset.dataset import Dataset
-from vda_dist.data.packing.upright import Pixels
 from vda_dist.inference.given_videos import Given, Stored
 from vda_dist.inference.window_clips import rgb_clips
+from vda_dist.video.reading.upright import Pixels
 
 
 def boxes_beside(given: Given, masks: Masks) -> GivenBoxes | None:

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from vda_dist.data.decoding.normalising import RowNormaliser, normalised_clips
 from vda_dist.data.loading.flow.pictures import flow_clips, flow_pictures
-from vda_dist.data.loading.plan import plan_views
 from vda_dist.data.loading.streams import Stream
-from vda_dist.data.packing.upright import Pixels
-from vda_dist.inference.windows import Window
+from vda_dist.video.reading.upright import Pixels
+from vda_dist.video.view_plan import plan_views
+from vda_dist.video.windows.cutting import Window
 
 
 def clips_of(stream: Stream, windows: Sequence[Window], name: str, device: torch.device) -> Tensor:

@@ -14,8 +14,8 @@ from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.given_videos import Given, Stored, readings
 from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_boxes import boxes_beside
-from vda_dist.inference.window_reader import WindowReader
-from vda_dist.inference.windows import Window
+from vda_dist.video.windows.cutting import Window
+from vda_dist.video.windows.window_reader import WindowReader
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import Claim
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.sources.entries import suffix
 from vda_dist.data.sources.listing import Selection
 from vda_dist.jobs.cache import using_the_cache
+from vda_dist.video.entries import suffix
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from vda_dist.data.dataset.members import packed_videos
 from vda_dist.data.decoding.decoder import WantedDecoder
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.labelled import NONE_OF_THESE
-from vda_dist.data.sources.entries import Entry
 from vda_dist.data.sources.listing import Listing, Selection
 from vda_dist.data.sources.named_folders import common_folder, find_in_folder
 from vda_dist.data.sources.rows import Row
@@ -29,6 +28,7 @@ from vda_dist.inference.labelling.label_file import LabelFile
 from vda_dist.inference.labelling.sheet import Sheet
 from vda_dist.inference.labelling.task import Item, LabellingTask
 from vda_dist.inference.predictor import Predictor
+from vda_dist.video.entries import Entry
 
 DEFAULT_COUNT = 30
 MAX_COUNT = 2000

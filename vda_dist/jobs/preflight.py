@@ -19,8 +19,6 @@ from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.decoding.factory import choose_decoder
 from vda_dist.data.domains import kind_of, titles_of
 from vda_dist.data.loading.flow.estimation import estimate_flow, flow_key
-from vda_dist.inference import stillness
-from vda_dist.inference.window_reader import Windowing, WindowReader
 from vda_dist.jobs.class_names import check_names, class_vectors
 from vda_dist.jobs.copy_choice import copies_videos
 from vda_dist.jobs.data_review import review_class_map, review_overlaps, review_sources
@@ -40,6 +38,8 @@ from vda_dist.runs.start import Start, starting_backbones
 from vda_dist.search.folder import SearchFolder
 from vda_dist.training import schedule
 from vda_dist.training.job import Job
+from vda_dist.video.windows import stillness
+from vda_dist.video.windows.window_reader import Windowing, WindowReader
 
 _MIN_CLIPS_WITH_A_PERSON = 0.05  # As a fraction of a dataset's clips
 

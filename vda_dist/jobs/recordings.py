@@ -25,17 +25,17 @@ from vda_dist.data.dataset.integrity import damaged
 from vda_dist.data.dataset.video_index import shard_name
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.packing.content_ids import hashes_of, in_tasks
-from vda_dist.data.packing.decode_subprocess import isolated, noting_faults
-from vda_dist.data.packing.encoding import RECIPE
-from vda_dist.data.packing.originals import Original, seconds_of
-from vda_dist.data.packing.passing_faults import NotPermitted
-from vda_dist.data.packing.retrying import despite_faults
-from vda_dist.data.sources.entries import Entry, Member, Span, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
-from vda_dist.inference import stretches
 from vda_dist.inference.packed_windows import is_long
-from vda_dist.inference.window_reader import WindowReader
-from vda_dist.inference.windows import Window
+from vda_dist.video.decode_subprocess import isolated, noting_faults
+from vda_dist.video.entries import Entry, Member, Span, UnreadableVideo
+from vda_dist.video.originals import Original, seconds_of
+from vda_dist.video.packed.encoding import RECIPE
+from vda_dist.video.passing_faults import NotPermitted
+from vda_dist.video.retrying import despite_faults
+from vda_dist.video.windows import stretches
+from vda_dist.video.windows.cutting import Window
+from vda_dist.video.windows.window_reader import WindowReader
 
 T = TypeVar("T")
 _RECIPE = 2  # Raise it when other windows would be kept, so that cached ones are found again.

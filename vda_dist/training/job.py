@@ -13,11 +13,11 @@ from vda_dist.core.hashing import digest
 from vda_dist.core.storage import Location
 from vda_dist.data.boxes.box_index import DatasetBoxes
 from vda_dist.data.dataset.dataset import Dataset
-from vda_dist.data.decoding.decoder import DecoderName
 from vda_dist.data.domains import kind_of
 from vda_dist.data.loading.flow.estimation import flow_key
 from vda_dist.methods.recipe import Recipe
 from vda_dist.runs.folder import Inputs, RunFolder
+from vda_dist.video.views import DecoderName
 
 
 @dataclass(frozen=True)

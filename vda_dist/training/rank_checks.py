@@ -9,10 +9,11 @@ from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.data.decoding.check import DaliFault, compare_with_pyav, instead_of_dali
-from vda_dist.data.decoding.decoder import DecoderName, DecodeSettings
-from vda_dist.data.loading.plan import plan_views
+from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.loading.streams import Stream, StreamOpener
 from vda_dist.training.job import Job
+from vda_dist.video.view_plan import plan_views
+from vda_dist.video.views import DecoderName
 
 _VIDEOS_COMPARED = 2
 _checked: dict[tuple[str, bool], DecoderName] = {}

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from vda_dist.core.events import Progress
 from vda_dist.data.loading.plan import share_of
 from vda_dist.evaluation.accuracy import Decisions, Score, score_decisions
-from vda_dist.inference import stillness
 from vda_dist.inference.packed_stillness import are_still
 from vda_dist.inference.passes import gathered
 from vda_dist.methods.base import Network
@@ -16,6 +15,7 @@ from vda_dist.methods.encoder import encoders_of
 from vda_dist.runs.answers import TrainedModel, answer_videos
 from vda_dist.runs.cameras import Camera
 from vda_dist.training.loaded_job import LoadedJob
+from vda_dist.video.windows import stillness
 
 
 def score_on_test(loaded: LoadedJob, network: Network, cameras: Sequence[Camera] = ()) -> Score:

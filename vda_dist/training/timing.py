@@ -15,7 +15,6 @@ from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.events import Listener, Note
 from vda_dist.core.storage import Location
 from vda_dist.core.temporary import scratch_folder
-from vda_dist.data.decoding.decoder import DecoderName
 from vda_dist.data.loading.loader import MicroBatch
 from vda_dist.methods.base import Stage
 from vda_dist.training.engine import Engine
@@ -23,6 +22,7 @@ from vda_dist.training.engine_settings import EngineSettings
 from vda_dist.training.job import Job
 from vda_dist.training.loaded_job import LoadedJob
 from vda_dist.training.memory import explaining_a_full_gpu, fit_into_memory
+from vda_dist.video.views import DecoderName
 
 _WARM_UP_STEPS = 2
 _MIN_STEPS = 3

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from vda_dist.inference.drift import Drift
 from vda_dist.inference.predictor import Prediction, Predictor
-from vda_dist.inference.windows import Window
+from vda_dist.video.windows.cutting import Window
 
 _Waiting = tuple[Window, Future[Prediction]]
 

@@ -3,8 +3,8 @@
 import io
 from dataclasses import dataclass
 
-from vda_dist.data.packing.container import Tick, VideoFile
-from vda_dist.data.packing.video_reader import reading
+from vda_dist.video.reading.container import Tick, VideoFile
+from vda_dist.video.reading.video_reader import reading
 
 
 @dataclass(frozen=True)

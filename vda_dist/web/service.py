@@ -14,13 +14,13 @@ from starlette.requests import ClientDisconnect
 
 from vda_dist.core.events import counted
 from vda_dist.core.skipped import Skipped
-from vda_dist.data.packing.decode_subprocess import Cancellation, cancellation, isolated
-from vda_dist.data.sources.entries import UnreadableVideo
 from vda_dist.evaluation.event_merging import Answer
 from vda_dist.inference.events.finding import answers
 from vda_dist.inference.predictor import Prediction, Predictor
-from vda_dist.inference.window_reader import Windowing
-from vda_dist.inference.windows import MAX_OVERLAP, Window
+from vda_dist.video.decode_subprocess import Cancellation, cancellation, isolated
+from vda_dist.video.entries import UnreadableVideo
+from vda_dist.video.windows.cutting import MAX_OVERLAP, Window
+from vda_dist.video.windows.window_reader import Windowing
 from vda_dist.web.batching import Batcher
 from vda_dist.web.extent import Extent, extent_of
 from vda_dist.web.limits import Limits

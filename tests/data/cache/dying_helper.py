@@ -3,7 +3,7 @@
 import os
 import signal
 
-from vda_dist.data.packing.originals import pack_original
+from vda_dist.video.originals import pack_original
 
 
 def killed_once(marker, root, entry, packing, tick):

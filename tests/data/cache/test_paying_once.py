@@ -20,13 +20,15 @@ from vda_dist.core.events import Note, ignore
 from vda_dist.core.parallel import thread_map
 from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.packing import content_ids, decode_subprocess, encoding, into_cache, packer
+from vda_dist.data.packing import content_ids, into_cache, packer
 from vda_dist.data.packing.cached_dataset import CACHED_SCHEMA
-from vda_dist.data.packing.passing_faults import Hung
-from vda_dist.inference import stillness
-from vda_dist.inference.window_reader import Windowing, WindowReader
 from vda_dist.jobs import recordings
 from vda_dist.models.backbone import FrozenPart
+from vda_dist.video import decode_subprocess
+from vda_dist.video.packed import encoding
+from vda_dist.video.passing_faults import Hung
+from vda_dist.video.windows import stillness
+from vda_dist.video.windows.window_reader import Windowing, WindowReader
 
 FROZEN = ["backbone.frozen=true", "backbone.views=2", "pack.codec=vp9"]
 

@@ -12,9 +12,9 @@ from vda_dist.config.schema import Packing, Sampling
 from vda_dist.core.seeds import derive
 from vda_dist.data.decoding import dali
 from vda_dist.data.decoding.together import decode_together
-from vda_dist.data.loading.plan import plan_views
-from vda_dist.data.packing.transcode import transcode
 from vda_dist.data.synthetic import encode
+from vda_dist.video.packed.transcode import transcode
+from vda_dist.video.view_plan import plan_views
 
 SHAPES = [(40, 160, 192), (7, 192, 160), (33, 160, 160)]  # Frames, height and width
 SAMPLINGS = [Sampling(clips=3, size=48), Sampling(clips=2, frames=6, stride=2, size=16), Sampling(clips=1, size=32)]

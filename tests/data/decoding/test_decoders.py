@@ -16,13 +16,13 @@ from vda_dist.core.storage import Location
 from vda_dist.data.decoding.buffers import Buffers
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder, choose_decoder
-from vda_dist.data.decoding.packets import excerpt
-from vda_dist.data.decoding.views import Views
 from vda_dist.data.loading.feature_cache import FeatureCache
 from vda_dist.data.loading.prefetch import prefetch
 from vda_dist.data.loading.readers import ClipReader
-from vda_dist.data.packing.transcode import transcode
 from vda_dist.data.synthetic import encode
+from vda_dist.video.packed.excerpts import excerpt
+from vda_dist.video.packed.transcode import transcode
+from vda_dist.video.views import Views
 
 GPU = pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 

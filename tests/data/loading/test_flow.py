@@ -21,9 +21,9 @@ from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
 from vda_dist.data.loading.flow import estimation
 from vda_dist.data.loading.flow.reader import FlowReader
-from vda_dist.data.loading.plan import pairs_around
 from vda_dist.data.synthetic import encode
 from vda_dist.models.flow_estimators import estimator, estimator_key
+from vda_dist.video.view_plan import pairs_around
 
 FLOW, SAMPLING = Flow(size=64, gap=2, steady=False, bound=32), Sampling(clips=2, frames=2, size=16)
 

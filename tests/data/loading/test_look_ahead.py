@@ -6,17 +6,18 @@ import numpy as np
 import pytest
 import torch
 
-from tests.data.packing.test_copying import filmed
 from tests.support import pack_folder
+from tests.video.packed.test_copying import filmed
 from vda_dist.config.schema import Loader, Sampling, Train
 from vda_dist.core.distributed import CPU, DistributedContext
-from vda_dist.data.decoding import pictures, pyav
+from vda_dist.data.decoding import pyav
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
 from vda_dist.data.domains import SOURCE
 from vda_dist.data.loading import loader
 from vda_dist.data.loading.readers import ClipReader
 from vda_dist.data.loading.split import Split
+from vda_dist.video.packed import pictures
 
 VIDEOS = 6
 SAMPLING = Sampling(clips=3, frames=2, size=32)

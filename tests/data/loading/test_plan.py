@@ -3,7 +3,8 @@ import pytest
 
 from vda_dist.config.schema import Sampling
 from vda_dist.core.seeds import derive, uniform
-from vda_dist.data.loading.plan import hold_out, plan_views, rows_at, share_of
+from vda_dist.data.loading.plan import hold_out, rows_at, share_of
+from vda_dist.video.view_plan import plan_views
 
 
 def test_the_mixer_is_splitmix64():

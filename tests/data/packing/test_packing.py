@@ -18,13 +18,13 @@ from vda_dist.core.parallel import thread_map
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.packing import container as containers
 from vda_dist.data.packing import pack as packing
-from vda_dist.data.packing import transcode
 from vda_dist.data.sources.class_map import ClassMap
-from vda_dist.data.sources.entries import UnreadableVideo
 from vda_dist.data.sources.listing import list_videos
 from vda_dist.data.synthetic import encode
+from vda_dist.video.entries import UnreadableVideo
+from vda_dist.video.packed import transcode
+from vda_dist.video.reading import container as containers
 
 
 def decoded(content):

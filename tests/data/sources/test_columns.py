@@ -14,10 +14,10 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.text import csv_text, escape_formula
 from vda_dist.data.boxes.given_boxes import read_boxes
 from vda_dist.data.sources.class_map import ClassMap
-from vda_dist.data.sources.entries import Span
 from vda_dist.data.sources.listing import Selection, list_videos
 from vda_dist.data.sources.video_lists import read_video_list
 from vda_dist.inference.events.truth import read_truth, true_events
+from vda_dist.video.entries import Span
 
 
 def read(tmp_path, text, name="list.csv"):

@@ -21,8 +21,8 @@ from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import EVERYTHING, Selection, list_videos
-from vda_dist.data.sources.probing import why_no_video
 from vda_dist.jobs.job_data import find_data
+from vda_dist.video.probing import why_no_video
 
 KEY = "0123456789abcdef" * 2
 

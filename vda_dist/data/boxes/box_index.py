@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vda_dist.data.dataset.video_index import VideoIndex
-from vda_dist.data.decoding.views import Rows, Views
+from vda_dist.video.views import Rows, Views
 
 MAX_BOXES = 8
 Boxes = NDArray[np.float16]

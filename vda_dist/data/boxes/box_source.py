@@ -16,8 +16,8 @@ from vda_dist.data.boxes.detection import detect, detector_key
 from vda_dist.data.boxes.given_boxes import GivenBoxes, box_array, read_boxes
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.loading.plan import plan_views
 from vda_dist.models.layers.masks import person_mask
+from vda_dist.video.view_plan import plan_views
 
 _VIDEOS_CHECKED = 5000
 

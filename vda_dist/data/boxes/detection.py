@@ -26,10 +26,10 @@ from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
-from vda_dist.data.decoding.views import Rows
 from vda_dist.data.loading.readers import ClipReader
 from vda_dist.models.backbone import weights_fingerprint
 from vda_dist.models.detector import Detector
+from vda_dist.video.views import Rows
 
 VERSION = 1  # Part of the key.
 _LOADING = threading.Lock()  # transformers patches torch while it loads a model.

@@ -14,9 +14,9 @@ from vda_dist.core.storage import Location
 from vda_dist.data.boxes.box_index import MAX_BOXES, Boxes, surest
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.video_index import VideoIndex
-from vda_dist.data.decoding.views import Rows
 from vda_dist.data.sources.numerals import Numerals
 from vda_dist.data.sources.tables import clean_path, find_table
+from vda_dist.video.views import Rows
 
 COLUMNS = ("path", "time", "left", "top", "right", "bottom", "score")
 # A video's boxes at each time that has any row.

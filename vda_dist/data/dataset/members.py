@@ -3,7 +3,7 @@
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.video_index import shard_name
-from vda_dist.data.sources.entries import Entry, Member, Span
+from vda_dist.video.entries import Entry, Member, Span
 
 
 def packed_videos(location: Location) -> list[Entry] | None:

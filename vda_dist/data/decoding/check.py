@@ -14,11 +14,11 @@ import torch
 from vda_dist.config.schema import Codec, Packing
 from vda_dist.core.errors import VdaError
 from vda_dist.core.events import Listener, warning
-from vda_dist.data.decoding.decoder import DecoderName, DecodeSettings, WantedDecoder
+from vda_dist.data.decoding.decoder import DecodeSettings, WantedDecoder
 from vda_dist.data.decoding.factory import build_decoder
-from vda_dist.data.decoding.views import Views
-from vda_dist.data.packing.transcode import transcode
 from vda_dist.data.synthetic import DAY, draw, encode
+from vda_dist.video.packed.transcode import transcode
+from vda_dist.video.views import DecoderName, Views
 
 TOLERANCE = 4.0  # Of 255. Two right decoders differ by about 1, in how they scale and upsample colour.
 

@@ -17,9 +17,9 @@ import torch
 from nvidia.dali import fn, pipeline_def, types
 from torch import Tensor
 
-from vda_dist.data.decoding.decoder import DecoderName, DecodeSettings
-from vda_dist.data.decoding.packets import excerpt
-from vda_dist.data.decoding.views import Rows, Views
+from vda_dist.data.decoding.decoder import DecodeSettings
+from vda_dist.video.packed.excerpts import excerpt
+from vda_dist.video.views import DecoderName, Rows, Views
 
 _MAX_BATCH = 64
 _MAX_PIPELINES = 3  # Of one decoder. Each holds threads, and on a GPU memory too.

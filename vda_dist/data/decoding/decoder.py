@@ -7,9 +7,8 @@ from typing import Literal, Protocol, Self
 import torch
 from torch import Tensor
 
-from vda_dist.data.decoding.views import Views
+from vda_dist.video.views import DecoderName, Views
 
-DecoderName = Literal["dali", "pyav"]
 WantedDecoder = Literal["auto", "dali", "pyav"]
 
 

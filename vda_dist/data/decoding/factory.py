@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from vda_dist.config.schema import Codec
 from vda_dist.core.errors import UserError
-from vda_dist.data.decoding.decoder import Decoder, DecoderName, DecodeSettings, WantedDecoder
+from vda_dist.data.decoding.decoder import Decoder, DecodeSettings, WantedDecoder
+from vda_dist.video.views import DecoderName
 
 
 def choose_decoder(wanted: WantedDecoder, gpu: bool, codecs: set[Codec], key: str = "loader.decoder") -> DecoderName:

@@ -10,11 +10,11 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from vda_dist.data.decoding.buffers import Buffers
-from vda_dist.data.decoding.decoder import DecoderName, DecodeSettings
+from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.normalising import RowNormaliser
-from vda_dist.data.decoding.pictures import decode_pictures
-from vda_dist.data.decoding.views import Views
 from vda_dist.video.crop import crop_slices
+from vda_dist.video.packed.pictures import decode_pictures
+from vda_dist.video.views import DecoderName, Views
 
 Filler = Callable[[int, np.ndarray], None]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from vda_dist.data.decoding.decoder import Decoder
-from vda_dist.data.decoding.views import Views
+from vda_dist.video.views import Views
 
 
 def decode_together(videos: Sequence[bytes], wanted: Sequence[tuple[Decoder, Views]]) -> list[Tensor]:

@@ -23,10 +23,9 @@ from vda_dist.data.cache.layout import store_of
 from vda_dist.data.cache.records import Positions, Records
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import ABSENT, Keys, Store
-from vda_dist.data.decoding.decoder import DecoderName
-from vda_dist.data.decoding.views import LazyViews, Rows, Views
 from vda_dist.data.loading.prefetch import prefetch
 from vda_dist.data.loading.readers import ClipReader, Loaded, read_together
+from vda_dist.video.views import DecoderName, LazyViews, Rows, Views
 
 VERSION = 2  # Part of the key. Raise it when the layout, the plan or a decoder changes its output.
 _BYTES_A_PASS = 1 << 24

@@ -14,11 +14,11 @@ from vda_dist.config.schema import Loader, Train
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.seeds import Seeds, derive
 from vda_dist.data.batch import Batch
-from vda_dist.data.decoding.views import Rows
 from vda_dist.data.loading.plan import balanced_rows_at, rows_at, share_of
 from vda_dist.data.loading.prefetch import prefetch
 from vda_dist.data.loading.readers import ClipReader
 from vda_dist.data.loading.split import Split
+from vda_dist.video.views import Rows
 
 _DRAWS_FORESEEN = 1 << 16  # Of each split, at a time
 _LOOK_AHEAD_BYTES_A_CORE = 1 << 29

@@ -16,7 +16,7 @@ from torch import Tensor
 from vda_dist.core.seeds import Seeds
 from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.data.decoding.pyav import PyavDecoder
-from vda_dist.data.decoding.views import Rows, Views
+from vda_dist.video.views import Rows, Views
 
 _MAX_LATER_VIEWS = 7  # Of one video. More would hold memory for long, and save little.
 Crops = Future[dict[int, Tensor]]  # Those of one video, by the seed of each view

@@ -14,9 +14,9 @@ from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.data.decoding.decoder import Decoder
 from vda_dist.data.decoding.pyav import PyavDecoder
 from vda_dist.data.decoding.together import decode_together
-from vda_dist.data.decoding.views import Rows, Views
 from vda_dist.data.loading.look_ahead import LookAhead
-from vda_dist.data.loading.plan import plan_views
+from vda_dist.video.view_plan import plan_views
+from vda_dist.video.views import Rows, Views
 
 # A CPU is fastest while a pass fits its caches: ResNet-18 takes a fifth longer a frame on 60 than on 10.
 _PIXELS_A_PASS = {"cpu": 10 * 224**2, "cuda": 256 * 224**2}

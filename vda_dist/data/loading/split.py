@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from vda_dist.core.distributed import DistributedContext, to_device
 from vda_dist.core.seeds import Seeds
 from vda_dist.data.batch import LabelledVideos, Purpose, Videos
-from vda_dist.data.decoding.views import Rows, Views
 from vda_dist.data.domains import TARGET, Domain
 from vda_dist.data.loading.plan import share_of
 from vda_dist.data.loading.prefetch import prefetch
 from vda_dist.data.loading.readers import Reader
+from vda_dist.video.views import Rows, Views
 
 
 class BoxReader(Protocol):

@@ -10,12 +10,13 @@ from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.events import Listener, ignore
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.video_index import VideoIndex
-from vda_dist.data.decoding.decoder import DecoderName, DecodeSettings
+from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
 from vda_dist.data.loading.feature_cache import FeatureCache
 from vda_dist.data.loading.flow.pictures import pair_sampling
 from vda_dist.data.loading.flow.reader import FlowReader
 from vda_dist.data.loading.readers import ClipReader, LiveFeatures, Reader
+from vda_dist.video.views import DecoderName
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,12 @@ from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import PLACE, Keys, Store
 from vda_dist.data.dataset.dataset import INDEX, SCHEMA, Dataset
 from vda_dist.data.dataset.video_index import VideoIndex
-from vda_dist.data.packing import copying
 from vda_dist.data.packing.content_ids import content_id_of, hash_of
-from vda_dist.data.packing.encoding import RECIPE, PackedVideo, PackingOfVersion1
 from vda_dist.data.packing.packer import facts_of, pack_video
-from vda_dist.data.packing.retrying import despite_faults
-from vda_dist.data.sources.entries import Entry, UnreadableVideo
+from vda_dist.video.entries import Entry, UnreadableVideo
+from vda_dist.video.packed import copying
+from vda_dist.video.packed.encoding import RECIPE, PackedVideo, PackingOfVersion1
+from vda_dist.video.retrying import despite_faults
 
 ENTRY = TypeAdapter(Entry)
 # A video's key in the store, where it lay when the index was written, and how to pack it again

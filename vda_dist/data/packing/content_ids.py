@@ -15,9 +15,9 @@ from vda_dist.core.storage import Location
 from vda_dist.data.cache.layout import store_of
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import NOTHING, Keys, Store, among, key_of
-from vda_dist.data.packing.retrying import despite_faults
-from vda_dist.data.sources.entries import Entry, UnreadableVideo
-from vda_dist.data.sources.frames import frames_of
+from vda_dist.video.entries import Entry, UnreadableVideo
+from vda_dist.video.reading.frame_order import frames_of
+from vda_dist.video.retrying import despite_faults
 
 T = TypeVar("T")
 Hashed = int | str  # An original's hash, or the reason that it has none

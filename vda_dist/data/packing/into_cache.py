@@ -35,8 +35,6 @@ from vda_dist.data.packing.cached_dataset import (
     video_store,
 )
 from vda_dist.data.packing.content_ids import content_id_of, hash_of, hashes_of, in_tasks
-from vda_dist.data.packing.encoding import PackingOfVersion1
-from vda_dist.data.packing.originals import Packed
 from vda_dist.data.packing.packer import (
     commit,
     copy_video,
@@ -48,10 +46,12 @@ from vda_dist.data.packing.packer import (
     signature_of,
     write_index,
 )
-from vda_dist.data.packing.passing_faults import PassingFault
-from vda_dist.data.packing.retrying import despite_faults
-from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
+from vda_dist.video.entries import Entry, UnreadableVideo
+from vda_dist.video.originals import Packed
+from vda_dist.video.packed.encoding import PackingOfVersion1
+from vda_dist.video.passing_faults import PassingFault
+from vda_dist.video.retrying import despite_faults
 
 _REASON = "unreadable"  # In the note of a video that cannot be packed
 _CHANGED = "it changed while it was read"

@@ -28,8 +28,8 @@ from vda_dist.data.packing.packer import (
     signature_of,
     write_index,
 )
-from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
+from vda_dist.video.entries import Entry, UnreadableVideo
 
 UNFINISHED = "unfinished"
 

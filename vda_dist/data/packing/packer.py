@@ -21,13 +21,13 @@ from vda_dist.core.storage import Location
 from vda_dist.data.dataset import dataset, integrity
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.video_index import checksum
-from vda_dist.data.packing.decode_subprocess import isolated
-from vda_dist.data.packing.encoding import RECIPE, PackedVideo
-from vda_dist.data.packing.originals import Packed, copy_original, pack_original
-from vda_dist.data.packing.passing_faults import PassingFault
-from vda_dist.data.packing.retrying import despite_faults
-from vda_dist.data.sources.entries import Entry, UnreadableVideo
 from vda_dist.data.sources.listing import Listing
+from vda_dist.video.decode_subprocess import isolated
+from vda_dist.video.entries import Entry, UnreadableVideo
+from vda_dist.video.originals import Packed, copy_original, pack_original
+from vda_dist.video.packed.encoding import RECIPE, PackedVideo
+from vda_dist.video.passing_faults import PassingFault
+from vda_dist.video.retrying import despite_faults
 
 
 def pack_video(root: Location, entry: Entry, packing: Packing) -> Packed:

@@ -16,9 +16,9 @@ from vda_dist.data.sources.column_names import (
     has_another_meaning,
     plain,
 )
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES, suffix
 from vda_dist.data.sources.tables import JsonTable, Table
 from vda_dist.data.sources.time_columns import NUMBER_OR_TIME, TimeColumns, find_time_columns
+from vda_dist.video.entries import VIDEO_SUFFIXES, suffix
 
 
 @dataclass(frozen=True)

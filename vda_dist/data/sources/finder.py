@@ -13,10 +13,10 @@ from urllib.parse import unquote
 from vda_dist.core.errors import UserError
 from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, suffix
 from vda_dist.data.sources.folders import scan
-from vda_dist.data.sources.probing import why_no_video
 from vda_dist.data.sources.rows import Row
+from vda_dist.video.entries import VIDEO_SUFFIXES, Entry, suffix
+from vda_dist.video.probing import why_no_video
 
 _ABSOLUTE = re.compile(r"/|~/|[a-z]:/|[a-z][a-z0-9+]+://", re.IGNORECASE)
 

@@ -8,13 +8,13 @@ from functools import partial
 from vda_dist.core.parallel import thread_map
 from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, suffix
 from vda_dist.data.sources.frame_folders import every_frame_folder, frame_folders
-from vda_dist.data.sources.frames import PICTURE_SUFFIXES
 from vda_dist.data.sources.generated_files import without_generated_files
-from vda_dist.data.sources.probing import ruled_out_by_name, why_no_video
 from vda_dist.data.sources.tables import clean_name
 from vda_dist.data.sources.tar_files import scan_shard
+from vda_dist.video.entries import VIDEO_SUFFIXES, Entry, suffix
+from vda_dist.video.probing import ruled_out_by_name, why_no_video
+from vda_dist.video.reading.frame_order import PICTURE_SUFFIXES
 
 # Lists, boxes, subtitles and exports often lie beside their videos, so they are left out without a word.
 _UNREPORTED_SUFFIXES = (".csv", ".jsonl", ".vtt", ".onnx")

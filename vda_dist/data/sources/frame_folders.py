@@ -9,8 +9,8 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.hashing import digest
 from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import Entry, UnreadableVideo
-from vda_dist.data.sources.frames import COMPANIONS, frames_in_order, is_flow
+from vda_dist.video.entries import Entry, UnreadableVideo
+from vda_dist.video.reading.frame_order import COMPANIONS, frames_in_order, is_flow
 
 _COMPANION_FOLDER = re.compile(rf"(.*[-_. ])?({COMPANIONS})s?", re.IGNORECASE)
 # These are mostly plurals, as "still" or "take a photo" may be a class.

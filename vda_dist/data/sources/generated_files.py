@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.core.walking import CACHE_TAG
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES
+from vda_dist.video.entries import VIDEO_SUFFIXES
 
 _VIDEO_ENDINGS = tuple(VIDEO_SUFFIXES)
 _KEY = "[0-9a-f]{32}"

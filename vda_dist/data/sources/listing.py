@@ -8,7 +8,6 @@ from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
 from vda_dist.core.text import WORKBOOK_SUFFIXES
 from vda_dist.data.sources.class_map import ClassMap
-from vda_dist.data.sources.entries import Entry, suffix
 from vda_dist.data.sources.finder import find_listed
 from vda_dist.data.sources.folders import scan
 from vda_dist.data.sources.named_folders import PackedVideos, find_in_folders
@@ -17,6 +16,7 @@ from vda_dist.data.sources.rows import Row, without_repeats
 from vda_dist.data.sources.tables import JSON_SUFFIXES
 from vda_dist.data.sources.tar_files import scan_shard
 from vda_dist.data.sources.video_lists import VideoList
+from vda_dist.video.entries import Entry, suffix
 
 _LIST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".list", ".lst", *JSON_SUFFIXES)
 _REFUSED_AS_LISTS = (".pkl", ".pickle", ".parquet", *WORKBOOK_SUFFIXES)

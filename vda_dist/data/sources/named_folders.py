@@ -8,11 +8,11 @@ from dataclasses import replace
 from vda_dist.core.errors import UserError
 from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import Entry, Span
 from vda_dist.data.sources.finder import find_listed
 from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.tar_files import scan_shard
 from vda_dist.data.sources.video_lists import FOLDER_COLUMN
+from vda_dist.video.entries import Entry, Span
 
 # It returns the videos of a packed dataset, or None for any other folder.
 PackedVideos = Callable[[Location], list[Entry] | None]

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from vda_dist.core.errors import UserError
-from vda_dist.data.sources.entries import Entry
 from vda_dist.data.sources.rows import Row
+from vda_dist.video.entries import Entry
 
 _SAMPLED_VIDEOS_A_LABEL = 200
 _MOST_WORDS_IN_A_NAME = 4

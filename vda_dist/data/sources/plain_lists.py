@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.core.text import unescape_formula
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES
 from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.tables import clean_name, clean_path
+from vda_dist.video.entries import VIDEO_SUFFIXES
 
 _ENDING = "|".join(map(re.escape, sorted(VIDEO_SUFFIXES)))
 _LABEL = r"""(?P<mark>"?)(?P<label>(?<=")[^"]+|[^,;|\t"]+)(?P=mark)"""

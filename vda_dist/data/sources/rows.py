@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import Span
+from vda_dist.video.entries import Span
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.core.text import read_lines, unescape_formula
-from vda_dist.data.sources.entries import suffix
+from vda_dist.video.entries import suffix
 
 DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # Rows of titles and notes may come first.

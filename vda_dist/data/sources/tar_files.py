@@ -7,8 +7,8 @@ import tarfile
 from vda_dist.core.errors import UserError
 from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location
-from vda_dist.data.sources.entries import VIDEO_SUFFIXES, Entry, Member, suffix
 from vda_dist.data.sources.tables import clean_name
+from vda_dist.video.entries import VIDEO_SUFFIXES, Entry, Member, suffix
 
 _MAX_LABEL_BYTES = 1 << 20
 _END_OF_TAR = 2 * tarfile.BLOCKSIZE  # A whole tar file ends with this many zero bytes.

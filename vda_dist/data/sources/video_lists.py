@@ -9,7 +9,6 @@ from vda_dist.core.storage import Location
 from vda_dist.core.text import read_lines
 from vda_dist.data.sources.class_files import read_class_file
 from vda_dist.data.sources.columns import Columns, find_header
-from vda_dist.data.sources.entries import Span
 from vda_dist.data.sources.hmdb_splits import HMDB_SPLIT, hmdb_rows
 from vda_dist.data.sources.numbering import check_numbering
 from vda_dist.data.sources.numerals import Numerals
@@ -17,6 +16,7 @@ from vda_dist.data.sources.plain_lists import plain_rows
 from vda_dist.data.sources.rows import Row, without_repeats
 from vda_dist.data.sources.tables import Table, clean_name, clean_path, parse_json
 from vda_dist.data.sources.time_columns import TimeColumns, refuse_unread_times
+from vda_dist.video.entries import Span
 
 FOLDER_COLUMN = "videos_folder"  # In the lists of `vda label`, it names the folder that a row's path starts from.
 

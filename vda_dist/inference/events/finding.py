@@ -11,7 +11,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.listing import Listing
 from vda_dist.evaluation.event_merging import Answer, Event, EventMerger
-from vda_dist.inference.windows import MAX_OVERLAP, Window
+from vda_dist.video.windows.cutting import MAX_OVERLAP, Window
 
 _LONGEST_WINDOW = 600.0
 _PICTURE_SIDE = 200

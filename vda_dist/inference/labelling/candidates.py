@@ -11,14 +11,14 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from vda_dist.data.sources.entries import Span
 from vda_dist.data.sources.named_folders import ROUNDING
 from vda_dist.inference.labelling.catalogue import Catalogue
 from vda_dist.inference.labelling.choice import weights_of
 from vda_dist.inference.labelling.copies import Signature, signature_of
 from vda_dist.inference.labelling.sheet import can_be_listed
 from vda_dist.inference.predictor import Predictor
-from vda_dist.inference.windows import Window
+from vda_dist.video.entries import Span
+from vda_dist.video.windows.cutting import Window
 
 _WHOLE = Span(0.0, math.inf)
 

@@ -8,11 +8,11 @@ from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.members import packed_videos
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.sources.entries import Entry, Span
 from vda_dist.data.sources.named_folders import part_of_member
 from vda_dist.inference.labelling.label_file import real
 from vda_dist.inference.labelling.sheet import SheetRow
-from vda_dist.inference.windows import Window
+from vda_dist.video.entries import Entry, Span
+from vda_dist.video.windows.cutting import Window
 
 
 class Catalogue:

@@ -6,8 +6,8 @@ A model's features cannot do that: those of two encodings of a video may differ 
 import numpy as np
 from numpy.typing import NDArray
 
-from vda_dist.inference import stillness
-from vda_dist.inference.windows import Window
+from vda_dist.video.windows import stillness
+from vda_dist.video.windows.cutting import Window
 
 Signature = NDArray[np.float32]
 _CELLS = 8  # The grid has this many cells along each side of the picture.

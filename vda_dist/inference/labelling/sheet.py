@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.core.text import escape_formula, read_lines, unescape_formula
-from vda_dist.data.sources.entries import Span
 from vda_dist.data.sources.tables import JsonTable, Table, clean_name, clean_path
 from vda_dist.data.sources.video_lists import FOLDER_COLUMN, span_of
+from vda_dist.video.entries import Span
 
 _COLUMNS = ("path", "label", "start", "end", "guess", "skipped", FOLDER_COLUMN)
 

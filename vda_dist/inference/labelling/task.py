@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from vda_dist.core.errors import UserError, suggest
 from vda_dist.core.hashing import digest
 from vda_dist.data.labelled import NONE_OF_THESE
-from vda_dist.data.packing.originals import Original
-from vda_dist.data.sources.entries import Entry, Span
 from vda_dist.data.sources.video_lists import FOLDER_COLUMN
 from vda_dist.inference.labelling.catalogue import Catalogue
 from vda_dist.inference.labelling.label_file import LabelFile
 from vda_dist.inference.labelling.sheet import Sheet, SheetRow
+from vda_dist.video.entries import Entry, Span
+from vda_dist.video.originals import Original
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from vda_dist.config.schema import Codec
 from vda_dist.core.errors import VdaError
 from vda_dist.data.labelled import NONE_OF_THESE
-from vda_dist.data.packing.decode_subprocess import isolated
-from vda_dist.data.sources.entries import UnreadableVideo
 from vda_dist.inference.labelling.task import AnsweredElsewhere, Item, LabellingTask
+from vda_dist.video.decode_subprocess import isolated
+from vda_dist.video.entries import UnreadableVideo
 from vda_dist.web.access import refuse_other_sites
 from vda_dist.web.labelling.playback import SHORT_SIDE, playable
 from vda_dist.web.middleware import LingeringClose

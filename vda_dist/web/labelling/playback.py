@@ -1,9 +1,10 @@
 """Converting a video to a form that browsers play. The decoding process imports this, so it must not import torch."""
 
 from vda_dist.config.schema import Packing
-from vda_dist.data.packing.encoding import encode
-from vda_dist.data.packing.originals import Original, timeline_of
-from vda_dist.data.packing.timeline import MAX_SECONDS, Tick
+from vda_dist.video.originals import Original, timeline_of
+from vda_dist.video.packed.encoding import encode
+from vda_dist.video.reading.container import Tick
+from vda_dist.video.reading.timeline import MAX_SECONDS
 
 SHORT_SIDE = 480
 

@@ -23,10 +23,10 @@ from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
-from vda_dist.data.decoding.views import Rows, Views
 from vda_dist.data.loading.flow.pictures import flow_pictures
-from vda_dist.data.loading.plan import pairs_around
 from vda_dist.models.flow_estimators import estimator_key
+from vda_dist.video.view_plan import pairs_around
+from vda_dist.video.views import Rows, Views
 
 VERSION = 1  # Part of the key.
 _PAIRS_AT_ONCE = 64

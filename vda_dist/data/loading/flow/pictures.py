@@ -14,10 +14,10 @@ from PIL import Image
 from torch import Tensor
 
 from vda_dist.config.schema import Flow, Sampling
-from vda_dist.data.decoding.views import Views
-from vda_dist.data.loading.plan import PairSampling
 from vda_dist.models.flow_estimators import Pairs, estimator
 from vda_dist.video.crop import crop_slices
+from vda_dist.video.view_plan import PairSampling
+from vda_dist.video.views import Views
 
 SHORT_SIDE = 256  # Motion is measured in the pixels of a picture with this short side.
 _QUALITY = 90

@@ -8,10 +8,10 @@ from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.data.decoding.decoder import Decoder
 from vda_dist.data.decoding.normalising import normalised_clips
-from vda_dist.data.decoding.views import Rows
 from vda_dist.data.loading.flow.estimation import flow_records, flow_store, pictures_in
 from vda_dist.data.loading.flow.pictures import flow_clips
 from vda_dist.data.loading.readers import ClipReader, Loaded
+from vda_dist.video.views import Rows
 
 
 class FlowReader(ClipReader):

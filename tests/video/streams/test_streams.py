@@ -1,0 +1,259 @@
+"""Real streams, from servers on loopback and through pipes."""
+
+import os
+import shutil
+import ssl
+import subprocess
+import threading
+import time
+import traceback
+from dataclasses import replace
+from itertools import islice, pairwise, takewhile
+
+import av
+import numpy as np
+import pytest
+
+from tests.footage import filmed, number_of
+from tests.servers import free_port
+from tests.stream_servers import PASSWORD, RATE, camera, encoded, footage, packets, send_slowly
+from vda_dist.config.schema import Sampling
+from vda_dist.core.errors import UserError, VdaError
+from vda_dist.video.streams.connection import Patience, Watch, read_connection
+from vda_dist.video.streams.live import Follower
+from vda_dist.video.streams.stream_source import StreamSource
+from vda_dist.video.windows import stillness
+from vda_dist.video.windows.cutting import Window
+
+QUICK = Patience(stall=3, first_retry=0.05)
+ACTION = footage("up", "up", "up")
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+
+
+def follow(source, notes=None, patience=QUICK, live=None):
+    watch = Watch(StreamSource.of(source), {stillness.THUMBNAILS: stillness.SAMPLING}, 64, 1.0, 0.5, live, patience)
+    return iter(Follower(watch, lambda note: notes is None or notes.append(note.text)))
+
+
+def until_cut(windows):
+    return list(takewhile(bool, windows))
+
+
+def named_pipe(path, write):
+    def feed():
+        with open(path, "wb", buffering=0) as pipe:
+            write(pipe.write)
+
+    os.mkfifo(path)
+    threading.Thread(target=feed, daemon=True).start()
+    return path
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("rtsp://admin:s3cret@camera:554/a/b", "rtsp://camera:554/a/b"),
+        (" HTTPS://me@work:s3@cret@[::1]/a?token=s3cret#s3cret", "https://[::1]/a"),
+        ("rtsp://camera/user=admin_password=s3cret_channel=1.sdp", "rtsp://camera/"),
+        ("http://camera/live;s3cret", "http://camera/live"),
+    ],
+)
+def test_a_streams_name_has_no_secret(address, name):
+    assert StreamSource.of(address).name == name and "s3" not in repr(StreamSource.of(address))
+
+
+@pytest.mark.parametrize("address", ["rtsp://admin:s3/cret@camera/", "http://a:12#s3@camera", "rtsp://admin:s3cret"])
+def test_an_unclear_address_is_refused_without_being_shown(address):
+    with pytest.raises(UserError, match="address is unclear") as refusal:
+        StreamSource.of(address)
+    assert "s3" not in str(refusal.value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["http", "rtsp"])
+def test_a_stream_recovers_from_a_cut_an_outage_and_a_stall(scheme):
+    def stalls(client):
+        client.play(footage("left", "left", "left"))
+        client.stall()
+
+    turns = (
+        lambda client: client.play(ACTION, speed=1),
+        lambda _: None,
+        stalls,
+        lambda c: c.play(footage(*[None] * 3)),
+    )
+    with camera(scheme, *turns) as server:
+        windows = follow(server.address, notes := [])
+        first, outage, second, third = (until_cut(windows) for _ in turns)
+    assert [window.start for window in first[:5]] == pytest.approx([0, 0.5, 1, 1.5, 2], abs=0.2) and outage == []
+    assert len(second) >= 4 and not any(window.is_still for window in first + second)
+    assert len(third) >= 4 and all(window.is_still for window in third)
+    assert second[0].start >= first[-1].end and third[0].start >= second[0].start + QUICK.stall
+    assert {window.name for window in first + third} == {server.name}
+    said = " ".join(notes)
+    assert "again in 0.05 s" in said and "again in 0.1 s" in said and "no picture came for 3 seconds" in said
+    assert said.count("is back at") == 2 and "s3cret" not in said
+
+
+@pytest.mark.parametrize("scheme", ["http", "rtsp"])
+def test_a_wrong_password_is_an_error_that_does_not_show_it(scheme, capfd):
+    with camera(scheme, lambda client: client.play(ACTION)) as server, pytest.raises(UserError, match="401") as error:
+        next(follow(server.address.replace(PASSWORD, "s3cret-but-wrong")))
+    told = traceback.format_exception(error.value.with_traceback(None))
+    assert "s3cret" not in "".join([*told, *capfd.readouterr()])
+
+
+def test_an_address_at_which_nobody_listens_is_an_error():
+    with pytest.raises(UserError, match="Connection refused"):
+        next(follow(f"rtsp://127.0.0.1:{free_port()}/door"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+@pytest.mark.parametrize("scheme", ["https", "rtsps"])
+def test_only_a_trusted_certificate_gets_the_password(scheme, tmp_path, monkeypatch):
+    names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "key", "-out", "cert", *names]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    with camera(scheme, lambda client: client.play(ACTION), tls=tls) as server:
+        address = server.address.replace("127.0.0.1", "localhost")
+        with pytest.raises(UserError, match="certificate"):
+            next(follow(address))
+        assert not any(server.paths)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        assert not next(follow(address)).is_still
+
+
+@pytest.mark.slow
+def test_a_playlist_reaches_its_server_and_no_local_file(tmp_path):
+    (local := tmp_path / "private.ts").write_bytes(encoded(ACTION))
+
+    def playlist(segment):
+        return f"#EXTM3U\n#EXT-X-TARGETDURATION:3\n#EXTINF:3,\n{segment}\n#EXT-X-ENDLIST\n".encode()
+
+    def windows_of(content):
+        def send(client):
+            client.send_file(local.read_bytes() if client.path == "/served.ts" else content)
+
+        with camera("http", send, locked=False) as server:
+            return list(follow(f"{server.name}.m3u8"))
+
+    assert len(windows_of(playlist("served.ts"))) >= 5
+    for content in (playlist(local.as_uri()), f"ffconcat version 1.0\nfile '{local}'\n".encode()):
+        with pytest.raises(UserError, match="cannot be read"):
+            windows_of(content)
+    with pytest.raises(UserError, match="cannot be read"):
+        next(follow(named_pipe(tmp_path / "pipe.m3u8", lambda write: write(playlist(local)))))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["pipe", "with a length", "without a length"])
+def test_a_file_that_comes_fast_is_read_whole_and_once(how, tmp_path):
+    content = encoded(np.concatenate([ACTION] * 25), "matroska")
+
+    def send(client):
+        client.send_file(content) if how == "with a length" else client.answer("HTTP/1.0 200 OK", body=content)
+
+    with camera("http", send) as server:
+        source = named_pipe(tmp_path / "pipe", lambda write: write(content)) if how == "pipe" else server.address
+        windows = list(islice(filter(None, follow(source, patience=replace(QUICK, overlap=0.5, delay=0.5))), 200))
+    assert [window.start for window in windows[:149]] == pytest.approx(np.arange(149) / 2)
+    assert windows[-1].end == pytest.approx(75, abs=0.1) and len(windows) <= 150
+
+
+def test_a_file_that_breaks_off_is_an_error_after_its_windows():
+    content, seen = encoded(ACTION), []
+    with camera("http", lambda client: client.send_file(content, length=2 * len(content))) as server:
+        with pytest.raises(VdaError, match="broke off at"):
+            seen.extend(follow(server.address))
+        assert len(seen) >= 4
+
+
+@pytest.mark.slow
+def test_a_slow_reader_loses_windows_and_then_frames_and_is_told():
+    def plays(client):
+        client.play(np.concatenate([ACTION] * 12))
+        client.stall()
+
+    with camera("http", plays) as server:
+        starts, notes = [], []
+        for window in islice(follow(server.address, notes, replace(QUICK, overlap=0.3, delay=1.5)), 7):
+            starts.append(window.start)
+            time.sleep(0.8)
+    steps = [later - earlier for earlier, later in pairwise(starts)]
+    assert min(steps) > 0 and max(steps) > 3
+    assert any("To keep up" in note and " 0.0 seconds of frames" not in note for note in notes)
+
+
+@pytest.mark.slow
+def test_a_stalled_pipe_is_waited_for_and_new_timestamps_carry_on(tmp_path):
+    resume = threading.Event()
+
+    def write_twice(write):
+        send_slowly(write, encoded(ACTION), 0.2)
+        resume.wait(60)
+        write(encoded(ACTION))
+
+    windows = follow(named_pipe(tmp_path / "pipe", write_twice), notes := [], replace(QUICK, stall=1))
+    assert until_cut(windows)[-1].end == pytest.approx(3, abs=0.2) and "has stalled" in notes[-1]
+    resume.set()
+    assert list(windows)[-1].end == pytest.approx(6, abs=0.2)
+
+
+@pytest.mark.slow
+def test_a_cameras_jpeg_pictures_are_timed_by_the_clock():
+    pictures = packets(encoded(ACTION[::4], "avi", "mjpeg"))
+
+    def sends(client):
+        client.answer("HTTP/1.0 200 OK", "Content-Type: multipart/x-mixed-replace; boundary=next")
+        for picture in pictures * 2:
+            client.answer(
+                "--next", "Content-Type: image/jpeg", f"Content-Length: {len(picture)}", body=picture + b"\r\n"
+            )
+            time.sleep(4 / RATE)
+
+    with camera("http", sends) as server:
+        assert until_cut(follow(server.address))[-1].end > 2.5  # At 25 a second, they would last 1.4 seconds.
+
+
+@pytest.mark.parametrize("live", [None, False, True])
+def test_a_piped_file_keeps_its_pauses(live, tmp_path):
+    with av.open(str(tmp_path / "paused.mkv"), "w") as output:
+        stream = output.add_stream("libx264", RATE, {"preset": "ultrafast"})
+        stream.height, stream.width = (frames := footage("up", "up")).shape[1:3]
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame.pts = number + 40 * RATE * (number >= RATE)
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode(None))
+    content = (tmp_path / "paused.mkv").read_bytes()
+    windows = list(follow(named_pipe(tmp_path / "pipe", lambda write: write(content)), live=live))
+    assert windows[-1].end == pytest.approx(2 if live else 42, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("make", "starts"),
+    [
+        (lambda: filmed(range(100), "h264", b_frames=3), [0, 1, 2, 3]),
+        (lambda: filmed(range(100), "avi", b_frames=2), [0, 1, 2, 3]),
+        (lambda: filmed(range(100), "mpeg", b_frames=2), [0, 1, 2, 3]),
+        (lambda: filmed(range(50), "mpegts", b_frames=2) + filmed(range(50), "mpegts", first=50), [0, 1, 2, 3]),
+        (lambda: filmed([*range(50), *range(9000, 9050)], "mpegts", b_frames=2), [0, 1, 2, 3]),
+        (lambda: filmed([*range(50), *range(1000, 1050)], "matroska", b_frames=3), [0, 1, 40, 41]),
+        (lambda: filmed(range(50, 150), "mp4", sound=(0, 6), b_frames=2), [2, 3, 4, 5]),
+    ],
+    ids=["raw", "avi", "program", "joined", "jump", "pause", "late"],
+)
+def test_a_streams_pictures_have_the_times_that_they_have_in_its_file(make, starts, tmp_path):
+    (tmp_path / "video").write_bytes(make())
+    watch = Watch(StreamSource("-"), {"rgb": Sampling(clips=1, size=48, fit="stretch")}, 64, 1.0, 1.0, None, Patience())
+    messages = read_connection(watch, os.open(tmp_path / "video", os.O_RDONLY), lambda: None)
+    windows = [each for each in messages if isinstance(each, Window)]
+    assert [window.start for window in windows] == pytest.approx(starts, abs=0.01)
+    assert [number_of(window.pixels["rgb"][0, 0, ..., 0]) for window in windows] == [12, 37, 62, 87]

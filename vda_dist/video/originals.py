@@ -1,0 +1,158 @@
+"""Reading an original: a video file or a segment of one, a member of a shard, or a folder of frames."""
+
+import errno
+import hashlib
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+
+from vda_dist.config.schema import Packing
+from vda_dist.core.storage import Location
+from vda_dist.video.entries import Entry, Span, UnreadableVideo
+from vda_dist.video.packed.copying import copy_packets
+from vda_dist.video.packed.encoding import PackedVideo, encode
+from vda_dist.video.packed.transcode import transcode
+from vda_dist.video.reading import timeline
+from vda_dist.video.reading.container import Tick, VideoFile
+from vda_dist.video.reading.frame_folders import FrameFolder
+from vda_dist.video.reading.frame_order import frames_of
+from vda_dist.video.reading.timeline import Onward, Timeline
+
+_READ_AT_ONCE = 1 << 25  # Bytes. Of a larger member of a shard, a task may need only a stretch.
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`content_id` is the start of the original's hash, or of the packed video's if that is not a whole file."""
+
+    video: PackedVideo
+    content_id: str
+
+
+@dataclass(frozen=True)
+class Original:
+    """A video that is not packed. `source` is the folder that its entry's path starts from, or its file's content."""
+
+    source: Location | bytes
+    entry: Entry
+
+
+def pack_original(root: Location, entry: Entry, packing: Packing, tick: Tick) -> Packed:
+    """Encode a video."""
+    original = Original(root, entry)
+    with _opened(original, packing) as source:
+        if isinstance(source, FrameFolder):
+            pictures = source.timeline(entry.span, tick, timeline.MAX_SECONDS)
+            video = encode(pictures.frames, pictures.rate, None, packing, tick)
+        else:
+            video = transcode(source, packing, entry.span, tick, _stamp(original))
+        return _with_content_id(video, source, entry, tick)
+
+
+def copy_original(root: Location, entry: Entry, packing: Packing, tick: Tick) -> Packed | None:
+    """Copy a video's packets, or return None if it has to be encoded."""
+    with _opened(Original(root, entry), packing) as source:
+        video = copy_packets(source, packing, entry.span, tick) if isinstance(source, VideoFile) else None
+        return _with_content_id(video, source, entry, tick) if video else None
+
+
+def _with_content_id(video: PackedVideo, source: VideoFile | FrameFolder, entry: Entry, tick: Tick) -> Packed:
+    hashed = hashlib.sha256()
+    if isinstance(source, FrameFolder) or entry.span:
+        hashed.update(video.content)
+    else:
+        source.seek(0)
+        while block := source.read(1 << 22):
+            hashed.update(block)
+            tick()
+    if isinstance(source, VideoFile):
+        source.check()
+    return Packed(video, hashed.hexdigest()[:16])
+
+
+@contextmanager
+def timeline_of(
+    original: Original, packing: Packing, tick: Tick, limit: float, onward: Onward | None = None
+) -> Iterator[Timeline]:
+    """The frames that packing would store, or those `onward`. A video of more than `limit` seconds is refused."""
+    part = onward or original.entry.span
+    with _opened(original, packing) as source:
+        if isinstance(source, FrameFolder):
+            yield source.timeline(part, tick, limit)
+        else:
+            with timeline.open_timeline(source, part, tick, limit, _stamp(original)) as opened:
+                yield opened
+
+
+def seconds_of(original: Original, packing: Packing, tick: Tick) -> float:
+    with _opened(original, packing) as source:
+        return (
+            source.seconds if isinstance(source, FrameFolder) else timeline.seconds_of(source, tick, _stamp(original))
+        )
+
+
+def pictured(original: Original, packing: Packing, tick: Tick) -> Span:
+    """The time of a video's first picture, and its end."""
+    with _opened(original, packing) as source:
+        if isinstance(source, FrameFolder):
+            return Span(0.0, source.seconds)
+        return timeline.pictured(source, tick, _stamp(original))
+
+
+def stored_end(original: Original, packing: Packing, tick: Tick) -> float:
+    """How far a file's packets reach, whatever its header says."""
+    with _opened(original, packing) as source:
+        return (
+            source.seconds if isinstance(source, FrameFolder) else timeline.stored_end(source, tick, _stamp(original))
+        )
+
+
+def seek_landings(original: Original, packing: Packing, times: list[float], tick: Tick) -> list[float]:
+    """Where decoding has to begin to reach each of the `times`, which is usually the key frame before it."""
+    with _opened(original, packing) as source:
+        if isinstance(source, FrameFolder):
+            return times
+        return timeline.seek_landings(source, times, tick, _stamp(original))
+
+
+def _stamp(original: Original) -> str:
+    source, entry = original.source, original.entry
+    return f"{source / entry.path} {entry.stamp}" if isinstance(source, Location) else str(zlib.crc32(source))
+
+
+@contextmanager
+def _opened(original: Original, packing: Packing) -> Iterator[VideoFile | FrameFolder]:
+    """A fault of reading, which may pass, leaves the block as an `OSError` that names the video."""
+    root, entry, member = original.source, original.entry, original.entry.member
+    try:
+        if isinstance(root, bytes):
+            yield _not_empty(VideoFile(io.BytesIO(root), entry.path))
+        elif entry.is_frames:
+            yield _frame_folder(root / entry.path, entry.stamp or object(), packing.frame_rate)
+        else:
+            with (root / (member.archive if member else entry.path)).open() as file:
+                if member and not entry.span and member.size <= _READ_AT_ONCE:  # In a bucket, that is one request.
+                    yield _not_empty(VideoFile(io.BytesIO(file.read_at(member.size, member.offset)), size=member.size))
+                else:
+                    offset, size = (member.offset, member.size) if member else (0, file.size())
+                    yield _not_empty(VideoFile(file, entry.path, offset, size))
+    except (OSError, MemoryError) as error:
+        code = (error.errno or errno.EIO) if isinstance(error, OSError) else errno.ENOMEM
+        reason = getattr(error, "strerror", None) or str(error) or os.strerror(code)
+        raise OSError(code, reason, entry.path if isinstance(root, bytes) else str(root / entry.path)) from error
+
+
+def _not_empty(file: VideoFile) -> VideoFile:
+    if not file.size:
+        raise UnreadableVideo("the file is empty")
+    return file
+
+
+@lru_cache(maxsize=2)
+def _frame_folder(folder: Location, stamp: object, rate: float) -> FrameFolder:
+    """The segments of one folder share its listing, for as long as its `stamp` stays the same."""
+    return FrameFolder(folder, frames_of(folder), rate)

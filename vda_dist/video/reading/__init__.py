@@ -1,0 +1,1 @@
+"""Reading a video file or a folder of frames as upright frames at a constant rate."""

@@ -1,0 +1,239 @@
+"""One video file, or a segment of it, as frames at a constant rate. Packing and prediction both read this way.
+
+Times count as a player's do. The whole video's frames lie on one grid, which begins at its first picture, and a segment
+is a stretch of that grid. docs/data.md has the rules.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from itertools import zip_longest
+from typing import Any, cast
+
+import av
+import numpy as np
+
+from vda_dist.video.entries import Span, UnreadableVideo
+from vda_dist.video.reading import deep_grey
+from vda_dist.video.reading.clock import ENCODER_DELAY, thinning
+from vda_dist.video.reading.container import Tick, VideoFile, faults_of
+from vda_dist.video.reading.survey import Survey
+from vda_dist.video.reading.video_reader import Picture, VideoReader, reading
+
+MAX_SECONDS = 30 * 60
+_SPAN_SLACK = 2.0  # Seconds by which a listed segment may pass the end of its video
+_END_SLACK = 0.5  # Seconds by which a header's length and the last picture may disagree
+_NOISE = 1e-4  # Of a frame. It keeps rounding from deciding about a time that lies midway between two.
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A video's frames, as they are stored, at the constant `rate`. They are decoded as they are asked for."""
+
+    frames: Iterator[av.VideoFrame]
+    rate: Fraction
+    pixel_shape: Fraction | None  # A pixel's width over its height
+    seconds: float  # The length that is expected. The frames may come to a little more or less.
+    start: float = 0.0  # The time of the first frame
+
+
+@dataclass(frozen=True)
+class Onward:
+    """All of a video from its last frame that is not after `start` seconds, thinned as the whole video is."""
+
+    start: float
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Frame n is the picture on show at `first + n / rate` on the file's clock. One in `every` is kept."""
+
+    first: float
+    rate: float
+    every: int
+
+    def nearest(self, time: float) -> int:
+        return math.ceil((time - self.first) * self.rate - 0.5 - _NOISE)
+
+    def time_of(self, number: float) -> float:
+        return self.first + number / self.rate
+
+
+def no_tick() -> None:
+    pass
+
+
+@contextmanager
+def open_timeline(
+    file: VideoFile, part: Span | Onward | None, tick: Tick, limit: float, stamp: str = ""
+) -> Iterator[Timeline]:
+    """`tick` is called at every frame. More than `limit` seconds are refused. `stamp` tells the file from others."""
+    with reading(file, tick, stamp if part else None) as reader:
+        survey = reader.survey
+        seconds = survey.end - survey.start
+        if isinstance(part, Span) and is_cut_already(part, survey):
+            part = None
+        check_length(min(seconds, part.end - part.start) if isinstance(part, Span) else seconds, limit)
+        every, rate = _thinned(survey.rate)
+        grid, zero = _Grid(reader.first_time(), float(rate * every), every), _zero(reader)
+        begin, stop, expected = 0, math.inf, seconds
+        if isinstance(part, Span):
+            begin, stop, expected = _stretch(reader, grid, part)
+        elif part:
+            begin = every * max(math.floor((zero + part.start - grid.first) * rate + _NOISE), 0)
+            expected = survey.end - grid.time_of(begin)
+        pictures = reader.pictures(grid.time_of(begin + 0.5))
+        frames = _complete(_on_show(pictures, grid, begin, stop, zero, limit), rate, expected)
+        shown = deep_grey.with_contrast(frames, partial(_levels, reader))
+        yield Timeline(shown, rate, reader.stream.sample_aspect_ratio, expected, grid.time_of(begin) - zero)
+
+
+def is_cut_already(span: Span, survey: Survey) -> bool:
+    """Return whether the whole file is taken for the segment that a list names."""
+    return span.perhaps_cut and survey.end - survey.start <= span.end - span.start + _SPAN_SLACK
+
+
+def constant_rate(survey: Survey, packets: Sequence["av.Packet[Any]"]) -> Fraction | None:
+    """Return the timeline's rate if it shows each of the `packets` exactly once. They are in order of time."""
+    every, rate = _thinned(survey.rate)
+    # Only their times and durations are looked at, so the packets stand in for their frames.
+    unit = float(packets[0].time_base)
+    pictures = [Picture((packet.pts or 0) * unit, cast(av.VideoFrame, packet), False) for packet in packets]
+    grid = _Grid(pictures[0].time, float(rate * every), every)
+    shown = _complete(_on_show(pictures, grid, 0, math.inf, grid.first, MAX_SECONDS), rate, survey.end - survey.start)
+    return rate if all(frame is packet for frame, packet in zip_longest(shown, packets)) else None
+
+
+def _thinned(filmed: Fraction) -> tuple[int, Fraction]:
+    """Return n, where one picture in n is kept, and the rate that results."""
+    every = thinning(filmed)
+    return every, (filmed / every).limit_denominator(1001)
+
+
+def seconds_of(file: VideoFile, tick: Tick, stamp: str) -> float:
+    """How long a video's pictures last. Nothing is decoded."""
+    with reading(file, tick, stamp) as reader:
+        return reader.survey.end - reader.survey.start
+
+
+def pictured(file: VideoFile, tick: Tick, stamp: str) -> Span:
+    """The time of the first picture that decodes, and the video's end."""
+    with reading(file, tick, stamp) as reader:
+        return Span(reader.first_time() - _zero(reader), reader.survey.end - _zero(reader))
+
+
+def stored_end(file: VideoFile, tick: Tick, stamp: str) -> float:
+    """The time that a file's packets reach, whatever its header says."""
+    with reading(file, tick, stamp) as reader:
+        zero, scan = _zero(reader), reader.scanned().scan
+        assert scan
+        return scan.end - zero
+
+
+def seek_landings(file: VideoFile, times: Iterable[float], tick: Tick, stamp: str) -> list[float]:
+    """Where decoding has to begin to reach each of the `times`. A time at which nothing decodes is left out."""
+    with reading(file, tick, stamp) as reader:
+        zero = _zero(reader)
+        landings = (next(reader.pictures(zero + time), None) for time in times)
+        return [picture.time - zero for picture in landings if picture]
+
+
+def check_length(seconds: float, limit: float) -> None:
+    if seconds > limit:
+        raise UnreadableVideo(f"it is longer than the limit of {limit / 60:.0f} minutes; cut it into clips")
+
+
+def _zero(reader: VideoReader) -> float:
+    """Where time begins on the file's clock. The small delay that encoders give the picture does not count."""
+    first, zero = reader.first_time(), reader.survey.zero
+    return first if first - zero < ENCODER_DELAY else zero
+
+
+def _stretch(reader: VideoReader, grid: _Grid, span: Span) -> tuple[int, int, float]:
+    """The number of a segment's first frame, the number before which its frames stop, and its seconds."""
+    zero, end = _zero(reader), reader.survey.end
+    if zero + span.end > end + _END_SLACK:  # The header may understate the length.
+        end = max(end, reader.scanned().end)
+    if zero + span.start >= end or zero + span.end > end + _SPAN_SLACK:
+        raise UnreadableVideo(f"the video ends at {end - zero:.1f} seconds")
+    if zero + span.end <= grid.first:
+        raise UnreadableVideo(f"its picture begins at {grid.first - zero:.1f} seconds")
+    start = max(zero + span.start, grid.first)
+    begin, stop = grid.nearest(start), grid.nearest(zero + span.end)
+    stop += stop / grid.rate < zero - grid.first + span.end - 0.5 / grid.rate  # Midway, as stored datasets have it.
+    count = stop - begin
+    if grid.every > 1:  # A last frame that would be on show for less than half of its time is left out.
+        reach = (stop - 1) / grid.rate - (start - grid.first) + 1 / grid.rate
+        count = max(round(reach * (grid.rate / grid.every)), math.ceil((count - 1) / grid.every))
+    return begin, begin + grid.every * max(count, 1), min(zero + span.end, end) - start
+
+
+def _on_show(
+    pictures: Iterable[Picture], grid: _Grid, begin: int, stop: float, zero: float, limit: float
+) -> Iterator[av.VideoFrame]:
+    """The frames of the grid from `begin` up to `stop`. A pause shows the picture before it."""
+    number, shown, start = begin, None, grid.time_of(begin)
+    for picture in pictures:
+        if shown and number < (due := min(grid.nearest(picture.time), stop)):
+            if picture.follows_damage and (picture.time - shown.time) * grid.rate > 2.5:  # Over one picture is lost.
+                if number <= grid.nearest(shown.time):
+                    yield shown.frame
+                    if number + grid.every >= stop:
+                        return
+                raise UnreadableVideo(
+                    f"it is damaged from {shown.time - zero:.1f} to {picture.time - zero:.1f} seconds"
+                )
+            check_length(grid.time_of(due) - start, limit + 1)
+            while number < due:
+                number += grid.every
+                yield shown.frame
+            if number >= stop:
+                return
+        shown = picture
+    if shown:
+        frame, interval = shown.frame, 1 / grid.rate
+        held = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else 0.0
+        seconds = shown.time - grid.first + (held if 2 * held > interval else interval)
+        phase = begin % grid.every
+        end = phase + grid.every * round(seconds * (grid.rate / grid.every) - phase / grid.every)
+        if number == begin and start - grid.first - seconds < _END_SLACK:
+            end = max(end, begin + 1)
+        check_length(grid.time_of(min(end, stop)) - start, limit + 1)
+        for _ in range(number, int(min(end, stop)), grid.every):
+            yield frame
+
+
+def _complete(frames: Iterable[av.VideoFrame], rate: Fraction, expected: float) -> Iterator[av.VideoFrame]:
+    """The same frames, and after the last an error if they are too few."""
+    count = 0
+    for frame in frames:
+        count += 1
+        yield frame
+    if not count:
+        raise UnreadableVideo("it is cut short, and no frame of this part decodes")
+    if count / rate < 0.9 * expected - max(0.25, float(1 / rate)):
+        raise UnreadableVideo(f"it is cut short or damaged: {float(count / rate):.1f} of {expected:.1f} seconds decode")
+
+
+def _levels(reader: VideoReader) -> deep_grey.Levels:
+    """Those of the whole video, so that its segments and windows have the same pixels as it has."""
+    if not reader.known.levels:
+        file, survey = reader.file.another(), reader.survey
+        with faults_of(file), closing(VideoReader(file, reader.known, reader.tick)) as sampler:
+            levels = deep_grey.levels_of(_sampled(sampler, np.linspace(survey.start, survey.end, deep_grey.SAMPLES)))
+        reader.known.levels = levels
+    return reader.known.levels
+
+
+def _sampled(reader: VideoReader, times: Iterable[float]) -> Iterator[av.VideoFrame]:
+    for time in times:
+        shown = None
+        for picture in reader.pictures(time):
+            if shown and picture.time > time:
+                break
+            shown = picture
+        if shown:
+            yield shown.frame

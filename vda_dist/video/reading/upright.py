@@ -1,0 +1,100 @@
+"""Decoded frames as a player shows them: turned, unmirrored, in their true shape and in standard colours."""
+
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import Literal
+
+import av
+import numpy as np
+from av.filter import Graph
+from numpy.typing import NDArray
+
+from vda_dist.video.reading.timeline import Timeline
+
+Pixels = NDArray[np.uint8]
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them.
+
+
+@dataclass(frozen=True)
+class UprightFrame:
+    """A frame at `time` seconds. Nothing is converted until `pixels` is called, which gives RGB [H, W, 3]."""
+
+    time: float
+    aspect: float  # The picture's true width over its height. Its pixels need not be square.
+    pixels: Callable[[], Pixels]
+
+
+class Converter:
+    """Makes frames upright, `width` by `height`, and either BT.601 4:2:0 or RGB."""
+
+    def __init__(self, width: int, height: int, pixel_format: Literal["yuv420p", "rgb24"]) -> None:
+        self._wanted = width, height, pixel_format
+        self._form: tuple[object, ...] | None = None
+
+    def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
+        form = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
+        if self._form != form:
+            self._graph, self._form = _conversion(frame, *self._wanted), form
+        self._graph.vpush(frame)
+        return self._graph.vpull()
+
+
+def upright_frames(timeline: Timeline, short_side: int) -> Iterator[UprightFrame]:
+    """The timeline's frames with their times. As in packing, a picture larger than `short_side` is shrunk."""
+    interval = float(1 / timeline.rate)
+    for number, frame in enumerate(timeline.frames):
+        if number == 0:
+            aspect, sides = true_aspect(frame, timeline.pixel_shape), [frame.width, frame.height]
+            if min(sides) > short_side:
+                sides = [2 * round(side * short_side / min(sides) / 2) for side in sides]
+            width, height = reversed(sides) if _quarter_turns(frame) % 2 else sides
+            convert = Converter(width, height, "rgb24")
+        yield UprightFrame(timeline.start + number * interval, aspect, partial(_pixels, convert, frame))
+
+
+def _pixels(convert: Converter, frame: av.VideoFrame) -> Pixels:
+    return np.asarray(convert(frame).to_ndarray(), np.uint8)
+
+
+def true_aspect(frame: av.VideoFrame, pixel_shape: Fraction | None) -> float:
+    aspect = float(frame.width * (pixel_shape or 1) / frame.height)
+    return 1 / aspect if _quarter_turns(frame) % 2 else aspect
+
+
+def is_as_stored(frame: av.VideoFrame) -> bool:
+    """Return whether a player shows the frame without turning it, mirroring it or mapping its tones."""
+    return not (_quarter_turns(frame) or _is_mirrored(frame) or frame.color_trc in _HDR_TRANSFERS)
+
+
+def _quarter_turns(frame: av.VideoFrame) -> int:
+    return round(frame.rotation / 90) % 4
+
+
+def _is_mirrored(frame: av.VideoFrame) -> bool:
+    """FFmpeg reports such a display matrix as a turn. What is left of it is a flip of the stored rows."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
+    return bool(a * d < b * c)
+
+
+def _conversion(frame: av.VideoFrame, width: int, height: int, pixel_format: str) -> Graph:
+    turns = _quarter_turns(frame)
+    size = f"w={height}:h={width}" if turns % 2 else f"w={width}:h={height}"
+    colour = ":out_color_matrix=bt601:out_range=tv" if pixel_format == "yuv420p" else ""
+    if frame.color_trc in _HDR_TRANSFERS:
+        colour += ":out_transfer=bt709:out_primaries=bt709:intent=perceptual"
+    graph = Graph()
+    graph.threads = 1
+    source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1000"
+    graph.link_nodes(
+        graph.add("buffer", f"{source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"),
+        graph.add("scale", f"{size}:flags=bicubic{colour}"),
+        graph.add("format", pixel_format),
+        *(graph.add("transpose", "cclock") for _ in range(turns)),
+        *([graph.add("hflip" if turns % 2 else "vflip")] if _is_mirrored(frame) else []),
+        graph.add("buffersink"),
+    ).configure()
+    return graph

@@ -1,0 +1,1 @@
+"""Reading cameras and pipes as windows, through stalls and lost connections."""

@@ -1,0 +1,131 @@
+"""Following a stream from one connection to the next, on one clock."""
+
+import math
+import os
+import select
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from vda_dist.core.errors import UserError, VdaError
+from vda_dist.core.events import Listener, Note, warning
+from vda_dist.video.decode_subprocess import isolated_each
+from vda_dist.video.entries import UnreadableVideo
+from vda_dist.video.streams.connection import Closed, Dropped, Opened, Stalled, Watch, read_connection
+from vda_dist.video.streams.stream_source import STANDARD_INPUT
+from vda_dist.video.windows.cutting import Window
+
+_SECONDS_BETWEEN_WARNINGS = 60.0
+_STEADY_SECONDS = 30.0  # A connection that lasts this long sets the wait before the next back to its least.
+
+
+class Follower:
+    """Iterating gives the stream's windows, and None at each cut. Times count from its first picture."""
+
+    def __init__(self, watch: Watch, listen: Listener) -> None:
+        self._watch, self._listen, self._name = watch, listen, watch.source.name
+        self._zero: float | None = None  # When the first picture came
+        self._reached = 0.0  # The end of the latest window
+        self._opened: Opened | None = None
+        self._dropped, self._warned_at = Dropped(), -math.inf
+
+    def __iter__(self) -> Iterator[Window | None]:
+        try:
+            yield from self._follow_address() if self._watch.source.address else self._follow_pipe()
+        finally:
+            self._report_drops()
+
+    def _follow_pipe(self) -> Iterator[Window | None]:
+        pipe = os.dup(0) if self._name == STANDARD_INPUT else os.open(self._name, os.O_RDONLY)
+        try:
+            if os.isatty(pipe):
+                raise UserError("Standard input is a terminal. Pipe a video in, or give a path or an address.")
+            select.select([pipe], [], [])  # Its writer may take any time to begin.
+            closed = yield from self._connect(pipe, None)
+        finally:
+            os.close(pipe)
+        if closed.fault and not self._reached:
+            raise UserError(
+                f"The pipe {self._name} cannot be read: {closed.fault}. Send MPEG-TS or Matroska. Most MP4 files "
+                "cannot be read from a pipe, so give their path."
+            )
+        if closed.fault:
+            raise self._broken_off(closed)
+
+    def _follow_address(self) -> Iterator[Window | None]:
+        patience, file_checksum = self._watch.patience, None
+        wait = patience.first_retry
+        while True:
+            began = time.monotonic()
+            closed = yield from self._connect(None, file_checksum)
+            opened = self._opened
+            if closed.fault and not self._reached:
+                trust = " Its certificate must be a trusted one." * self._name.startswith(("https", "rtsps"))
+                raise UserError(f"{self._name} cannot be read: {closed.fault}. Check the address and password.{trust}")
+            if opened and (opened.is_file or opened.checksum == file_checksum):
+                if closed.fault:
+                    raise self._broken_off(closed)
+                return
+            yield None
+            # A file that is sent with no length shows itself by coming fast, and then beginning in the same way again.
+            may_be_file = closed.came_fast and self._watch.live is None
+            file_checksum = opened.checksum if opened and may_be_file else None
+            if opened and time.monotonic() - began > _STEADY_SECONDS:
+                wait = patience.first_retry
+            reason = closed.fault or "the sender ended it"
+            self._listen(
+                warning(f"{self._name} is cut at {self._reached:.1f} s: {reason}. Trying again in {wait:g} s.")
+            )
+            time.sleep(wait)
+            wait = min(2 * wait, patience.longest_retry)
+
+    def _connect(self, pipe: int | None, file_checksum: int | None) -> Generator[Window | None, None, Closed]:
+        self._opened, offset = None, 0.0
+        messages = isolated_each(read_connection, self._watch, pipe, files=[] if pipe is None else [pipe])
+        try:
+            with closing(messages):
+                while not isinstance(message := next(messages), Closed):
+                    if isinstance(message, Opened):
+                        self._opened = message
+                        if message.checksum == file_checksum:
+                            self._listen(warning(f"{self._name} begins as before, so it is a file. It is read once."))
+                            return Closed(None)
+                        offset = self._set_clock(message)
+                    elif isinstance(message, Dropped):
+                        self._count(message)
+                    elif isinstance(message, Stalled):
+                        self._listen(warning(f"The pipe {self._name} has stalled at {self._reached:.1f} s."))
+                        yield None
+                    else:
+                        self._reached = message.end + offset
+                        yield replace(message, start=message.start + offset, end=self._reached)
+                return message
+        except UnreadableVideo as error:
+            return Closed(str(error))
+
+    def _set_clock(self, opened: Opened) -> float:
+        """The time at which this connection begins. The time without a connection counts too."""
+        if self._zero is None:
+            self._zero, since = opened.at, timedelta(seconds=time.monotonic() - opened.at)
+            came = (datetime.now().astimezone() - since).isoformat(" ", "seconds")
+            self._listen(Note(f"Times count from the stream's first picture, which came at {came}."))
+            return 0.0
+        offset = max(opened.at - self._zero, self._reached)
+        self._listen(Note(f"{self._name} is back at {offset:.1f} s."))
+        return offset
+
+    def _broken_off(self, closed: Closed) -> VdaError:
+        return VdaError(f"{self._name} broke off at {self._reached:.1f} s: {closed.fault}.")
+
+    def _count(self, more: Dropped) -> None:
+        self._dropped = Dropped(self._dropped.windows + more.windows, self._dropped.seconds + more.seconds)
+        if time.monotonic() - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
+            self._report_drops()
+
+    def _report_drops(self) -> None:
+        if self._dropped != Dropped():
+            lost = f"{self._dropped.windows} overlapping windows and {self._dropped.seconds:.1f} seconds of frames"
+            self._listen(warning(f"To keep up with {self._name}, {lost} were dropped. A larger hop needs less time."))
+            self._dropped, self._warned_at = Dropped(), time.monotonic()

@@ -1,0 +1,30 @@
+"""Telling from a few small frames that nothing moves: an empty scene, or a black or frozen picture."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from vda_dist.config.schema import Sampling
+from vda_dist.video.reading.upright import Pixels
+
+THUMBNAILS = "thumbnails"  # The name of these pixels in a window
+SAMPLING = Sampling(clips=16, frames=1, size=32, fit="stretch")  # Shrinking averages the sensor's noise away.
+_FLICKER = 2.0  # Grey levels by which a codec alone makes a place vary
+_NOISIEST = 3.0  # A picture whose usual place varies by more is moving as a whole.
+_STANDS_OUT = 3.0  # Times the usual place's variation
+
+
+def samplings_for(still_classes: Collection[str], background: str | None) -> dict[str, Sampling]:
+    """The pixels that tell whether a window is still. There are none if a still picture can be one of the classes."""
+    return {} if set(still_classes) - {background} else {THUMBNAILS: SAMPLING}
+
+
+def is_still(thumbnails: Pixels) -> bool:
+    """Whether no place in [clips, 1, size, size, 3] varies more than noise and a change of exposure explain."""
+    grey = thumbnails.mean(-1, dtype=np.float32).reshape(len(thumbnails), -1)
+    scene = np.stack([grey.mean(0), np.ones(grey.shape[1], np.float32)], 1)
+    # `np.linalg.lstsq` would wake OpenBLAS's threads, which then spin on the cores that decode.
+    exposures = np.linalg.pinv(scene, rcond=1e-6) @ grey.T
+    variation = (grey.T - scene @ exposures).std(1)
+    usual = float(np.median(variation))
+    return usual < _NOISIEST and float(np.partition(variation, -3)[-3]) < max(_FLICKER, _STANDS_OUT * usual)
