@@ -184,6 +184,7 @@ def test_a_trial_takes_the_stages_that_it_shares_and_ends_as_it_would_alone(sett
         "model.hidden=16",
         "train.steps=12",
         "sampling.size=32",
+        "pack.copy=false",  # `auto` would copy the videos for one run, and encode them for a search.
     ]
     settings += ["method.mask_threshold=0.1"] * (method == "hctransformer")
     (tmp_path / "space.yaml").write_text(json.dumps({key: [value] for key, value in own.items()}))

@@ -28,7 +28,7 @@ def stateful(monkeypatch):
 
 @pytest.fixture
 def own(settings):
-    return [*settings, *EXACT, *SGD]
+    return [*settings, *EXACT, *SGD, "pack.copy=false"]  # The plain loop reads encoded videos.
 
 
 @pytest.fixture
