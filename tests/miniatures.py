@@ -1,4 +1,4 @@
-"""The three benchmarks of docs/presets.md in miniature: generated videos, in the real folders and forms of list."""
+"""The three benchmarks of docs/papers.md in miniature: generated videos, in the real folders and forms of list."""
 
 import csv
 from collections import defaultdict

@@ -62,7 +62,7 @@ def test_the_guide_to_your_own_videos(folder):
 def test_the_python_page(folder, monkeypatch, capsys):
     train = vda_dist.train
     monkeypatch.setattr(vda_dist, "train", lambda *places: train(*places[:3], places[3] | SMALL))
-    exec(blocks("docs/python.md", "python")[0], {})
+    exec(blocks("docs/using.md", "python")[0], {})
     assert len(re.findall(r"\.mp4 0\.0 1\.0 (up|down|left|right) ", capsys.readouterr().out)) == 12
 
 

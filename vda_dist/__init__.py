@@ -1,4 +1,4 @@
-"""Unsupervised video domain adaptation. docs/python.md describes these functions."""
+"""Unsupervised video domain adaptation. docs/using.md describes these functions."""
 
 from vda_dist.api import (
     activations,

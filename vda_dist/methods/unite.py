@@ -1,7 +1,7 @@
 """Fine-tuning the backbone on masked target videos against a teacher's labels, after UNITE (Reddy et al., CVPR 2024).
 
 The teacher is the default method on the starting backbone, and the student starts as that very model.
-docs/fine-tuning.md lists where this departs from UNITE.
+docs/methods.md lists where this departs from UNITE.
 """
 
 from dataclasses import dataclass, replace

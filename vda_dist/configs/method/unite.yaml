@@ -1,5 +1,5 @@
 # @package _global_
-# The default recipe, and then fine-tuning with that as the teacher. docs/fine-tuning.md describes it.
+# The default recipe, and then fine-tuning with that as the teacher. docs/methods.md describes it.
 defaults:
   - vda
   - _self_

@@ -1,4 +1,4 @@
-"""SAVA's `method.*` keys. docs/sava.md explains them, and `configs/method/sava.yaml` holds their defaults."""
+"""SAVA's `method.*` keys. docs/papers.md explains them, and `configs/method/sava.yaml` holds their defaults."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
