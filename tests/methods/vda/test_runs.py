@@ -6,18 +6,35 @@ import torch
 
 import vda_dist
 from tests.support import assert_same_weights, final_weights, metrics, train_inline, train_on_two_ranks, train_until
+from vda_dist.core.storage import Location
+from vda_dist.data.synthetic import DOWN_AT_DUSK, DUSK, generate
 
 
 def classifier(run):
     return {name: value for name, value in final_weights(run).items() if name.startswith("classifier")}
 
 
-def test_it_gives_a_verdict_and_predicts_one_video_alone(default, videos, tmp_path):
+def test_a_shift_that_misleads_the_baseline_is_removed_and_the_verdict_is_helped(default, tmp_path):
+    """Only the source's class "down" is filmed at dusk, and so is all of the target. The motion gets less weight."""
+    generate(Location.parse(tmp_path / "source"), DOWN_AT_DUSK, 6, seed=0)
+    generate(Location.parse(tmp_path / "target"), DUSK, 24, seed=1)
+    data = [f"source={tmp_path / 'source'}", f"target={tmp_path / 'target'}", f"test={tmp_path / 'target'}"]
+    settings = [*default, *data, "parts.motion=0.4"]
+    baseline = train_inline([*settings, "method=baseline"], tmp_path / "baseline")
+    adapted = train_inline(settings, tmp_path / "adapted")
+    assert adapted["verdict"] == "helped"
+    assert adapted["test"]["top1"] > baseline["test"]["top1"] + 0.3
+
+
+def test_a_target_that_needs_no_adapting_is_unclear_and_one_video_is_predicted_alone(default, videos, tmp_path):
     result = train_inline([*default, "report=true"], tmp_path)
-    assert result["verdict"] in ("helped", "unclear") and "of the 12 target videos" in result["explanation"]
+    assert result["verdict"] == "unclear"
+    assert result["target_use"]["videos"] == 12
+    assert f"the same classes to all of the {result['target_use']['kept']} target videos" in result["explanation"]
     assert result["explanation"].partition(".")[0] in (tmp_path / "report.html").read_text()
     model = vda_dist.load(tmp_path)
-    (alone,), among_all = model.predict(videos / "test/up/0006.mp4"), model.predict(videos / "test")[-2]
+    (alone,) = model.predict(videos / "test/up/0006.mp4")
+    among_all = model.predict(videos / "test")[-2]
     np.testing.assert_allclose(list(alone.probabilities.values()), list(among_all.probabilities.values()), atol=1e-4)
 
 
@@ -28,7 +45,7 @@ def test_the_shipped_model_has_learned_from_the_held_out_videos_too(default, tmp
 
 
 def test_with_no_target_it_is_the_baseline(default, tmp_path):
-    result = train_inline([each for each in default if not each.startswith("target")], tmp_path / "no target")
+    result = train_inline([setting for setting in default if not setting.startswith("target")], tmp_path / "no target")
     train_inline([*default, "method=baseline"], tmp_path / "baseline")
     train_inline(default, tmp_path / "adapted")
     assert "verdict" not in result
@@ -41,8 +58,8 @@ def test_with_no_target_it_is_the_baseline(default, tmp_path):
 @pytest.mark.parametrize("method", ["vda", "dann"])
 def test_a_class_that_is_ruled_out_is_never_predicted(default, videos, tmp_path, method):
     train_inline([*default, f"method={method}", "target_classes=[up,left]"], tmp_path)
-    for each in vda_dist.load(tmp_path).predict(videos / "source"):
-        assert each.probabilities["up"] + each.probabilities["left"] == pytest.approx(1)
+    for prediction in vda_dist.load(tmp_path).predict(videos / "source"):
+        assert prediction.probabilities["up"] + prediction.probabilities["left"] == pytest.approx(1)
 
 
 def test_a_backbone_that_learns_is_standardised_anew_and_resumes(default, tmp_path):

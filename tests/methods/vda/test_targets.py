@@ -1,7 +1,7 @@
 """The default's `train` and `tune` on the targets that people really have, in planted features."""
 
 from dataclasses import replace
-from statistics import mean
+from statistics import mean, median
 
 import numpy as np
 import pytest
@@ -39,20 +39,27 @@ def test_a_lopsided_target_is_not_harmed(counts, command):
     assert gain(attempts(counts), command) >= -1
 
 
-def test_a_target_of_one_class_gets_no_false_verdict():
-    """Adapting can harm it, as docs/default.md says."""
-    for attempt in attempts([0, 0, 40, 0, 0, 0]):
-        assert attempt.train().verdict != "helped" or attempt.train().top1 > attempt.baseline
+def test_a_target_of_one_class_is_harmed_within_bounds_and_gets_no_verdict():
+    """Adapting can harm it, as docs/default.md says. These five lose 15.5 points on average, and one loses 60."""
+    one_class = attempts([0, 0, 40, 0, 0, 0])
+    outcomes = [attempt.train() for attempt in one_class]
+    gains = [outcome.top1 - attempt.baseline for outcome, attempt in zip(outcomes, one_class, strict=True)]
+    assert [outcome.verdict for outcome in outcomes] == ["unclear"] * len(SEEDS)
+    assert mean(gains) > -18
+    assert median(gains) >= 0
 
 
-def test_centring_each_domain_would_harm_those_targets():
-    """This shows that the planted targets can fail the test above."""
+@pytest.mark.parametrize(
+    ("counts", "least_loss"), [([10, 10, 0, 0, 0, 0], 10), ([0, 0, 40, 0, 0, 0], 50)], ids=["two alike", "one class"]
+)
+def test_centring_each_domain_would_harm_those_targets(counts, least_loss):
+    """This shows that the planted targets can fail the two tests above."""
     losses = []
-    for attempt in attempts([10, 10, 0, 0, 0, 0]):
-        fitted = attempt.run().network.source.load()
-        centred = fitted.baseline()(attempt.target - attempt.target.mean(0) + fitted.mean).argmax(1)
+    for attempt in attempts(counts):
+        source = attempt.run().network.source.load()
+        centred = source.baseline()(attempt.target - attempt.target.mean(0) + source.mean).argmax(1)
         losses.append(attempt.baseline - 100 * np.mean(attempt.task.classes[centred] == attempt.scored.labels))
-    assert mean(losses) > 10
+    assert mean(losses) > least_loss
 
 
 def test_idle_windows_change_no_statistic_and_get_no_verdict():
