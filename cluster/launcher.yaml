@@ -14,7 +14,7 @@ auth:
   ssh_private_key: ~/.ssh/vda_cluster # Ray copies it to the head, which starts the workers. Make one for this alone.
 
 docker:
-  image: vda-dist:0.1.0
+  image: vda-dist:0.3.0
   container_name: vda
   pull_before_run: false
   run_options:

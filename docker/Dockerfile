@@ -1,4 +1,4 @@
-# From the project's root:  docker build -f docker/Dockerfile -t vda-dist:0.1.0 .
+# From the project's root:  docker build -f docker/Dockerfile -t vda-dist:0.3.0 .
 # torch's and DALI's wheels bring their CUDA libraries. The host's driver brings NVDEC.
 FROM nvidia/cuda:13.0.1-base-ubuntu24.04
 

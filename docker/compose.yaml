@@ -2,7 +2,7 @@
 name: vda
 
 x-ray: &ray
-  image: vda-dist:0.1.0
+  image: vda-dist:0.3.0
   init: true
   shm_size: 8gb
   environment:

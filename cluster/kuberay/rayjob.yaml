@@ -34,7 +34,7 @@ spec:
             runAsUser: 1000
           containers:
             - name: ray-head
-              image: &image vda-dist:0.1.0
+              image: &image vda-dist:0.3.0
               envFrom: &storage
                 - secretRef: {name: vda-storage}
               ports:
