@@ -16,8 +16,9 @@ from vda_dist.core.storage import Location
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.runs.folder import RunFolder
 
-# The limits for the weights' distance from the CPU's, as a share of how far those have moved, and for a probability
-LIMITS = {"fp32": (0.02, 0.01), "bf16": (0.5, 0.1)}
+# The limits for the weights' distance from the CPU's, as a share of how far those have moved, and for a probability.
+# A run that learned nothing would be at 1. JAN in bf16 is at 0.4 on a CPU, as its kernels magnify any rounding.
+LIMITS = {"fp32": (0.02, 0.01), "bf16": (0.7, 0.1)}
 ZEROS = [{"engine.zero": zero} for zero in range(4)]
 BF16 = {"engine.precision": "bf16", "engine.zero": 3}
 OUTER_ZEROS = [ZEROS[0], ZEROS[3], BF16]

@@ -13,12 +13,20 @@ import torch
 import vda_dist
 from tests.gpu_check.agreement import cases, judge, reference_name
 from tests.gpu_check.running import Check
+from tests.gpu_check.setting import without_tf32
 from vda_dist.core.distributed import stay_on_loopback
 from vda_dist.core.events import ignore
 
 # The cases with their ZeRO stages. JAN gathers the whole batch, and HCTransformer its prototypes.
 CASES = {"sava on X-CLIP above block1": 3, "hctransformer on LoRA": 2, "unite on LoRA": 3, "jan": 1, "vda": 0}
 _WITHOUT_TF32 = {"NVIDIA_TF32_OVERRIDE": "0"}
+# The GPU pauses before each update, so that another stream which does not wait for the update gets the wrong weights.
+_WITH_A_LAGGING_GPU = """
+import runpy, torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+register_optimizer_step_pre_hook(lambda *_: torch.cuda._sleep(300_000_000))
+runpy.run_module("vda_dist", run_name="__main__")
+"""
 
 
 def on_two_ranks(setting, title, case, keys, environments):
@@ -30,7 +38,8 @@ def on_two_ranks(setting, title, case, keys, environments):
     config = setting.run(title).with_suffix(".yaml")
     config.parent.mkdir(exist_ok=True)
     config.write_text(json.dumps(setting.exact(title, keys)))
-    command = [sys.executable, "-m", "vda_dist", "train", "--config", config]
+    program = ["-c", _WITH_A_LAGGING_GPU] if setting.on_gpu else ["-m", "vda_dist"]
+    command = [sys.executable, *program, "train", "--config", config]
     shared = os.environ | _WITHOUT_TF32 | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     with config.with_suffix(".log").open("w+") as log:
         ranks = [
@@ -40,6 +49,7 @@ def on_two_ranks(setting, title, case, keys, environments):
         if any(rank.wait() for rank in ranks):
             log.seek(0)
             return {"passed": False, "error": log.read()[-4000:]}
+    without_tf32()
     return judge(setting, setting.run(title), case)
 
 

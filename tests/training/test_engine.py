@@ -115,7 +115,8 @@ def test_gradients_are_reduced_during_the_backward_pass(exact, tmp_path, monkeyp
         next(network.encoder.parameters()).register_hook(lambda _: happened.append("last gradient"))
         start(self, network, *rest)
         optimizer = self._engine.optimizer
-        name = "_DeepSpeedZeroOptimizer_Stage3__reduce_and_partition_ipg_grads" if zero == 3 else "average_tensor"
+        names = {1: "allreduce_bucket", 2: "average_tensor"}
+        name = names.get(zero, "_DeepSpeedZeroOptimizer_Stage3__reduce_and_partition_ipg_grads")
         reduce = getattr(optimizer, name)
         setattr(optimizer, name, lambda *given, **named: happened.append("reduction") or reduce(*given, **named))
 

@@ -30,6 +30,8 @@ class Engine:
         self._after_step = stage.after_step
         self._context = context
         self._train = settings.train
+        is_on_gpus = context.device.type == "cuda" and context.world_size > 1
+        self._gathers_on_another_stream = is_on_gpus and settings.engine.zero == 3
         set_learners(network, stage)
         network.to(context.device)
         self._parameters = {
@@ -118,7 +120,13 @@ class Engine:
             raise
         # The losses are parts of a global mean, and DeepSpeed averages gradients where these need a sum.
         self._engine.backward(total * (self._context.world_size * self._train.accumulation))
+        is_whole = self._engine.zero_optimization_stage() == 0 and self._engine.is_gradient_accumulation_boundary()
+        if is_whole and self._train.max_grad_norm:
+            nn.utils.clip_grad_norm_(self._parameters.values(), self._train.max_grad_norm)
         self._engine.step()
+        if self._gathers_on_another_stream:
+            # That stream does not wait for the optimiser, and could gather the weights from before this update.
+            torch.cuda.current_stream().synchronize()
         assert isinstance(outcome, Outcome)
         return outcome
 
@@ -152,7 +160,8 @@ def _import_deepspeed(context: DistributedContext) -> Any:
     os.environ["DS_ACCELERATOR"] = context.device.type
     os.environ["LOCAL_RANK"] = str(context.device.index or 0)
     logging.getLogger("DeepSpeed").addFilter(_is_warning)
-    # DeepSpeed itself calls deprecated functions.
+    # DeepSpeed itself calls deprecated functions, and a barrier that names no GPU.
+    warnings.filterwarnings("ignore", r"barrier\(\): using the device under current context", UserWarning)
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     # ZeRO lays the parameters out in buffers of its own, so cuDNN has to copy those of a GRU at each call.
     warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk", UserWarning)

@@ -81,7 +81,8 @@ def deepspeed_config(settings: EngineSettings, context: DistributedContext, para
     return {
         "train_micro_batch_size_per_gpu": math.ceil(train.batch_size / (context.world_size * train.accumulation)),
         "gradient_accumulation_steps": train.accumulation,
-        "gradient_clipping": train.max_grad_norm,  # It is 1.0 when omitted.
+        # It is 1.0 when omitted. Without ZeRO the engine uses torch's clipping, which does not wait for the GPU.
+        "gradient_clipping": train.max_grad_norm if engine.zero else 0.0,
         "torch_autocast": {"enabled": bf16, "dtype": "bfloat16", "lower_precision_safe_modules": []},
         "zero_force_ds_cpu_optimizer": False,  # DeepSpeed's CPU optimiser would have to be compiled.
         "timers": {"throughput": {"enabled": False}},  # That timer waits for the GPU twice a step.
@@ -89,6 +90,9 @@ def deepspeed_config(settings: EngineSettings, context: DistributedContext, para
         "zero_optimization": {
             "stage": engine.zero,
             "overlap_comm": overlaps or engine.zero == 3,  # ZeRO-3 also fetches parameters ahead with it.
+            # ZeRO-1 keeps whole gradients anyway, and these two would make Python copy and slice each of them.
+            "contiguous_gradients": engine.zero != 1 or engine.offload,
+            "reduce_scatter": engine.zero != 1,
             "reduce_bucket_size": reduced_together,
             "allgather_bucket_size": bucket,
             "stage3_prefetch_bucket_size": bucket,
