@@ -1,8 +1,6 @@
 """Speed and memory on the device. With `--device cpu` these run on tiny sizes, and no speed is judged."""
 
 import copy
-import json
-import statistics
 from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
@@ -109,16 +107,15 @@ def batch_that_does_not_fit(setting):
     vda_dist.train(settings=timed_keys(setting, "memory", keys), listen=events.append)
     notes = [event.text for event in events if isinstance(event, Note) and "train.accumulation" in event.text]
     peak = torch.cuda.max_memory_allocated(setting.device) - taken.nbytes
-    lines = map(json.loads, (setting.run("memory", "timed") / "metrics.jsonl").read_text().splitlines())
-    speed = statistics.median(line["videos_per_second"] for line in lines if "loss" in line)
-    return {"passed": bool(notes), "peak_gb": peak / 1e9, "videos_a_second": speed, "notes": notes}
+    return {"passed": bool(notes), "peak_gb": peak / 1e9, "notes": notes}
 
 
 def checks(setting):
     plain = {"backbone": "tiny" if setting.quick else "resnet18", "backbone.frozen": False, "method": "source_only"}
     steps = {"source_only": plain | {"train.lr": 1e-5}}
     if not setting.quick:
-        steps["sava on X-CLIP"] = _XCLIP_THAT_LEARNS | {"method": "sava", "engine.zero": 1}
+        for zero in (0, 1):
+            steps[f"sava on X-CLIP engine.zero={zero}"] = _XCLIP_THAT_LEARNS | {"method": "sava", "engine.zero": zero}
     for name, keys in steps.items():
         yield Check(f"the speed of a step of {name}", partial(step, setting, name, keys), is_timed=True)
     yield Check("the speed of the frozen pass", partial(frozen_pass, setting), is_timed=True)

@@ -26,7 +26,7 @@ OPTIMIZERS = {
     "sgd": ["train.optimizer=sgd", "train.lr=0.05", "train.momentum=0.9", "train.max_grad_norm=0.5"],
     "adamw": ["train.optimizer=adamw", "train.lr=0.0003", "train.momentum=0.9", "train.max_grad_norm=0"],
 }
-EXACT = ["model.dropout=0", "train.validation_share=0", "train.warmup=0", "backbone.lr_scale=0.5"]
+EXACT = ["model.dropout=0", "train.validation_share=0", "train.warmup=0", "backbone.lr_scale=0.5", "pack.copy=false"]
 DROPOUT = ["model.dropout=0.5", "train.checkpoint_every=2", *OPTIMIZERS["adamw"]]
 ADAPTERS = [*SMALL_XCLIP, "backbone.frozen=false", "backbone.lora=2", "train.steps=3"]
 
