@@ -4,7 +4,6 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
-import torch
 from safetensors.torch import load_file
 
 import vda_dist
@@ -92,20 +91,25 @@ def reference(setting, case, keys):
 
 
 def weights_apart(run, reference_run):
-    """The distance between two runs' parameters, as a share of how far the reference's are from a new network's."""
+    """The distance between two runs' parameters, as a share of how far the reference's are from a new network's.
+
+    A parameter that is solved, and not learned, can move so far that it hides the rest. So the backbone, if it has
+    learned, is also measured alone, and the larger share counts.
+    """
     folder = RunFolder(Location.parse(reference_run))
     start = dict(ModelBuilder(folder.config(), folder.result().classes).network().named_parameters())
-    if folder.config().method.name == "unite":  # Its solved classifier is so large that it would hide the rest.
-        start = {name: tensor for name, tensor in start.items() if name.startswith("encoder.")}
+    found, wanted = (
+        load_file(max(place.glob("checkpoints/step-*")) / "weights.safetensors") for place in (run, reference_run)
+    )
 
-    def flattened(weights):
-        return torch.cat([weights[name].detach().flatten() for name in start])
+    def distance(first, second, names):
+        return sum(float((first[name] - second[name]).detach().square().sum()) for name in names) ** 0.5
 
-    def last_weights(place):
-        return flattened(load_file(max(place.glob("checkpoints/step-*")) / "weights.safetensors"))
-
-    wanted = last_weights(reference_run)
-    return float((last_weights(run) - wanted).norm() / (wanted - flattened(start)).norm())
+    shares = []
+    for names in (list(start), [name for name in start if "backbone.layers." in name]):
+        if moved := distance(wanted, start, names):
+            shares.append(distance(found, wanted, names) / moved)
+    return max(shares)
 
 
 def judge(setting, run, case, precision="fp32"):
