@@ -1,4 +1,12 @@
-"""A GPU that is not there. Its tensors compute on the CPU, call their device cuda:0, and refuse what CUDA refuses."""
+"""A GPU that is not there. Its tensors compute on the CPU, call their device cuda:0, and refuse what CUDA refuses.
+
+- CUDA refuses to mix its tensors with the CPU's, to turn them into arrays, to multiply matrices of whole numbers, and
+  to use the CPU's random generators.
+- cuDNN passes no gradient through a recurrent layer in evaluation mode. A recurrent layer under autocast is refused
+  too, because it would compute in fp16.
+- Autocast refuses `binary_cross_entropy`.
+- NCCL cannot reduce a type such as `bool`, and a pickled GPU tensor must not be sent to other ranks.
+"""
 
 import io
 import pickle
