@@ -75,7 +75,7 @@ def test_a_pack_into_a_bucket_resumes(videos, remote):
     assert written and (remote / "shard-000000.tar").stamp() == written
 
 
-def test_passing_faults_are_retried_for_a_while_and_lasting_ones_are_not(s3, monkeypatch):
+def test_transient_faults_are_retried_for_a_while_and_lasting_ones_are_not(s3, monkeypatch):
     (s3 / "file").write(b"content")
     real, faults = s3.filesystem, []
 

@@ -13,7 +13,7 @@ from PIL import Image
 from vda_dist.core.errors import UserError
 from vda_dist.data.synthetic import encode
 from vda_dist.inference.predictor import Predictor
-from vda_dist.video.decode_subprocess import isolated_each
+from vda_dist.video.decode_subprocess import isolated_iter
 from vda_dist.video.windows import window_reader
 
 
@@ -94,7 +94,7 @@ def test_threads_get_their_own_answers_and_their_own_skipped(model, files):
 
 def test_a_recording_is_decoded_in_one_pass_and_segments_where_they_lie(model, tmp_path, monkeypatch):
     passes = []
-    monkeypatch.setattr(window_reader, "isolated_each", lambda *call: passes.append(1) or isolated_each(*call))
+    monkeypatch.setattr(window_reader, "isolated_iter", lambda *call: passes.append(1) or isolated_iter(*call))
     (tmp_path / "long.mp4").write_bytes(content := encode(seconds_as_grey(12), 10))
     for windows in (model.prepare(content, 1), model.prepare(seconds_as_grey(12, 60), 1, rate=60)):
         assert [(each.start, second_shown(each)) for each in windows] == [(n, n) for n in range(12)]

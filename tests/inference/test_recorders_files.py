@@ -78,8 +78,8 @@ def test_a_recorder_that_pauses_keeps_its_rate():
 
 
 def test_a_lost_end_is_one_loss_and_is_not_opened_for_each_window(monkeypatch):
-    passes, isolated_each = [], window_reader.isolated_each
-    monkeypatch.setattr(window_reader, "isolated_each", lambda *given: passes.append(1) or isolated_each(*given))
+    passes, isolated_iter = [], window_reader.isolated_iter
+    monkeypatch.setattr(window_reader, "isolated_iter", lambda *given: passes.append(1) or isolated_iter(*given))
     content = filmed(range(30), "matroska")
     *seen, lost = read(content[: len(content) // 2])
     assert seen == list(range(len(seen))) and len(seen) > 5

@@ -124,7 +124,7 @@ def treacherous(root, entry, settings, tick):
 @pytest.mark.slow
 def test_a_decoder_that_crashes_or_hangs_costs_only_its_file(videos, tmp_path, monkeypatch):
     monkeypatch.setattr(packer, "pack_original", treacherous)
-    monkeypatch.setattr(isolation, "PATIENCE_SECONDS", 3)
+    monkeypatch.setattr(isolation, "TIMEOUT_SECONDS", 3)
     dataset = pack_folder(videos / "test", tmp_path)
     assert dataset.videos == 6
     assert [(skip.path, skip.reason) for skip in dataset.skipped] == [

@@ -36,8 +36,8 @@ from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_source import WindowSource
 from vda_dist.runs.answers import Answers, answer_videos, with_most_cameras
 from vda_dist.video.reading.upright import Pixels
-from vda_dist.video.streams.connection import Patience, Watch
-from vda_dist.video.streams.live import Follower
+from vda_dist.video.streams.connection import StreamRequest, StreamTimeouts
+from vda_dist.video.streams.live import ReconnectingReader
 from vda_dist.video.streams.stream_source import StreamSource
 from vda_dist.video.windows import stillness
 from vda_dist.video.windows.cutting import Window
@@ -246,8 +246,9 @@ class Predictor:
         if stream:
             if video_list or split:
                 raise UserError("A list of videos and a split apply to a folder, and not to a stream.")
-            watch = Watch(stream, self.samplings, self.packing.short_side, window, hop, live, Patience())
-            live_windows = Follower(watch, self._listen)
+            timeouts = StreamTimeouts()
+            request = StreamRequest(stream, self.samplings, self.packing.short_side, window, hop, live, timeouts)
+            live_windows = ReconnectingReader(request, self._listen)
             return EventFinder(live_windows, classify, 1, self.samplings, {stream.name: ""}, drift.check)
         if isinstance(data, str | os.PathLike):
             videos = DataInput.find("VIDEOS", os.fspath(data), self.packing, Selection(video_list, split))

@@ -27,12 +27,12 @@ from vda_dist.data.inputs import DataInput
 from vda_dist.data.packing.content_ids import hashes_of, in_tasks
 from vda_dist.data.sources.listing import Listing
 from vda_dist.inference.packed_windows import is_long
-from vda_dist.video.decode_subprocess import isolated, noting_faults
+from vda_dist.video.decode_subprocess import isolated, recording_faults
 from vda_dist.video.entries import Entry, Member, Span, UnreadableVideo
 from vda_dist.video.originals import Original, seconds_of
 from vda_dist.video.packed.encoding import RECIPE
-from vda_dist.video.passing_faults import NotPermitted
-from vda_dist.video.retrying import despite_faults
+from vda_dist.video.retrying import with_retry
+from vda_dist.video.transient_faults import NotPermitted
 from vda_dist.video.windows import stretches
 from vda_dist.video.windows.cutting import Window
 from vda_dist.video.windows.window_reader import WindowReader
@@ -217,7 +217,7 @@ def _answer_and_store(store: Store, answer: Callable[[_Query], str], queries: Se
     notes = {}
     lasting = []
     for query in queries:
-        with noting_faults() as faults:
+        with recording_faults() as faults:
             notes[query.key] = answer(query)
         if not faults:
             lasting.append(Record(query.key, query.owner, note=notes[query.key]))
@@ -258,7 +258,7 @@ def _watch_stretch(root: Location, reader: WindowReader, query: _Query) -> str:
 def _read_or_stop(root: Location, entry: Entry, read: Callable[[], T]) -> T:
     """Return the result of `read`. The file was readable when it was hashed, so a refusal now ends the job."""
     try:
-        return despite_faults(root, entry, read)
+        return with_retry(root, entry, read)
     except NotPermitted as error:
         raise UserError(f"target: {root / entry.path}: {error}. Allow it to be read, or leave it out.") from error
 

@@ -12,14 +12,14 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from vda_dist.video.entries import UnreadableVideo
-from vda_dist.video.passing_faults import Hung, PassingFault
+from vda_dist.video.transient_faults import Hung, TransientFault
 
 T = TypeVar("T")
-PATIENCE_SECONDS = 90  # Without one new frame
+TIMEOUT_SECONDS = 90  # A helper that makes no progress for this long is ended.
 
 
 class _IdleHelpers:
-    """A thread gets the helper that it used last, if that is idle, as a helper remembers where it is in a file."""
+    """The helpers that are free. A thread gets the one that it used last, as that remembers its place in a file."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -49,7 +49,8 @@ class Cancellation:
     """Lets another thread stop the decoding of the thread that has set `cancellation` to this, even within a frame."""
 
     def __init__(self) -> None:
-        self._lock, self._cancelled = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._cancelled = False
         self._helpers: set[subprocess.Popen[bytes]] = set()
 
     def cancel(self) -> None:
@@ -64,7 +65,7 @@ class Cancellation:
 
     @contextmanager
     def watching(self, helper: "subprocess.Popen[bytes]") -> Iterator[None]:
-        """Raises after a cancellation, so that a killed helper is neither used again nor taken for a crash."""
+        """Kill `helper` on cancellation and raise `Cancelled`, so that it is neither reused nor taken for a crash."""
         with self._lock:
             self._helpers.add(helper)
         try:
@@ -84,8 +85,8 @@ _faults: ContextVar[list[BaseException] | None] = ContextVar("faults", default=N
 
 
 @contextmanager
-def noting_faults() -> Iterator[list[BaseException]]:
-    """A list that gets each `PassingFault` of this thread's helpers, whether or not its caller then catches it."""
+def recording_faults() -> Iterator[list[BaseException]]:
+    """Collect each `TransientFault` of this thread's helpers in a list, whether or not a caller then catches it."""
     faults: list[BaseException] = []
     token = _faults.set(faults)
     try:
@@ -94,46 +95,52 @@ def noting_faults() -> Iterator[list[BaseException]]:
         _faults.reset(token)
 
 
-def noted(error: BaseException) -> BaseException:
-    """The same error, which the innermost `noting_faults` has then got if it is a passing one."""
-    if isinstance(error, PassingFault) and (faults := _faults.get()) is not None:
+def record_fault(error: BaseException) -> BaseException:
+    """Return `error`. If it is transient, first add it to the list of the innermost `recording_faults`."""
+    faults = _faults.get()
+    if isinstance(error, TransientFault) and faults is not None:
         faults.append(error)
     return error
 
 
 def isolated(function: Callable[..., T], *arguments: Any) -> T:
-    """`function(*arguments, tick)` in a helper, which must call `tick` whenever it gets anywhere."""
-    results: list[T] = list(isolated_each(_alone, function, *arguments))
+    """Return `function(*arguments, tick)`, run in a helper process. It must call `tick` whenever it makes progress."""
+    results: list[T] = list(isolated_iter(_as_one_item, function, *arguments))
     return results[0]
 
 
-def _alone(function: Callable[..., T], *arguments: Any) -> list[T]:
+def _as_one_item(function: Callable[..., T], *arguments: Any) -> list[T]:
     return [function(*arguments)]
 
 
-def isolated_each(
+def isolated_iter(
     function: Callable[..., Iterable[T]], *arguments: Any, files: Sequence[int] = ()
 ) -> Generator[T, None, None]:
-    """Like `isolated`, for a generator. The helper waits for its items to be taken, and ends if this one is closed.
+    """Like `isolated`, but for a generator. The helper waits for its items to be taken, and ends if this is closed.
 
     A crash before the first item is tried again in a new helper, as the first may have died for reasons of its own.
     With `files`, a new helper is started, which inherits those descriptors.
     """
-    for again in (False, True):
-        helper, begun = _new_helper(files) if files or again else _helper(), False
+    for is_retry in (False, True):
+        helper = _new_helper(files) if files or is_retry else _helper()
+        has_yielded = False
         assert helper.stdin and helper.stdout
         try:
-            with watcher.watching(helper) if (watcher := cancellation.get()) else nullcontext():
-                pickle.dump((function, arguments, PATIENCE_SECONDS), helper.stdin)
+            canceller = cancellation.get()
+            with canceller.watching(helper) if canceller else nullcontext():
+                pickle.dump((function, arguments, TIMEOUT_SECONDS), helper.stdin)
                 helper.stdin.flush()
-                while isinstance(message := pickle.load(helper.stdout), tuple):  # Then comes an error, or None.
-                    begun = True
+                # Each item comes in a tuple. The last message is an exception, or None after success.
+                message = pickle.load(helper.stdout)
+                while isinstance(message, tuple):
+                    has_yielded = True
                     yield message[0]
+                    message = pickle.load(helper.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            code = _end(helper)
+            code = _close_and_wait(helper)
         except BaseException:
             helper.kill()
-            _end(helper)
+            _close_and_wait(helper)
             raise
         else:
             _idle.put(helper)
@@ -144,14 +151,15 @@ def isolated_each(
             finally:
                 del message  # Or a cycle through its traceback would keep `arguments`, which may hold a whole video.
         if code == -signal.SIGALRM:
-            raise noted(Hung(f"its decoder hung for {PATIENCE_SECONDS} seconds"))
-        if begun:
+            raise record_fault(Hung(f"its decoder hung for {TIMEOUT_SECONDS} seconds"))
+        if has_yielded:
             break
     if code >= 0 or code == -signal.SIGTERM:
         raise OSError(f"The process that decodes videos ended with status {code}")
     # A bad file can make a decoder fault. Any other signal came from outside, as when memory runs out.
-    is_the_files = -code in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
-    raise noted((UnreadableVideo if is_the_files else PassingFault)(f"its decoder crashed ({signal.strsignal(-code)})"))
+    is_caused_by_file = -code in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+    error_type = UnreadableVideo if is_caused_by_file else TransientFault
+    raise record_fault(error_type(f"its decoder crashed ({signal.strsignal(-code)})"))
 
 
 def _helper() -> "subprocess.Popen[bytes]":
@@ -159,20 +167,25 @@ def _helper() -> "subprocess.Popen[bytes]":
 
 
 def _new_helper(files: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
-    """In a session of its own, so that Ctrl-C does not look like a bad file. It ends with its input."""
+    """Start a helper, which ends when its input closes. It has a new session, so Ctrl-C does not look like a crash."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path)}
-    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+    command = [sys.executable, "-P", "-m", __name__]
+    pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True, pass_fds=files)
 
 
-def _end(helper: "subprocess.Popen[bytes]") -> int:
+def _close_and_wait(helper: "subprocess.Popen[bytes]") -> int:
+    """Close a helper's pipes, and return its exit status."""
     with suppress(BrokenPipeError), helper:
         pass  # Leaving the block closes its pipes.
     return helper.wait()
 
 
 def _serve() -> None:
-    """SIGALRM's default action ends a process even while it is stuck in C."""
+    """Run the calls that arrive on standard input. This is the helper's main loop.
+
+    The timeout is SIGALRM, whose default action ends a process even while it is stuck in C.
+    """
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A codec may print.
 
@@ -183,12 +196,12 @@ def _serve() -> None:
 
     with suppress(EOFError, BrokenPipeError):
         while True:
-            function, arguments, patience = pickle.load(sys.stdin.buffer)
-            signal.alarm(patience)
+            function, arguments, timeout = pickle.load(sys.stdin.buffer)
+            signal.alarm(timeout)
             try:
-                for item in function(*arguments, lambda seconds=patience: signal.alarm(seconds)):
+                for item in function(*arguments, lambda seconds=timeout: signal.alarm(seconds)):
                     answer((item,))
-                    signal.alarm(patience)
+                    signal.alarm(timeout)
             except Exception as error:
                 answer(error)
             else:

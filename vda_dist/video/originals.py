@@ -27,7 +27,7 @@ _READ_AT_ONCE = 1 << 25  # Bytes. Of a larger member of a shard, a task may need
 
 @dataclass(frozen=True)
 class Packed:
-    """`content_id` is the start of the original's hash, or of the packed video's if that is not a whole file."""
+    """A packed video. `content_id` begins the original's hash, or the packed video's if it is not of a whole file."""
 
     video: PackedVideo
     content_id: str
@@ -49,7 +49,7 @@ def pack_original(root: Location, entry: Entry, packing: Packing, tick: Tick) ->
             pictures = source.timeline(entry.span, tick, timeline.MAX_SECONDS)
             video = encode(pictures.frames, pictures.rate, None, packing, tick)
         else:
-            video = transcode(source, packing, entry.span, tick, _stamp(original))
+            video = transcode(source, packing, entry.span, tick, _identity(original))
         return _with_content_id(video, source, entry, tick)
 
 
@@ -78,56 +78,61 @@ def _with_content_id(video: PackedVideo, source: VideoFile | FrameFolder, entry:
 def timeline_of(
     original: Original, packing: Packing, tick: Tick, limit: float, onward: Onward | None = None
 ) -> Iterator[Timeline]:
-    """The frames that packing would store, or those `onward`. A video of more than `limit` seconds is refused."""
+    """Open the frames that packing would store, or those `onward`. More than `limit` seconds are refused."""
     part = onward or original.entry.span
     with _opened(original, packing) as source:
         if isinstance(source, FrameFolder):
             yield source.timeline(part, tick, limit)
         else:
-            with timeline.open_timeline(source, part, tick, limit, _stamp(original)) as opened:
+            with timeline.open_timeline(source, part, tick, limit, _identity(original)) as opened:
                 yield opened
 
 
 def seconds_of(original: Original, packing: Packing, tick: Tick) -> float:
+    """Return how long a video's pictures last. Nothing is decoded."""
     with _opened(original, packing) as source:
-        return (
-            source.seconds if isinstance(source, FrameFolder) else timeline.seconds_of(source, tick, _stamp(original))
-        )
+        if isinstance(source, FrameFolder):
+            return source.seconds
+        return timeline.seconds_of(source, tick, _identity(original))
 
 
-def pictured(original: Original, packing: Packing, tick: Tick) -> Span:
-    """The time of a video's first picture, and its end."""
+def picture_span(original: Original, packing: Packing, tick: Tick) -> Span:
+    """Return the span from a video's first picture to its end."""
     with _opened(original, packing) as source:
         if isinstance(source, FrameFolder):
             return Span(0.0, source.seconds)
-        return timeline.pictured(source, tick, _stamp(original))
+        return timeline.picture_span(source, tick, _identity(original))
 
 
 def stored_end(original: Original, packing: Packing, tick: Tick) -> float:
-    """How far a file's packets reach, whatever its header says."""
+    """Return the time that a file's packets reach, whatever its header says."""
     with _opened(original, packing) as source:
-        return (
-            source.seconds if isinstance(source, FrameFolder) else timeline.stored_end(source, tick, _stamp(original))
-        )
+        if isinstance(source, FrameFolder):
+            return source.seconds
+        return timeline.stored_end(source, tick, _identity(original))
 
 
 def seek_landings(original: Original, packing: Packing, times: list[float], tick: Tick) -> list[float]:
-    """Where decoding has to begin to reach each of the `times`, which is usually the key frame before it."""
+    """Return where decoding must begin to reach each of the `times`, which is usually the key frame before it."""
     with _opened(original, packing) as source:
         if isinstance(source, FrameFolder):
             return times
-        return timeline.seek_landings(source, times, tick, _stamp(original))
+        return timeline.seek_landings(source, times, tick, _identity(original))
 
 
-def _stamp(original: Original) -> str:
-    source, entry = original.source, original.entry
+def _identity(original: Original) -> str:
+    """Return a text that tells this file from others, and changes when the file does."""
+    source = original.source
+    entry = original.entry
     return f"{source / entry.path} {entry.stamp}" if isinstance(source, Location) else str(zlib.crc32(source))
 
 
 @contextmanager
 def _opened(original: Original, packing: Packing) -> Iterator[VideoFile | FrameFolder]:
-    """A fault of reading, which may pass, leaves the block as an `OSError` that names the video."""
-    root, entry, member = original.source, original.entry, original.entry.member
+    """Open an original. A read error, which may be transient, leaves the block as an `OSError` that names the video."""
+    root = original.source
+    entry = original.entry
+    member = original.entry.member
     try:
         if isinstance(root, bytes):
             yield _not_empty(VideoFile(io.BytesIO(root), entry.path))
@@ -154,5 +159,5 @@ def _not_empty(file: VideoFile) -> VideoFile:
 
 @lru_cache(maxsize=2)
 def _frame_folder(folder: Location, stamp: object, rate: float) -> FrameFolder:
-    """The segments of one folder share its listing, for as long as its `stamp` stays the same."""
+    """List a folder of frames. Its segments share the listing for as long as its `stamp` stays the same."""
     return FrameFolder(folder, frames_of(folder), rate)

@@ -26,7 +26,7 @@ from vda_dist.jobs import recordings
 from vda_dist.models.backbone import FrozenPart
 from vda_dist.video import decode_subprocess
 from vda_dist.video.packed import encoding
-from vda_dist.video.passing_faults import Hung
+from vda_dist.video.transient_faults import Hung
 from vda_dist.video.windows import stillness
 from vda_dist.video.windows.window_reader import Windowing, WindowReader
 

@@ -223,13 +223,13 @@ def in_the_cache(folder, cache, copy):
 
 @pytest.mark.parametrize("order", [(True, False), (False, True)])
 def test_the_cache_keeps_copies_apart_and_encodes_no_video_twice(mixed, tmp_path, monkeypatch, order):
-    real, encoded = packer.despite_faults, []
+    real, encoded = packer.with_retry, []
 
     def counting(root, entry, read):
         encoded.extend([entry.path] * (packer.pack_original in read.args))
         return real(root, entry, read)
 
-    monkeypatch.setattr(packer, "despite_faults", counting)
+    monkeypatch.setattr(packer, "with_retry", counting)
     datasets = {copy: in_the_cache(mixed, tmp_path / "cache", copy) for copy in order}
     assert sorted(encoded) == ["walk/cut.mkv", "walk/plain.mp4", "walk/turned.mp4"]
     assert datasets[True].fingerprint != datasets[False].fingerprint

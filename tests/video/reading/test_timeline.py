@@ -29,7 +29,7 @@ def between(first, last):
 @pytest.fixture(autouse=True)
 def nothing_remembered(monkeypatch):
     monkeypatch.setattr(video_reader, "_known", {})
-    monkeypatch.setattr(video_reader, "_resting", {})
+    monkeypatch.setattr(video_reader, "_idle_readers", {})
 
 
 def test_an_edit_list_moves_the_start():
@@ -119,7 +119,7 @@ def test_b_frames_that_reach_across_key_frames(container):
     content = filmed(range(120), container, gop=16, b_frames=3, **{"x264-params": "open-gop=1"})
     for first in range(28, 36):
         assert numbers(content, first / 25, (first + 5) / 25) == between(first, first + 4)
-        video_reader._resting.clear()
+        video_reader._idle_readers.clear()
 
 
 @pytest.mark.parametrize("container", ["mp4", "matroska"])

@@ -19,13 +19,13 @@ from tests.servers import free_port
 from tests.stream_servers import PASSWORD, RATE, camera, encoded, footage, packets, send_slowly
 from vda_dist.config.schema import Sampling
 from vda_dist.core.errors import UserError, VdaError
-from vda_dist.video.streams.connection import Patience, Watch, read_connection
-from vda_dist.video.streams.live import Follower
+from vda_dist.video.streams.connection import StreamRequest, StreamTimeouts, read_connection
+from vda_dist.video.streams.live import ReconnectingReader
 from vda_dist.video.streams.stream_source import StreamSource
 from vda_dist.video.windows import stillness
 from vda_dist.video.windows.cutting import Window
 
-QUICK = Patience(stall=3, first_retry=0.05)
+QUICK = StreamTimeouts(stall=3, first_retry=0.05)
 ACTION = footage("up", "up", "up")
 
 
@@ -34,9 +34,11 @@ def no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
 
 
-def follow(source, notes=None, patience=QUICK, live=None):
-    watch = Watch(StreamSource.of(source), {stillness.THUMBNAILS: stillness.SAMPLING}, 64, 1.0, 0.5, live, patience)
-    return iter(Follower(watch, lambda note: notes is None or notes.append(note.text)))
+def follow(source, notes=None, timeouts=QUICK, live=None):
+    watch = StreamRequest(
+        StreamSource.of(source), {stillness.THUMBNAILS: stillness.SAMPLING}, 64, 1.0, 0.5, live, timeouts
+    )
+    return iter(ReconnectingReader(watch, lambda note: notes is None or notes.append(note.text)))
 
 
 def until_cut(windows):
@@ -162,7 +164,7 @@ def test_a_file_that_comes_fast_is_read_whole_and_once(how, tmp_path):
 
     with camera("http", send) as server:
         source = named_pipe(tmp_path / "pipe", lambda write: write(content)) if how == "pipe" else server.address
-        windows = list(islice(filter(None, follow(source, patience=replace(QUICK, overlap=0.5, delay=0.5))), 200))
+        windows = list(islice(filter(None, follow(source, timeouts=replace(QUICK, overlap=0.5, delay=0.5))), 200))
     assert [window.start for window in windows[:149]] == pytest.approx(np.arange(149) / 2)
     assert windows[-1].end == pytest.approx(75, abs=0.1) and len(windows) <= 150
 
@@ -252,7 +254,9 @@ def test_a_piped_file_keeps_its_pauses(live, tmp_path):
 )
 def test_a_streams_pictures_have_the_times_that_they_have_in_its_file(make, starts, tmp_path):
     (tmp_path / "video").write_bytes(make())
-    watch = Watch(StreamSource("-"), {"rgb": Sampling(clips=1, size=48, fit="stretch")}, 64, 1.0, 1.0, None, Patience())
+    watch = StreamRequest(
+        StreamSource("-"), {"rgb": Sampling(clips=1, size=48, fit="stretch")}, 64, 1.0, 1.0, None, StreamTimeouts()
+    )
     messages = read_connection(watch, os.open(tmp_path / "video", os.O_RDONLY), lambda: None)
     windows = [each for each in messages if isinstance(each, Window)]
     assert [window.start for window in windows] == pytest.approx(starts, abs=0.01)

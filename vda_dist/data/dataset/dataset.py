@@ -62,7 +62,7 @@ def version_for(packing: Packing) -> int:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`fingerprint` covers the packed pictures alone; `label_fingerprint` their labels and groups.
+    """A packed dataset. `fingerprint` covers its pictures alone, and `label_fingerprint` their labels and groups.
 
     With a `renaming` it is a view of the stored dataset, in which labels are renamed and those left out are hidden.
     With `kept`, one bit for each stored row, it is a view of only those rows.
@@ -82,16 +82,18 @@ class Dataset:
 
     @staticmethod
     def find(location: Location) -> "Dataset | None":
-        """The dataset at `location`, or None if no finished one is there."""
+        """Return the dataset at `location`, or None if no finished one is there."""
         if not location.is_folder() or not (location / MANIFEST).is_file():
             return None
-        content, names = (location / MANIFEST).read(), set(location.names())
+        content = (location / MANIFEST).read()
+        names = set(location.names())
         # A folder of videos may have a manifest of its own.
         if FORMAT.encode() not in content and not {INDEX, shard_name(0)} <= names:
             return None
         try:
             manifest = json.loads(content)
-            if (version := manifest.pop("version")) != 1:
+            version = manifest.pop("version")
+            if version != 1:
                 check_format(version, VERSION, location)
             del manifest["format"]
             shards = int(manifest.pop("shards"))
@@ -100,7 +102,8 @@ class Dataset:
             dataset = Dataset(location, **manifest)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise integrity.damaged(location / MANIFEST) from error
-        if missing := {INDEX, *map(shard_name, range(shards))} - names:
+        missing = {INDEX, *map(shard_name, range(shards))} - names
+        if missing:
             raise UserError(f"The dataset {location} lacks {min(missing)}. {integrity.REMEDY}")
         if integrity.SUMS in names:
             integrity.check_sums(location, (MANIFEST, INDEX))
@@ -114,19 +117,20 @@ class Dataset:
         return self.location / shard_name(0)
 
     def select(self, classes: ClassMap) -> "Dataset":
-        """The videos of `classes`, and any that have no label. Nothing is packed again."""
+        """Return a view of the videos of `classes`, and of any that have no label. Nothing is packed again."""
         renaming = classes.renaming(self.classes)
         view = replace(self, classes=classes.present(renaming, self.location), renaming=renaming)
-        kept, count = hashlib.sha256(), 0
-        for batch in view._stored("content_id"):
-            kept.update(batch["content_id"].to_numpy())
+        kept_ids = hashlib.sha256()
+        count = 0
+        for batch in view._stored_batches("content_id"):
+            kept_ids.update(batch["content_id"].to_numpy())
             count += len(batch)
-        fingerprint = self.fingerprint if count == self.videos else digest(self.fingerprint, kept.hexdigest())
+        fingerprint = self.fingerprint if count == self.videos else digest(self.fingerprint, kept_ids.hexdigest())
         labels = digest(self.label_fingerprint, renaming, view.classes)
         return replace(view, videos=count, fingerprint=fingerprint, label_fingerprint=labels)
 
     def take(self, rows: ArrayLike) -> "Dataset":
-        """The videos in these `rows`, in the dataset's order. Nothing is packed or computed again."""
+        """Return a view of the videos in these `rows`, in the dataset's order. Nothing is packed or computed again."""
         stored = self.table(_ROW)[_ROW].to_numpy()[np.unique(np.asarray(rows, np.int64))]
         if len(stored) == self.videos:
             return self
@@ -143,20 +147,23 @@ class Dataset:
         )
 
     def first(self, count: int) -> "Dataset":
-        """The first `count` videos. They are a random sample, as the index is sorted by a hash."""
-        return (
-            self if count >= self.videos else replace(self, videos=count, fingerprint=digest(self.fingerprint, count))
-        )
+        """Return a view of the first `count` videos. They are a random sample, as the index is sorted by a hash."""
+        if count >= self.videos:
+            return self
+        return replace(self, videos=count, fingerprint=digest(self.fingerprint, count))
 
     def median_seconds(self) -> float:
+        """Return the median length of the videos, or of a random sample of a large dataset."""
         lengths = self.first(_VIDEOS_TIMED).table("frames", "fps")
         return float(np.median(lengths["frames"].to_numpy() / lengths["fps"].to_numpy()))
 
     def batches(self, *columns: str) -> Iterator[pa.RecordBatch]:
+        """Yield some columns of the index, a bounded number of rows at a time."""
         left = self.videos
-        for batch in self._stored(*columns):
+        for batch in self._stored_batches(*columns):
             yield batch.slice(0, left)
-            if (left := left - len(batch)) <= 0:
+            left -= len(batch)
+            if left <= 0:
                 return
 
     def table(self, *columns: str) -> pa.Table:
@@ -166,67 +173,83 @@ class Dataset:
         return list(self.table(name)[name].to_pylist())
 
     def packed_hashes(self) -> NDArray[np.uint64]:
-        """The hash of each packed video. A list that names the dataset's videos takes those for its originals."""
+        """Return the hash of each packed video. A list that names the dataset's videos uses those as its originals'."""
         digits = (pc.utf8_slice_codeunits(batch["checksum"], 0, 16).to_pylist() for batch in self.batches("checksum"))
         return np.frombuffer(b"".join(bytes.fromhex("".join(part)) for part in digits), ">u8").astype(np.uint64)
 
     def index(self) -> VideoIndex:
-        """The index that training reads. A process holds one copy of it, however many readers use it."""
+        """Return the index that training reads. A process holds one copy of it, however many readers use it."""
         key = (self.location, self.signature, self.fingerprint)
-        if (index := _open_indexes.get(key)) is None:
-            index = _open_indexes[key] = replace(self._new_index(), has_copies=bool(self.packing.copy))
+        index = _open_indexes.get(key)
+        if index is None:
+            index = replace(self._new_index(), has_copies=bool(self.packing.copy))
+            _open_indexes[key] = index
         return index
 
     def labels(self, classes: list[str]) -> NDArray[np.int64]:
-        """Each video's position in `classes`, matched by name."""
+        """Return the position of each video's label in `classes`, matched by name."""
         positions = (pc.index_in(batch["label"], value_set=pa.array(classes)) for batch in self.batches("label"))
         return np.concatenate([part.to_numpy() for part in positions], dtype=np.int64)
 
     def groups(self) -> NDArray[np.int64]:
-        """Each video's group, numbered as they appear. Videos with none share one only with their copies."""
-        keys, at = np.empty(self.videos, np.uint64), 0
+        """Return each video's group, numbered in order of appearance.
+
+        A video without a group shares its number only with identical videos.
+        """
+        keys = np.empty(self.videos, np.uint64)
+        first_row = 0
         for batch in self.batches("group", "content_id"):
-            keys[at : at + len(batch)] = batch["content_id"].to_numpy()
-            if len(named := batch["group"].drop_null()):  # Hashes take a fraction of the memory of the names.
+            keys[first_row : first_row + len(batch)] = batch["content_id"].to_numpy()
+            named = batch["group"].drop_null()
+            if len(named):  # Hashes take a fraction of the memory of the names.
                 hashes = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in named.to_pylist())
-                keys[at + pc.indices_nonzero(batch["group"].is_valid()).to_numpy()] = np.frombuffer(hashes, np.uint64)
-            at += len(batch)
+                named_rows = pc.indices_nonzero(batch["group"].is_valid()).to_numpy()
+                keys[first_row + named_rows] = np.frombuffer(hashes, np.uint64)
+            first_row += len(batch)
         order = np.argsort(keys, kind="stable")
         keys.sort()
-        begins = np.concatenate([[True], keys[1:] != keys[:-1]])
+        begins_group = np.concatenate([[True], keys[1:] != keys[:-1]])
         del keys
         numbers = np.empty(len(order), np.int64)
-        numbers[order] = order[begins].argsort().argsort()[begins.cumsum(dtype=np.int32) - 1]
+        number_of_group = order[begins_group].argsort().argsort()  # Each group's rank by its first row
+        numbers[order] = number_of_group[begins_group.cumsum(dtype=np.int32) - 1]
         return numbers
 
     def _new_index(self) -> VideoIndex:
         return VideoIndex.of(self.location, self.fingerprint, self.videos, self.batches(*video_index.COLUMNS))
 
     def _check_fingerprints(self) -> None:
-        """A dataset from before there were checksums of its files has only these to go by."""
-        index = pa.Table.from_batches(self._stored(*integrity.FINGERPRINTED))
+        """Check the index against the manifest's fingerprints. An old dataset has no checksums of its files."""
+        index = pa.Table.from_batches(self._stored_batches(*integrity.FINGERPRINTED))
         found = len(index), integrity.fingerprint_of(index), integrity.label_fingerprint_of(index, self.classes)
         if found != (self.videos, self.fingerprint, self.label_fingerprint):
             raise UserError(f"{self.location / INDEX} is damaged, or its {MANIFEST} is. {integrity.REMEDY}")
 
-    def _stored(self, *columns: str) -> Iterator[pa.RecordBatch]:
-        kept, at = None if self.kept is None else np.unpackbits(np.frombuffer(self.kept, np.uint8)), 0
+    def _stored_batches(self, *columns: str) -> Iterator[pa.RecordBatch]:
+        """Yield some columns of the stored index, after `kept` and `renaming` are applied."""
+        kept = None if self.kept is None else np.unpackbits(np.frombuffer(self.kept, np.uint8))
+        first_row = 0
         with (self.location / INDEX).open() as file:
             try:
                 stored = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
                 wanted = sorted({*columns, *(["label"] if self.renaming else [])} & set(stored.schema_arrow.names))
                 for batch in stored.iter_batches(BATCH_ROWS, columns=wanted or ["shard"], use_threads=False):
-                    batch, at = batch.append_column(_ROW, pa.array(np.arange(at, at + len(batch)))), at + len(batch)
+                    stop_row = first_row + len(batch)
+                    batch = batch.append_column(_ROW, pa.array(np.arange(first_row, stop_row)))
                     if kept is not None:
-                        batch = batch.take(np.flatnonzero(kept[at - len(batch) : at]))
-                    yield self._as_seen(batch, columns)
+                        batch = batch.take(np.flatnonzero(kept[first_row:stop_row]))
+                    first_row = stop_row
+                    yield self._apply_view(batch, columns)
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 if isinstance(error, OSError) and (error.errno or re.search("AWS Error|google::cloud", str(error))):
-                    raise  # The others are Parquet's own.
+                    raise  # The storage has failed. Any other error is Parquet's, and means damage.
                 raise integrity.damaged(self.location / INDEX) from error
 
-    def _as_seen(self, batch: pa.RecordBatch, columns: tuple[str, ...]) -> pa.RecordBatch:
-        """A column that the index lacks is all null."""
+    def _apply_view(self, batch: pa.RecordBatch, columns: tuple[str, ...]) -> pa.RecordBatch:
+        """Return the `columns` of a batch, with labels renamed and hidden classes left out.
+
+        A missing column is null.
+        """
         present = dict(zip(batch.schema.names, batch.columns, strict=True))
         if self.renaming:
             places = pc.index_in(batch["label"], value_set=pa.array(list(self.renaming)))

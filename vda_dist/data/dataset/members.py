@@ -7,8 +7,12 @@ from vda_dist.video.entries import Entry, Member, Span
 
 
 def packed_videos(location: Location) -> list[Entry] | None:
-    """None if no dataset is at `location`. A `span` says which stretch of its original a member holds."""
-    if not (dataset := Dataset.find(location)):
+    """Return the videos of the dataset at `location`, or None if none is there.
+
+    An entry's `span` says which stretch of its original the member holds.
+    """
+    dataset = Dataset.find(location)
+    if not dataset:
         return None
     return [
         Entry(

@@ -15,7 +15,7 @@ END_BYTES = 2 * tarfile.BLOCKSIZE  # The zeros that end a tar
 
 
 def padded(size: int) -> int:
-    """The room that a tar gives to a member's content."""
+    """Return the bytes that a tar gives to a member's content of this `size`."""
     return -(-size // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
 
 
@@ -44,6 +44,7 @@ class ShardWriter:
 
 @contextmanager
 def write_shard(location: Location) -> Iterator[ShardWriter]:
+    """Open a new shard for writing, and end it properly when the block ends."""
     with location.create() as file:
         yield ShardWriter(file)
         file.write(bytes(END_BYTES))

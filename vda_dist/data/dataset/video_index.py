@@ -1,4 +1,4 @@
-"""What training knows of a dataset's videos: where they lie, and no label, group or path to tell them by."""
+"""The index that training reads. It says where each video lies, and has no label, group or path."""
 
 import hashlib
 from collections.abc import Iterable
@@ -14,11 +14,16 @@ from vda_dist.core.seeds import derive
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.integrity import damaged
 
-# 44 bytes a video. Of the checksum it keeps the first eight digits.
+# A record takes 44 bytes. It keeps only the first eight digits of the checksum.
 _RECORD = np.dtype(
     [
-        *[("content_id", np.uint64), ("aspect", np.float64), ("offset", np.int64)],
-        *[("frames", np.int32), ("shard", np.int32), ("size", np.uint32), ("checksum", "S8")],
+        ("content_id", np.uint64),
+        ("aspect", np.float64),
+        ("offset", np.int64),
+        ("frames", np.int32),
+        ("shard", np.int32),
+        ("size", np.uint32),
+        ("checksum", "S8"),
     ]
 )
 COLUMNS = tuple(_RECORD.names or ())
@@ -33,7 +38,10 @@ def checksum(content: bytes) -> str:
 
 
 def picture_keys(content_ids: NDArray[np.uint64], checksums: NDArray[np.bytes_]) -> NDArray[np.uint64]:
-    """The keys under which the cache holds what is made of packed videos. `checksums` have eight digits."""
+    """Return the keys under which the cache holds what is computed from packed videos.
+
+    Each of the `checksums` has eight digits.
+    """
     return derive(content_ids, np.ascontiguousarray(checksums).view("<u8"))
 
 
@@ -48,9 +56,12 @@ class VideoIndex:
 
     @staticmethod
     def of(location: Location, fingerprint: str, count: int, batches: Iterable[pa.RecordBatch]) -> "VideoIndex":
-        records, at = np.zeros(count, _RECORD), 0
+        """Build the index from `batches` of the stored one, which have `count` rows in all."""
+        records = np.zeros(count, _RECORD)
+        first = 0
         for batch in batches:
-            part, at = records[at : at + len(batch)], at + len(batch)
+            part = records[first : first + len(batch)]
+            first += len(batch)
             for name in COLUMNS:
                 column = pc.utf8_slice_codeunits(batch[name], 0, 8) if name == "checksum" else batch[name]
                 part[name] = column.to_numpy(zero_copy_only=False)
@@ -76,17 +87,19 @@ class VideoIndex:
         return picture_keys(self.content_ids, self.records["checksum"])
 
     def part(self, rows: NDArray[np.int64]) -> "VideoIndex":
-        """An index of only these rows, which is small enough to send to a task."""
+        """Return an index of only these rows, which is small enough to send to a task."""
         return replace(self, records=self.records[rows])
 
     def read(self, rows: Iterable[int]) -> list[bytes]:
+        """Return the MP4 files of the videos in these `rows`, after verifying their checksums."""
         records = self.records[list(rows)]
-        places = [(shard_name(shard), at, size) for shard, at, size in records[["shard", "offset", "size"]].tolist()]
+        locations = records[["shard", "offset", "size"]].tolist()
+        places = [(shard_name(shard), offset, size) for shard, offset, size in locations]
         videos = self.files.read(places)
-        for at, (place, expected) in enumerate(zip(places, records["checksum"], strict=True)):
-            if not checksum(videos[at]).startswith(expected.decode()):
+        for position, (place, expected) in enumerate(zip(places, records["checksum"], strict=True)):
+            if not checksum(videos[position]).startswith(expected.decode()):
                 self.files.drop_copies()  # The damage may be in this machine's copy alone.
-                (videos[at],) = self.files.read([place])
-                if not checksum(videos[at]).startswith(expected.decode()):
+                (videos[position],) = self.files.read([place])
+                if not checksum(videos[position]).startswith(expected.decode()):
                     raise damaged(self.files.folder / place[0])
         return videos

@@ -16,13 +16,13 @@ _SPARES = 2  # A step gives back a batch of the source and one of the target.
 
 
 class Buffers:
-    """Threads may share it."""
+    """A pool of float memory, which threads may share."""
 
     def __init__(self) -> None:
         self._spares: SimpleQueue[NDArray[np.float32]] = SimpleQueue()  # Its `put` is safe in a finaliser.
 
     def empty(self, shape: tuple[int, ...]) -> Tensor:
-        """Floats with any values. The memory comes back when the last tensor or array that views it has gone."""
+        """Return an uninitialised float tensor. Its memory returns to the pool when the last view of it has gone."""
         try:
             memory = self._spares.get_nowait()
         except Empty:

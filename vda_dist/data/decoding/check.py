@@ -28,7 +28,7 @@ class DaliFault(VdaError):
 
 
 def compare_with_pyav(settings: DecodeSettings, videos: list[bytes], views: Views) -> float:
-    """The mean difference of DALI's pixels from PyAV's, out of 255, in the video where it is largest.
+    """Return the mean difference of DALI's pixels from PyAV's, out of 255, in the video where it is largest.
 
     It tries both of DALI's pipelines: that of one stream, and the one that several streams share.
     """
@@ -57,13 +57,13 @@ def compare_with_pyav(settings: DecodeSettings, videos: list[bytes], views: View
 
 
 def compare_on_a_generated_video(device: torch.device, codec: Codec) -> float:
-    """`compare_with_pyav` on frames that skip some packets and repeat others."""
+    """Run `compare_with_pyav` on a view that skips some frames and repeats others."""
     views = Views(np.array([[[1, 2, 3], [2, 3, 4], [17, 18, 20]]]), np.array([[0.1, 0.1, 0.9, 0.9]]), np.ones(1, bool))
     return compare_with_pyav(DecodeSettings(224, (0.0,) * 3, (1.0,) * 3, device, 1), [_generated(codec)], views)
 
 
 def instead_of_dali(fault: str, wanted: WantedDecoder, key: str, listen: Listener) -> DecoderName:
-    """PyAV takes over from a DALI with a `fault`, unless the user has asked for DALI with `key`."""
+    """Warn of DALI's `fault` and fall back to PyAV. If the user asked for DALI with `key`, raise instead."""
     if wanted == "dali":
         raise DaliFault(f"{fault} Or use {key}=pyav.")
     listen(warning(f"PyAV decodes on the CPU, in place of DALI. {fault}"))
@@ -77,6 +77,9 @@ def _generated(codec: Codec) -> bytes:
 
 
 def _cause(error: Exception) -> str:
-    """DALI puts the operator and its call stack before the word "encountered", and its own stack after the cause."""
+    """Return the one line of a DALI error that names its cause.
+
+    DALI puts the operator and its call stack before the word "encountered", and a native stack after the cause.
+    """
     lines = str(error).rpartition("encountered:")[2].strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__

@@ -70,6 +70,7 @@ def _branch(video: Any, settings: DecodeSettings, number: int, is_shared: bool) 
 
 def _branch_inputs(views: Views, decoded: Sequence[Rows], number: int, is_shared: bool) -> dict[str, Any]:
     """Return the inputs of one branch. `decoded` has the rising numbers of the decoded frames of each video."""
+    # Each distinct frame is resized once. Its `order` then puts it in every place where the clips show it.
     distinct, orders = zip(*(np.unique(frames.ravel(), return_inverse=True) for frames in views.frames), strict=True)
     boxes = views.boxes.astype(np.float32)
     inputs: dict[str, Any] = {
@@ -84,7 +85,7 @@ def _branch_inputs(views: Views, decoded: Sequence[Rows], number: int, is_shared
 
 
 def _threads(settings: DecodeSettings) -> int:
-    """Each thread feeds one NVDEC engine. More than there are engines only take memory."""
+    """Return the pipeline's number of threads. On a GPU each feeds one NVDEC engine, and more only take memory."""
     if settings.device.type != "cuda":
         return settings.threads
     return _ENGINES.get(torch.cuda.get_device_capability(settings.device), min(settings.threads, _USUAL_ENGINES))
@@ -105,6 +106,8 @@ def _pipeline(streams: Sequence[DecodeSettings]) -> Any:
 
 
 class DaliDecoder:
+    """Decodes packed videos into clips with DALI. Threads may share it."""
+
     name: DecoderName = "dali"
 
     def __init__(self, settings: DecodeSettings) -> None:

@@ -14,7 +14,7 @@ WantedDecoder = Literal["auto", "dali", "pyav"]
 
 @dataclass(frozen=True)
 class DecodeSettings:
-    """`mean` and `std` are by channel, for pixels from 0 to 1."""
+    """The form of a decoder's output. `mean` and `std` are by channel, for pixels from 0 to 1."""
 
     size: int
     mean: tuple[float, ...]
@@ -28,7 +28,7 @@ class Decoder(Protocol):
     settings: DecodeSettings
 
     def __call__(self, videos: Sequence[bytes], views: Views) -> Tensor:
-        """Normalised float clips [B, clips, frames, 3, size, size] on the device."""
+        """Return normalised float clips, [B, clips, frames, 3, size, size], on the device."""
 
     def together(self, videos: Sequence[bytes], wanted: Sequence[tuple[Self, Views]]) -> list[Tensor]:
-        """What each of several decoders of this kind would give for its views, from one decoding of each video."""
+        """Return what each of several decoders of this kind would give for its views, decoding each video once."""

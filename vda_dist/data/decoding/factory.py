@@ -10,7 +10,7 @@ from vda_dist.video.views import DecoderName
 
 
 def choose_decoder(wanted: WantedDecoder, gpu: bool, codecs: set[Codec], key: str = "loader.decoder") -> DecoderName:
-    """The decoder to try. `key` is what the user has set to `wanted`."""
+    """Return the decoder to try. `key` names the setting whose value is `wanted`, for error messages."""
     installed = bool(importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"))
     if wanted == "auto":
         return "dali" if gpu and installed else "pyav"
@@ -26,6 +26,7 @@ def choose_decoder(wanted: WantedDecoder, gpu: bool, codecs: set[Codec], key: st
 
 @lru_cache(maxsize=4)  # Each holds threads, or a pipeline on the GPU.
 def build_decoder(name: DecoderName, settings: DecodeSettings) -> Decoder:
+    """Return a decoder with these settings. Callers with equal settings share one."""
     if name == "dali":
         from vda_dist.data.decoding.dali import DaliDecoder
 

@@ -16,10 +16,12 @@ from vda_dist.video.crop import crop_slices
 from vda_dist.video.packed.pictures import decode_pictures
 from vda_dist.video.views import DecoderName, Views
 
-Filler = Callable[[int, np.ndarray], None]
+Filler = Callable[[int, np.ndarray], None]  # It takes a frame's number and its picture.
 
 
 class PyavDecoder:
+    """Decodes packed videos into clips with a pool of threads, one video to a thread."""
+
     name: DecoderName = "pyav"
 
     def __init__(self, settings: DecodeSettings) -> None:
@@ -32,15 +34,16 @@ class PyavDecoder:
         return self.together(videos, [(self, views)])[0]
 
     def together(self, videos: Sequence[bytes], wanted: Sequence[tuple["PyavDecoder", Views]]) -> list[Tensor]:
-        """What each of several decoders would give for its views. A frame is decoded once for them all."""
+        """Return what each of several decoders would give for its views. A frame is decoded once for them all."""
         outputs = [decoder._empty(views) for decoder, views in wanted]
 
-        def fill(at: int) -> None:
-            numbers = np.unique(np.concatenate([views.frames[at].ravel() for _, views in wanted])).tolist()
+        def fill(position: int) -> None:
+            numbers = np.unique(np.concatenate([views.frames[position].ravel() for _, views in wanted])).tolist()
             fillers = [
-                decoder._filler(out[at], views, at) for (decoder, views), out in zip(wanted, outputs, strict=True)
+                decoder._filler(out[position], views, position)
+                for (decoder, views), out in zip(wanted, outputs, strict=True)
             ]
-            self._fill(videos[at], numbers, fillers)
+            self._fill(videos[position], numbers, fillers)
 
         list(self.pool.map(fill, range(len(videos))))
         return [decoder._finished(out, views) for (decoder, views), out in zip(wanted, outputs, strict=True)]
@@ -54,7 +57,7 @@ class PyavDecoder:
         if views.boxes.ndim == 3:
             views = views.by_clip()
             parts = [clip for crop in crops for clip in crop.split(frames)]
-        fillers = [self._filler(part, views, at) for at, part in enumerate(parts)]
+        fillers = [self._filler(part, views, position) for position, part in enumerate(parts)]
         self._fill(video, np.unique(views.frames).tolist(), fillers)
         return crops
 
@@ -79,36 +82,40 @@ class PyavDecoder:
             self._normalise(out, out=out)
 
     def _empty(self, views: Views) -> Tensor:
-        size, (videos, clips, frames) = self.settings.size, views.frames.shape
+        """Return room for a batch's rows of pixels: pinned bytes for a GPU, or floats for a CPU."""
+        size = self.settings.size
+        (videos, clips, frames) = views.frames.shape
         shape = (videos, clips * frames, size, size * 3)
         if self.settings.device.type == "cuda":  # Bytes are a quarter of the size of floats.
             return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
         return self._buffers.empty(shape)
 
     def _finished(self, pixels: Tensor, views: Views) -> Tensor:
-        size, device = self.settings.size, self.settings.device
+        """Return the filled `pixels` as normalised clips on the device."""
+        size = self.settings.size
+        device = self.settings.device
         if device.type == "cuda":
             pixels = self._normalise(pixels.to(device, non_blocking=True))
         return pixels.view(*views.frames.shape, size, size, 3).movedim(-1, -3)
 
-    def _filler(self, out: Tensor, views: Views, at: int) -> Filler:
-        """What puts the picture with a number into each of its places in `out`, if it has any."""
+    def _filler(self, out: Tensor, views: Views, position: int) -> Filler:
+        """Return a function that crops and resizes a picture into each place in `out` that shows it, if any does."""
         places: dict[int, list[int]] = {}
-        for place, number in enumerate(views.frames[at].ravel().tolist()):
+        for place, number in enumerate(views.frames[position].ravel().tolist()):
             places.setdefault(number, []).append(place)
-        window = None
+        crop_window = None
 
         def fill(number: int, picture: np.ndarray) -> None:
-            nonlocal window
+            nonlocal crop_window
             if number not in places:
                 return
-            if window is None:
-                window = crop_slices(views.boxes[at], *picture.shape[:2])
+            if crop_window is None:
+                crop_window = crop_slices(views.boxes[position], *picture.shape[:2])
             # With NumPy's `[None]`, the strides would hide the layout that torch resizes twice as fast.
-            crop = torch.from_numpy(np.ascontiguousarray(picture[window])).unsqueeze(0).movedim(-1, 1)
+            crop = torch.from_numpy(np.ascontiguousarray(picture[crop_window])).unsqueeze(0).movedim(-1, 1)
             resized = F.interpolate(crop, self.settings.size, mode="bilinear", antialias=True)
             rows = resized[0].movedim(0, -1).numpy()
-            rows = (mirrored(rows) if views.flips[at] else rows).reshape(out.shape[1:])
+            rows = (mirrored(rows) if views.flips[position] else rows).reshape(out.shape[1:])
             for place in places[number]:
                 self._write(rows, out[place])
 
@@ -116,7 +123,7 @@ class PyavDecoder:
 
 
 def mirrored(picture: np.ndarray) -> np.ndarray:
-    """A picture [H, W, 3], flipped left to right. Going colour by colour is the fastest way."""
+    """Return a picture, [H, W, 3], flipped left to right. Going colour by colour is the fastest way."""
     flipped = np.empty_like(picture)
     for colour in range(3):
         flipped[..., colour] = picture[:, ::-1, colour]
@@ -124,6 +131,6 @@ def mirrored(picture: np.ndarray) -> np.ndarray:
 
 
 def _use_one_core() -> None:
-    """Each thread would otherwise start an OpenMP pool of its own for every resize."""
-    torch.get_num_threads()  # Torch sets a thread's limit at its first call, and would overwrite ours.
+    """Limit this thread to one core. It would otherwise start an OpenMP pool for every resize."""
+    torch.get_num_threads()  # Torch sets a thread's limit at its first call, and would overwrite the one set below.
     threadpool_limits(1, "openmp")

@@ -9,6 +9,6 @@ from vda_dist.video.views import Views
 
 
 def decode_together(videos: Sequence[bytes], wanted: Sequence[tuple[Decoder, Views]]) -> list[Tensor]:
-    """What each decoder gives for its views. All are of one kind, and the first does the work."""
+    """Return what each decoder gives for its views. All must be of one kind, and the first does the work."""
     first_decoder, _ = wanted[0]
     return first_decoder.together(videos, wanted)

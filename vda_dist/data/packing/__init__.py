@@ -1,1 +1,1 @@
-"""Transcoding original videos into a packed dataset."""
+"""Packing listed videos into a dataset, in a folder of the user's or in the cache."""

@@ -1,4 +1,4 @@
-"""A dataset whose videos lie in the cache, where other datasets may share them. It has only an index of its own."""
+"""A dataset whose videos lie in the cache, where other datasets may share them. Only its index belongs to it."""
 
 import json
 from collections.abc import Iterable
@@ -24,17 +24,17 @@ from vda_dist.data.packing.packer import facts_of, pack_video
 from vda_dist.video.entries import Entry, UnreadableVideo
 from vda_dist.video.packed import copying
 from vda_dist.video.packed.encoding import RECIPE, PackedVideo, PackingOfVersion1
-from vda_dist.video.retrying import despite_faults
+from vda_dist.video.retrying import with_retry
 
 ENTRY = TypeAdapter(Entry)
 # A video's key in the store, where it lay when the index was written, and how to pack it again
-_OWN_COLUMNS = {
+_CACHE_COLUMNS = {
     "record": pa.uint64(),
     "file": pa.uint64(),
     "crc": pa.uint32(),
     "entry": pa.string(),
 }
-CACHED_SCHEMA = pa.schema([*SCHEMA, *_OWN_COLUMNS.items()])
+CACHED_SCHEMA = pa.schema([*SCHEMA, *_CACHE_COLUMNS.items()])
 
 
 def video_store(cache: Location, packing: Packing) -> Store:
@@ -48,16 +48,18 @@ def copy_keys(content_ids: Keys) -> Keys:
 
 
 def video_key(content_id: int, copied: bool) -> int:
+    """Return the key of a video's copy or of its encoding in the store."""
     return int(copy_keys(np.array([content_id], np.uint64))[0]) if copied else content_id
 
 
 def video_record(content_id: int, video: PackedVideo) -> Record:
+    """Return a packed video as a record for the store. Its note holds the video's columns of the index."""
     return Record(video_key(content_id, video.copied), content_id, video.content, json.dumps(facts_of(video)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class CachedDataset(Dataset):
-    """`root` is the folder that the originals' paths start from."""
+    """A dataset that reads its videos from `store`. `root` is the folder that the originals' paths start from."""
 
     store: Store
     root: Location
@@ -67,6 +69,7 @@ class CachedDataset(Dataset):
         return self.location / INDEX
 
     def packed_again(self, keys: list[int]) -> list[Record]:
+        """Pack the videos with these `keys` again from their originals, because the store has lost them."""
         made = {}
         for batch in self.batches("record", "entry"):
             wanted = batch.filter(np.isin(batch["record"].to_numpy(), np.array(keys, np.uint64)))
@@ -78,7 +81,7 @@ class CachedDataset(Dataset):
     def _packed(self, key: int, entry: Entry) -> Record:
         root = self.root
         try:
-            content_id = content_id_of(despite_faults(root, entry, partial(hash_of, root, entry)), entry)
+            content_id = content_id_of(with_retry(root, entry, partial(hash_of, root, entry)), entry)
             record = video_record(content_id, pack_video(root, entry, self.packing).video)
             if record.key != key:
                 raise UnreadableVideo("it has changed")
@@ -87,7 +90,8 @@ class CachedDataset(Dataset):
         return record
 
     def _new_index(self) -> VideoIndex:
-        plain, table = super()._new_index(), self.table("record", "file", "offset", "size", "crc")
+        plain = super()._new_index()
+        table = self.table("record", "file", "offset", "size", "crc")
         places = np.empty(len(table), PLACE)
         for name, column in zip(PLACE.names or (), table.columns[1:], strict=True):
             places[name] = column.to_numpy()
@@ -97,7 +101,7 @@ class CachedDataset(Dataset):
 
 @dataclass(frozen=True, eq=False)
 class _CachedIndex(VideoIndex):
-    """A video that is lost or damaged is packed again when it is read."""
+    """An index of videos in the cache. One that is lost or damaged is packed again when it is read."""
 
     _stored: Records
     _dataset: CachedDataset
@@ -107,7 +111,7 @@ class _CachedIndex(VideoIndex):
         return replace(self, records=self.records[rows], _stored=stored)
 
     def read(self, rows: Iterable[int]) -> list[bytes]:
-        stored = self._stored
-        return stored.read(
-            np.fromiter(rows, np.int64), lambda lost: self._dataset.packed_again(stored.keys[lost].tolist())
-        )
+        def pack_again(lost: Positions) -> list[Record]:
+            return self._dataset.packed_again(self._stored.keys[lost].tolist())
+
+        return self._stored.read(np.fromiter(rows, np.int64), pack_again)

@@ -17,25 +17,27 @@ from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import NOTHING, Keys, Store, among, key_of
 from vda_dist.video.entries import Entry, UnreadableVideo
 from vda_dist.video.reading.frame_order import frames_of
-from vda_dist.video.retrying import despite_faults
+from vda_dist.video.retrying import with_retry
 
 T = TypeVar("T")
 Hashed = int | str  # An original's hash, or the reason that it has none
 _BLOCK = 1 << 22
-_HASHED_IN_SILENCE = 256
+_MAX_FILES_WITHOUT_PROGRESS = 256
 
 
 def hash_of_bytes(content: bytes) -> int:
+    """Return what `hash_of` would for a file with this content."""
     return int(hashlib.sha256(content).hexdigest()[:16], 16)
 
 
 def hash_of(root: Location, entry: Entry) -> int:
-    """The start of the SHA-256 of an entry's whole file, of its member of a shard, or of its frames."""
+    """Return the first 64 bits of the SHA-256 of an entry's whole file, of its member of a shard, or of its frames."""
     hashed = hashlib.sha256()
     if entry.is_frames:
         for name in frames_of(root / entry.path):
             hashed.update(hashlib.sha256((root / entry.path / name).read()).digest())
-    elif member := entry.member:
+    elif entry.member:
+        member = entry.member
         with (root / member.archive).open() as file:
             hashed.update(file.read_at(member.size, member.offset))
     else:
@@ -48,30 +50,34 @@ def hash_of(root: Location, entry: Entry) -> int:
 
 
 def content_id_of(original: int, entry: Entry) -> int:
-    """`original` is the `hash_of` the entry."""
+    """Return the content id of an entry whose `hash_of` is `original`."""
     span = entry.span
     return key_of(original, f"{span.start:.6f}", f"{span.end:.6f}", span.perhaps_cut) if span else original
 
 
 def stamp_key(root: Location, entry: Entry) -> int:
-    """The key under which a file's hash is remembered. It changes when the file does, or its place."""
+    """Return the key under which a file's hash is cached. It changes when the file is changed or moved."""
     return key_of(root.scheme, root.query, f"{root.path}/{entry.path}", entry.stamp)
 
 
 def hash_store(cache: Location) -> Store:
+    """Return the store that maps each `stamp_key` to its file's hash."""
     return store_of(cache, "hashes")
 
 
 def in_tasks(items: Sequence[T]) -> list[Sequence[T]]:
-    """Small collections are still spread over many cores, and large ones get shards of 100 MB or so."""
+    """Divide `items` into tasks.
+
+    A few videos are still spread over many cores, and many give shards of about 100 MB.
+    """
     size = min(max(math.ceil(len(items) / 64), 8), 256)
-    return [items[at : at + size] for at in range(0, len(items), size)]
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def hashes_of(
     root: Location, entries: Sequence[Entry], cache: Location | None, run: ParallelMap, listen: Listener
 ) -> list[Hashed]:
-    """The hash of each entry's original. A file is read once, and with a `cache` not again until it changes."""
+    """Return the hash of each entry's original. A file is read once, and with a `cache` not again until it changes."""
     store = hash_store(cache) if cache else None
     all_keys = np.fromiter((stamp_key(root, entry) for entry in entries), np.uint64)
     keys, first_entries, files = np.unique(all_keys, return_index=True, return_inverse=True)
@@ -88,7 +94,7 @@ def hashes_of(
             else:
                 hashes[place] = hashed
         done += len(found)
-        if len(unknown) > _HASHED_IN_SILENCE:
+        if len(unknown) > _MAX_FILES_WITHOUT_PROGRESS:
             listen(Progress(f"Reading {root.name}", done, len(unknown)))
     if store and tasks:
         store.merge()
@@ -96,7 +102,10 @@ def hashes_of(
 
 
 def _stored_hashes(store: Store | None, keys: Keys) -> tuple[Keys, NDArray[np.bool_]]:
-    """Return the hash under each of the ascending `keys`, and whether the store has one. It is a record's owner."""
+    """Return the hash under each of the ascending `keys`, and whether the store has one.
+
+    A hash is stored in the column `owner` of its record.
+    """
     found = store.find(keys) if store else NOTHING
     is_known = among(keys, found["key"].to_numpy())
     hashes = np.zeros(len(keys), np.uint64)
@@ -110,7 +119,7 @@ def _hash_files(root: Location, store: Store | None, entries: Sequence[Entry]) -
     for entry in entries:
         key = stamp_key(root, entry)
         try:
-            found[key] = despite_faults(root, entry, partial(hash_of, root, entry))
+            found[key] = with_retry(root, entry, partial(hash_of, root, entry))
         except UnreadableVideo as error:
             found[key] = str(error)
     if store:

@@ -50,10 +50,10 @@ from vda_dist.data.sources.listing import Listing
 from vda_dist.video.entries import Entry, UnreadableVideo
 from vda_dist.video.originals import Packed
 from vda_dist.video.packed.encoding import PackingOfVersion1
-from vda_dist.video.passing_faults import PassingFault
-from vda_dist.video.retrying import despite_faults
+from vda_dist.video.retrying import with_retry
+from vda_dist.video.transient_faults import TransientFault
 
-_REASON = "unreadable"  # In the note of a video that cannot be packed
+_REASON = "unreadable"  # The key in a record's note that says why a video cannot be packed
 _CHANGED = "it changed while it was read"
 _VIDEOS_A_PART = 1 << 14  # A larger index is written in parts, to bound the memory that it takes.
 _MOST_PARTS = 12  # Each part reads the tables of all shards, so more parts for more videos would take quadratic time.
@@ -117,27 +117,30 @@ class CachedListing:
         return video_store(self.cache, self._encoding)
 
     def find(self) -> Dataset | None:
-        """Its dataset, if the index is sound and the shards that it points to are there."""
+        """Return the listing's dataset, if its index is undamaged and the shards that it points to exist."""
         reserve(self.cache, self.name)
-        if self.as_version_1 and (
-            stored := Dataset.find(self.cache / "datasets" / signature_of(self.listing, self.packing))
-        ):
-            return stored  # What the run began on. Packing again need not give the same bytes, or the same segments.
+        if self.as_version_1:
+            # The run began on this dataset. Packing again need not give the same bytes, or the same segments.
+            stored = Dataset.find(self.cache / "datasets" / signature_of(self.listing, self.packing))
+            if stored:
+                return stored
         try:
-            if not (found := Dataset.find(self._place())):
-                return None
+            found = Dataset.find(self._index_folder())
         except UserError:  # It is damaged, and `pack` writes it again.
+            return None
+        if not found:
             return None
         table = found.table("file", "record", "original", "content_id")
         if is_writable(self.cache):
             claim(self.cache, self.name, np.concatenate([column.to_numpy() for column in table.columns[1:]]))
-        return self._opened(found) if set(table["file"].unique().to_pylist()) <= set(self._store.shards()) else None
+        needed_shards = set(table["file"].unique().to_pylist())
+        return self._opened(found) if needed_shards <= set(self._store.shards()) else None
 
     def pack(self, run: ParallelMap, listen: Listener) -> Dataset:
-        """Jobs that share the cache may do this at the same time."""
-        place, left_out = self._pack_and_index(run, listen)
+        """Pack what the cache lacks, and return the dataset. Jobs that share the cache may do this at the same time."""
+        folder, left_out = self._pack_and_index(run, listen)
         pa.default_memory_pool().release_unused()  # Arrow would keep what the index took for the rest of the job.
-        index = read_index(place, "content_id", "record")
+        index = read_index(folder, "content_id", "record")
         fingerprint = None
         if self.as_version_1:
             claim(self.cache, self.name, index["content_id"].to_numpy())
@@ -147,25 +150,28 @@ class CachedListing:
                 hashed.update(index["record"].to_numpy())  # These keys say which of the videos are copies.
             fingerprint = digest(self.packing.encoding, hashed.hexdigest())
         skipped = sorted(self.listing.skipped + left_out, key=lambda skip: skip.path)
-        return self._opened(commit(place, 0, self.listing.classes, self.packing, skipped, place.name, fingerprint))
+        return self._opened(commit(folder, 0, self.listing.classes, self.packing, skipped, folder.name, fingerprint))
 
     def _pack_and_index(self, run: ParallelMap, listen: Listener) -> tuple[Location, list[Skipped]]:
         """Return the folder of the new index, and the listed videos that it leaves out."""
-        videos, for_now = self._hashed(run, listen)  # The latter are skipped for reasons that may pass.
+        videos, skipped_for_now = self._hashed(run, listen)  # The next job tries the skipped ones again.
         claim(self.cache, self.name, np.append(videos.content_ids, videos.originals))
 
         reasons = self._add_missing(videos, run, listen)
         has_failed = among(videos.content_ids, np.array(sorted(reasons), np.uint64))
         failed = (videos[position] for position in np.flatnonzero(has_failed).tolist())
-        for_now += [Skipped(video.entry.name, reasons[video.content_id]) for video in failed]
+        skipped_for_now += [Skipped(video.entry.name, reasons[video.content_id]) for video in failed]
         videos = videos.take(np.flatnonzero(~has_failed))
-        place = self._place(*sorted(skip.path for skip in for_now))  # With any of those, the next job tries them again.
-        return place, for_now + self._write_index(videos, place, for_now)
+        # An index that lacks such videos gets another folder, where the next job will not find it.
+        folder = self._index_folder(*sorted(skip.path for skip in skipped_for_now))
+        return folder, skipped_for_now + self._write_index(videos, folder, skipped_for_now)
 
     def _hashed(self, run: ParallelMap, listen: Listener) -> tuple[_Videos, list[Skipped]]:
         """Return the listed videos whose files can be read, and the others."""
         listing = self.listing
-        entries, originals, skipped = [], [], []
+        entries = []
+        originals = []
+        skipped = []
         hashes = hashes_of(listing.root, listing.entries, self.cache, run, listen)
         for entry, original in zip(listing.entries, hashes, strict=True):
             if isinstance(original, str):
@@ -196,7 +202,7 @@ class CachedListing:
         return [_Task(videos.take(part), untried[part], absent[part]) for part in parts]
 
     def _add_missing(self, videos: _Videos, run: ParallelMap, listen: Listener) -> dict[int, str]:
-        """Return, by content id, why a video was left out this time."""
+        """Pack the videos that the store lacks. Return, by content id, why any was left out this time."""
         root = self.listing.root
         tasks = self._tasks(videos)
         total = sum(len(task.videos) for task in tasks)
@@ -212,8 +218,11 @@ class CachedListing:
             list(run(Store.merge, [self._store]))
         return reasons
 
-    def _write_index(self, videos: _Videos, place: Location, for_now: list[Skipped]) -> list[Skipped]:
-        """Write the index of the `videos`, and return those that cannot be read. `for_now` were skipped before."""
+    def _write_index(self, videos: _Videos, folder: Location, skipped_for_now: list[Skipped]) -> list[Skipped]:
+        """Write the index of the `videos`, and return those that cannot be read.
+
+        `skipped_for_now` were left out earlier. They serve only to give a reason if no video is left.
+        """
         keys, _, untried = self._lookup(videos)
         if untried.any():
             raise self._not_shared()
@@ -223,9 +232,9 @@ class CachedListing:
             for positions in self._index_parts(videos):
                 yield self._index_rows(videos, keys, positions, unreadable)
             if len(unreadable) == len(videos):
-                raise nothing_readable(self.listing, for_now[0] if for_now else unreadable[0])
+                raise nothing_readable(self.listing, skipped_for_now[0] if skipped_for_now else unreadable[0])
 
-        write_index(parts(), CACHED_SCHEMA, place)
+        write_index(parts(), CACHED_SCHEMA, folder)
         return list(unreadable.values())
 
     def _index_parts(self, videos: _Videos) -> list[Positions]:
@@ -257,7 +266,7 @@ class CachedListing:
         return in_order(tables)
 
     def _index_row(self, video: _Video, stored: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
-        """`stored` is the video's row in the store, and `facts` are those in its note."""
+        """Return a video's row of the index. `stored` is its row in the store, and `facts` are those in its note."""
         entry = video.entry
         by_bytes = self.as_version_1 and (entry.span or entry.is_frames)
         content_id = int(facts["checksum"][:16], 16) if by_bytes else video.content_id
@@ -268,7 +277,8 @@ class CachedListing:
     def _not_shared(self) -> UserError:
         return UserError(f"Not every node sees the same {self.cache}. Put the cache on a shared disk or at a URI.")
 
-    def _place(self, *left_out: str) -> Location:
+    def _index_folder(self, *left_out: str) -> Location:
+        """Return the folder for the index that lacks the videos with the paths `left_out`."""
         signature = signature_of(self.listing, self.packing)
         return Claim.of(self.cache, self.name).folder / digest(signature, self.as_version_1, left_out)
 
@@ -277,6 +287,7 @@ class CachedListing:
 
 
 def _pack_shard(root: Location, packing: Packing, store: Store, task: _Task) -> tuple[int, dict[int, str]]:
+    """Pack a task's videos into the store. Return their number, and why any was left out, by content id."""
     reasons = {}
 
     def records() -> Iterator[Record]:
@@ -294,7 +305,10 @@ def _pack_shard(root: Location, packing: Packing, store: Store, task: _Task) -> 
 def _records_of(
     root: Location, video: _Video, packing: Packing, try_copying: bool, lacks_encoding: bool
 ) -> list[Record]:
-    """Return what the store lacks of a video. It raises what must not be stored under the video's content."""
+    """Return the records that the store lacks for a video.
+
+    A fault of the video's content becomes a record too. A fault that must not be cached is raised instead.
+    """
     records = []
     if try_copying:
         if copied := copy_video(root, video.entry, packing):
@@ -303,7 +317,7 @@ def _records_of(
     if lacks_encoding:
         try:
             packed = encode_video(root, video.entry, packing)
-        except PassingFault:
+        except TransientFault:
             raise
         except UnreadableVideo as error:
             records.append(Record(video.content_id, video.content_id, note=json.dumps({_REASON: str(error)})))
@@ -315,13 +329,15 @@ def _records_of(
 
 
 def _record_of(video: _Video, packed: Packed) -> Record:
+    """Return a packed video's record, unless its original has changed since it was hashed."""
     if not (video.entry.span or video.entry.is_frames) and int(packed.content_id, 16) != video.content_id:
         raise UnreadableVideo(_CHANGED)
     return video_record(video.content_id, packed.video)
 
 
 def _is_as_listed(root: Location, video: _Video) -> bool:
+    """Return whether a video's original is unchanged since it was hashed."""
     entry = video.entry
     if entry.span and not (entry.is_frames or entry.member):  # A recording is not read again for each segment.
         return (root / entry.path).stamp() == entry.stamp
-    return despite_faults(root, entry, partial(hash_of, root, entry)) == video.original
+    return with_retry(root, entry, partial(hash_of, root, entry)) == video.original

@@ -38,11 +38,11 @@ UNFINISHED = "unfinished"
 class _Task:
     number: int
     root: Location
-    entries: Sequence[tuple[Entry, Hashed | None]]  # With the original's hash, unless packing gives it
+    entries: Sequence[tuple[Entry, Hashed | None]]  # Each has its original's hash, unless packing computes that.
     classes: list[str]
     packing: Packing
     output: Location
-    receipt: Location
+    receipt: Location  # Written once the shard is finished, with its rows of the index
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class _Shard:
 
 
 def already_packed(listing: Listing, output: Location, packing: Packing) -> Dataset | None:
-    """The dataset that `pack` would write, if it is there. Refuses an output that holds anything else."""
+    """Return the dataset that `pack` would write, if it is there. Refuse an output that holds anything else."""
     signature = signature_of(listing, packing)
     if existing := Dataset.find(output):
         if existing.signature == signature:
@@ -69,14 +69,18 @@ def pack(listing: Listing, output: Location, packing: Packing, run: ParallelMap,
     signature = signature_of(listing, packing)
     receipts = output / UNFINISHED / signature
     (receipts / "started").write(b"")
-    total, parts = len(listing.entries), [entry for entry in listing.entries if entry.span or entry.is_frames]
+    total = len(listing.entries)
+    # Packing hashes a whole file as it reads it. Segments and folders of frames are hashed beforehand.
+    parts = [entry for entry in listing.entries if entry.span or entry.is_frames]
     hashes = iter(hashes_of(listing.root, parts, None, run, listen) if parts else [])
     entries = [(entry, next(hashes) if entry.span or entry.is_frames else None) for entry in listing.entries]
     tasks = [
-        _Task(n, listing.root, own, listing.classes, packing, output, receipts / str(n))
-        for n, own in enumerate(in_tasks(entries))
+        _Task(number, listing.root, task_entries, listing.classes, packing, output, receipts / str(number))
+        for number, task_entries in enumerate(in_tasks(entries))
     ]
-    tables, unreadable, done = [], [], 0
+    tables = []
+    unreadable = []
+    done = 0
     listen(Progress(f"Packing {listing.root.name}", 0, total))
     for shard in run(_pack_shard, tasks):
         tables.append(shard.rows)
@@ -97,6 +101,7 @@ def pack(listing: Listing, output: Location, packing: Packing, run: ParallelMap,
 
 
 def _pack_shard(task: _Task) -> _Shard:
+    """Write one shard, unless its receipt shows that an earlier run has done so."""
     if task.receipt.is_file():
         receipt = task.receipt.read_json()
     else:
@@ -108,7 +113,8 @@ def _pack_shard(task: _Task) -> _Shard:
                 except UnreadableVideo as error:
                     receipt["skipped"].append((entry.name, str(error)))
         task.receipt.write_json(receipt)
-    return _Shard(pa.Table.from_pylist(receipt["rows"], dataset.SCHEMA), [Skipped(*s) for s in receipt["skipped"]])
+    rows = pa.Table.from_pylist(receipt["rows"], dataset.SCHEMA)
+    return _Shard(rows, [Skipped(path, reason) for path, reason in receipt["skipped"]])
 
 
 def _add_video(task: _Task, entry: Entry, original: Hashed | None, shard: ShardWriter) -> dict[str, Any]:

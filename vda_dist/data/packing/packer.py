@@ -1,6 +1,6 @@
-"""The packer: how a listed video becomes a packed one, and packed videos become a dataset.
+"""The steps by which a listed video becomes a packed one, and packed videos become a dataset.
 
-`pack.py` has it write into a folder of the user's, and `into_cache.py` into the cache.
+`pack.py` uses them to write into a folder of the user's, and `into_cache.py` to write into the cache.
 """
 
 import hashlib
@@ -26,12 +26,12 @@ from vda_dist.video.decode_subprocess import isolated
 from vda_dist.video.entries import Entry, UnreadableVideo
 from vda_dist.video.originals import Packed, copy_original, pack_original
 from vda_dist.video.packed.encoding import RECIPE, PackedVideo
-from vda_dist.video.passing_faults import PassingFault
-from vda_dist.video.retrying import despite_faults
+from vda_dist.video.retrying import with_retry
+from vda_dist.video.transient_faults import TransientFault
 
 
 def pack_video(root: Location, entry: Entry, packing: Packing) -> Packed:
-    """Copy the video if `packing` allows that and the video does, and otherwise encode it."""
+    """Copy the video's packets if `packing` allows that and the video suits it. Otherwise encode it."""
     copied = copy_video(root, entry, packing) if packing.copy else None
     return copied or encode_video(root, entry, packing)
 
@@ -41,19 +41,20 @@ def copy_video(root: Location, entry: Entry, packing: Packing) -> Packed | None:
     if entry.is_frames or (entry.span and not entry.span.perhaps_cut):
         return None
     try:
-        return despite_faults(root, entry, partial(isolated, copy_original, root, entry, packing))
-    except PassingFault:
+        return with_retry(root, entry, partial(isolated, copy_original, root, entry, packing))
+    except TransientFault:
         raise
     except UnreadableVideo:  # Encoding it gives the reason.
         return None
 
 
 def encode_video(root: Location, entry: Entry, packing: Packing) -> Packed:
-    return despite_faults(root, entry, partial(isolated, pack_original, root, entry, packing))
+    """Encode a video in a helper process."""
+    return with_retry(root, entry, partial(isolated, pack_original, root, entry, packing))
 
 
 def signature_of(listing: Listing, packing: Packing) -> str:
-    """A hash of what is to be packed. It changes when a file, a label, a group or a setting does."""
+    """Return a hash of what is to be packed. It changes when a file, a label, a group or a setting does."""
     hashed = hashlib.sha256()
     for entry in listing.entries:
         hashed.update(repr((entry.path, entry.stamp, entry.label, entry.group, entry.span)).encode())
@@ -74,10 +75,12 @@ def facts_of_entry(entry: Entry, content_id: int) -> dict[str, Any]:
 
 
 def in_order(tables: list[pa.Table]) -> pa.Table:
+    """Join rows of an index, sorted by content id so that no name or folder affects their order."""
     return pa.concat_tables(tables).sort_by([("content_id", "ascending"), ("key", "ascending")])
 
 
 def nothing_readable(listing: Listing, first: Skipped) -> UserError:
+    """Return the error for a listing of which no video can be read. It gives the reason of the `first`."""
     return UserError(f"No video in {listing.root} can be read. For one, {first.path}: {first.reason}.")
 
 
@@ -92,6 +95,7 @@ def write_index(parts: Iterable[pa.Table], schema: pa.Schema, output: Location) 
 
 
 def read_index(output: Location, *columns: str) -> pa.Table:
+    """Return some columns of the index in the folder `output`."""
     with (output / dataset.INDEX).open() as file:
         return pq.ParquetFile(file).read(columns, use_threads=False)
 

@@ -1,4 +1,4 @@
-"""From windows to events. Only the windows in which something moves reach the network."""
+"""Finding events in windows. Only the windows in which something moves reach the network."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ _PICTURE_SIDE = 200
 
 
 def checked_hop(window: float, hop: float | None) -> float:
-    """By default, windows overlap by half."""
+    """Check the window and the hop, and return the hop. By default, windows overlap by half."""
     if not 0 < window <= _LONGEST_WINDOW:
         raise UserError(f"A window of {window:g} seconds cannot be used. Give about the length of one action.")
     if hop is not None and not window / MAX_OVERLAP <= hop <= window:
@@ -30,8 +30,9 @@ def checked_hop(window: float, hop: float | None) -> float:
 
 
 def whole_recordings(videos: DataInput) -> tuple[DataInput, dict[str, str]]:
-    """Each video once and whole, though a list names segments of it. Also where each one lies, by its path."""
-    if not isinstance(listing := videos.content, Listing):
+    """Return each video once and whole, even if a list names segments of it, and its location by its path."""
+    listing = videos.content
+    if not isinstance(listing, Listing):
         raise UserError(f"{videos.location} is packed, and events are found in original videos. Give those.")
     entries = {entry.path: replace(entry, span=None) for entry in listing.entries}
     whole = replace(videos, content=replace(listing, entries=list(entries.values())))
@@ -40,14 +41,16 @@ def whole_recordings(videos: DataInput) -> tuple[DataInput, dict[str, str]]:
 
 @dataclass
 class Watched:
-    """How many `seconds` of a recording were looked at, and the time at which the last of them `end`s."""
+    """How many `seconds` of a recording have been read, and the time at which the latest window ends."""
 
     seconds: float = 0.0
     end: float = 0.0
 
 
 @dataclass(frozen=True)
-class _Still:
+class _StillAnswer:
+    """The answer for a still window, which is never part of an event."""
+
     path: str
     start: float
     end: float
@@ -59,21 +62,24 @@ class _Still:
 def answers(
     windows: Iterable[Window | None], classify: Callable[[Sequence[Window]], Iterable[Answer]], batch_size: int
 ) -> Iterator[tuple[Window, Answer] | None]:
-    """Each window with its answer, in order, and None for each cut and at the end. A still one is not classified."""
+    """Yield each window with its answer, in order, and None at each interruption and at the end.
+
+    A still window is not classified.
+    """
     batch: list[Window] = []
     for window in chain(windows, [None]):
-        moves = window is not None and not window.is_still
-        if window and moves:
+        is_moving = window is not None and not window.is_still
+        if window and is_moving:
             batch.append(window)
-        if batch and (not moves or len(batch) == batch_size):
+        if batch and (not is_moving or len(batch) == batch_size):
             yield from zip(batch, classify(batch), strict=True)
             batch = []
-        if not moves:
-            yield (window, _Still(window.name, window.start, window.end)) if window else None
+        if not is_moving:
+            yield (window, _StillAnswer(window.name, window.start, window.end)) if window else None
 
 
 class EventFinder(Iterator[Event]):
-    """The events of `windows`, each as it ends. None among the windows is a cut, which ends the open event.
+    """Yields the events of `windows`, each as it ends. None among the windows is a gap, which ends the open event.
 
     `places` says where each recording lies, by its path, as far as that is known beforehand. `watched` grows as the
     recordings are read, and `picture` shows the latest event.
@@ -90,9 +96,11 @@ class EventFinder(Iterator[Event]):
     ) -> None:
         self.places = places
         self.watched: dict[str, Watched] = {}
-        self._classify, self._batch_size, self._at_the_end = classify, batch_size, at_the_end
-        self._largest, self._sampling = max(samplings.items(), key=lambda named: named[1].size)
-        self._surest: dict[str, tuple[float, Image.Image]] = {}  # Of the open event's windows, by label
+        self._classify = classify
+        self._batch_size = batch_size
+        self._at_the_end = at_the_end
+        self._largest_name, self._sampling = max(samplings.items(), key=lambda named: named[1].size)
+        self._best_pictures: dict[str, tuple[float, Image.Image]] = {}  # For each label, the open event's best one
         self.picture = Image.Image()
         self._events = self._find(windows)
 
@@ -108,33 +116,36 @@ class EventFinder(Iterator[Event]):
         try:
             for answered in answers(windows, self._classify, self._batch_size):
                 if not answered:
-                    yield from self._pictured(merger.close())
+                    yield from self._with_picture_set(merger.close())
                     continue
                 window, answer = answered
                 watched = self.watched.setdefault(window.name, Watched())
                 is_repeat = window.end <= watched.end  # The same video is given again.
                 watched.seconds += window.end - max(window.start, 0.0 if is_repeat else watched.end)
                 watched.end = window.end
-                ended = self._pictured(merger.add(answer))
+                ended = self._with_picture_set(merger.add(answer))
                 if answer.fits:
-                    self._keep_if_surest(window, answer)
+                    self._keep_if_most_confident(window, answer)
                 yield from ended
         except (Exception, KeyboardInterrupt, SystemExit):  # What has been seen of the open event is not lost.
-            yield from self._pictured(merger.close())
+            yield from self._with_picture_set(merger.close())
             raise
         self._at_the_end()
 
-    def _pictured(self, ended: list[Event]) -> list[Event]:
+    def _with_picture_set(self, ended: list[Event]) -> list[Event]:
+        """Return the `ended` events, after setting `picture` to show the last of them."""
         for event in ended:  # A window ends one event at most.
-            _, self.picture = self._surest.get(event.label, (0.0, self.picture))
-            self._surest = {}
+            _, self.picture = self._best_pictures.get(event.label, (0.0, self.picture))
+            self._best_pictures = {}
         return ended
 
-    def _keep_if_surest(self, window: Window, answer: Answer) -> None:
-        chance = answer.probabilities[answer.label]
-        if answer.label not in self._surest or chance > self._surest[answer.label][0]:
-            clips = window.pixels[self._largest]
-            middle = Image.fromarray(clips[divmod(clips.shape[0] * clips.shape[1] // 2, clips.shape[1])])
+    def _keep_if_most_confident(self, window: Window, answer: Answer) -> None:
+        """Keep the window's middle frame if no window of the open event was more confident of its label."""
+        probability = answer.probabilities[answer.label]
+        if answer.label not in self._best_pictures or probability > self._best_pictures[answer.label][0]:
+            clips = window.pixels[self._largest_name]
+            frames = clips.reshape(-1, *clips.shape[2:])
+            middle = Image.fromarray(frames[len(frames) // 2])
             aspect = min(max(window.aspect, 0.25), 4) if self._sampling.fit == "stretch" else 1.0
             size = round(_PICTURE_SIDE * min(aspect, 1)), round(_PICTURE_SIDE / max(aspect, 1))
-            self._surest[answer.label] = chance, middle.resize(size)
+            self._best_pictures[answer.label] = probability, middle.resize(size)

@@ -13,8 +13,8 @@ from vda_dist.evaluation.event_merging import Event
 _WEBVTT = "WEBVTT\n\nNOTE Events found by vda_dist\n"
 
 
-def check_ours(file: Location, signature: str, key: str, kind: str) -> None:
-    """A file may be replaced only if it is empty, or begins with `signature`."""
+def check_replaceable(file: Location, signature: str, key: str, kind: str) -> None:
+    """Refuse to replace a file unless it is empty or begins with `signature`, as this command's files do."""
     if file.is_folder():
         raise UserError(f"{key}: {file} is a folder. Give the name of a file.")
     if file.holds_other_than(signature):
@@ -25,7 +25,9 @@ class GrowingFile:
     """A text file that begins with `header`. On a disk, each addition is written at once, and survives a kill."""
 
     def __init__(self, file: Location, header: str) -> None:
-        self._file, self._header, self._begun = file, header, False
+        self._file = file
+        self._header = header
+        self._begun = False
 
     def add(self, text: str) -> None:
         content = text.encode(errors="replace")
@@ -39,13 +41,13 @@ class GrowingFile:
                 file.write(content)
 
     def complete(self) -> None:
-        """If nothing was added, the header alone says so."""
+        """Write the header alone if nothing was added, so that an earlier file does not stay."""
         if not self._begun:
             self.add("")
 
 
 class Subtitles:
-    """`place` is a .vtt file for one recording, or a folder in which each gets a file of its own name."""
+    """Writes WebVTT. `place` is a .vtt file for one recording, or a folder with a file for each recording."""
 
     def __init__(self, place: Location, paths: Collection[str]) -> None:
         if place.name.lower().endswith(".vtt"):
@@ -57,7 +59,7 @@ class Subtitles:
             place.check_writable("--subtitles")
             files = {path: place / name for path, name in _file_names(paths).items()}
         for file in files.values():
-            check_ours(file, _WEBVTT, "--subtitles", "a subtitle file")
+            check_replaceable(file, _WEBVTT, "--subtitles", "a subtitle file")
         self._files = {path: GrowingFile(file, _WEBVTT) for path, file in files.items()}
 
     def add(self, event: Event) -> None:
@@ -65,16 +67,23 @@ class Subtitles:
         self._files[event.path].add(f"\n{clock(event.start)} --> {clock(event.end)}\n{text} ({event.confidence:.0%})\n")
 
     def complete(self, paths: Collection[str]) -> None:
-        """The recordings that were read get a file even if they have no event."""
+        """Give each recording in `paths` a file, even if it has no event."""
         for path in paths:
             self._files[path].complete()
 
 
 def _file_names(paths: Collection[str]) -> dict[str, str]:
-    """Players look for the video's name with the ending .vtt. No name leads out of the folder, and no two are alike."""
-    inside = {path: "/".join(p for p in PurePosixPath(path).parts if p.strip("/") not in ("", "..")) for path in paths}
-    stems = Counter(os.path.splitext(name)[0] for name in inside.values())
-    names = {path: stem if stems[stem := os.path.splitext(name)[0]] == 1 else name for path, name in inside.items()}
+    """Return each video's subtitle file: its name with the ending .vtt, which is what players look for.
+
+    No name leads out of the folder, and no two are alike.
+    """
+    inside = {}
+    for path in paths:
+        safe_parts = [part for part in PurePosixPath(path).parts if part.strip("/") not in ("", "..")]
+        inside[path] = "/".join(safe_parts)
+    stems = {path: os.path.splitext(name)[0] for path, name in inside.items()}
+    stem_counts = Counter(stems.values())
+    names = {path: stem if stem_counts[stem] == 1 else inside[path] for path, stem in stems.items()}
     if len(set(names.values())) < len(names):
         twice = Counter(names.values()).most_common(1)[0][0]
         raise UserError(f"--subtitles: two videos would share the file {twice}.vtt. Rename one.")
@@ -82,6 +91,6 @@ def _file_names(paths: Collection[str]) -> dict[str, str]:
 
 
 def clock(seconds: float) -> str:
-    """As 01:02:03.450."""
+    """Format seconds as 01:02:03.450."""
     minutes, thousandths = divmod(round(seconds * 1000), 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{thousandths / 1000:06.3f}"

@@ -14,10 +14,10 @@ from vda_dist.core.storage import Location
 from vda_dist.evaluation.event_merging import Event
 from vda_dist.evaluation.event_scoring import EventScore
 from vda_dist.inference.events.finding import Watched
-from vda_dist.inference.events.outputs import check_ours, clock
+from vda_dist.inference.events.outputs import check_replaceable, clock
 from vda_dist.inference.report import figures
 
-MAX_EVENTS = 500  # The surest are kept.
+MAX_EVENTS = 500  # The most confident are kept.
 _MAX_TRUE_EVENTS = 2000
 _MAX_EMPTY = 50  # Recordings in which nothing was found
 _SIGNATURE = "<!doctype html><!-- vda_dist events -->"
@@ -32,23 +32,28 @@ class _Shown:
 
 
 class EventsPage:
-    """It replaces an earlier page of events, and no other file."""
+    """Collects events and writes their page. It replaces an earlier page of events, and no other file."""
 
     def __init__(self, file: Location) -> None:
         file.parent.check_writable("--page")
-        check_ours(file, _SIGNATURE, "--page", "a page")
-        self._file, self.count = file, 0
+        check_replaceable(file, _SIGNATURE, "--page", "a page")
+        self._file = file
+        self.count = 0
         self._shown: list[_Shown] = []
 
     def add(self, event: Event, picture: Image.Image) -> None:
         self.count += 1
-        keep = heapq.heappush if len(self._shown) < MAX_EVENTS else heapq.heappushpop
-        keep(self._shown, _Shown(event.confidence, self.count, event, figures.jpeg(np.asarray(picture))))
+        shown = _Shown(event.confidence, self.count, event, figures.jpeg(np.asarray(picture)))
+        if len(self._shown) < MAX_EVENTS:
+            heapq.heappush(self._shown, shown)
+        else:
+            heapq.heappushpop(self._shown, shown)
 
     def write(
         self, watched: Mapping[str, Watched], truth: Sequence[Event], score: EventScore | None, is_complete: bool
     ) -> None:
-        found, true = defaultdict(list), defaultdict(list)
+        found = defaultdict(list)
+        true = defaultdict(list)
         for shown in sorted(self._shown, key=lambda shown: shown.number):
             found[shown.event.path].append(shown)
         for event in truth[:_MAX_TRUE_EVENTS]:
@@ -63,7 +68,7 @@ class EventsPage:
         page = environment.get_template("events/page.html").render(
             recordings=[(path, watched[path].end, found[path], true[path]) for path in watched if path in paths],
             recording_count=len(watched),
-            seconds=sum(each.seconds for each in watched.values()),
+            seconds=sum(recording.seconds for recording in watched.values()),
             count=self.count,
             shown_count=len(self._shown),
             is_truth_cut=len(truth) > _MAX_TRUE_EVENTS,

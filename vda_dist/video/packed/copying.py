@@ -45,12 +45,13 @@ def copy_packets(file: VideoFile, packing: Packing, span: Span | None, tick: Tic
     try:
         with reading(file, tick, None) as reader:
             is_whole = not span or timeline.is_cut_already(span, reader.survey)
-            return _copied(reader, packing) if is_whole and _has_plain_format(reader.stream, packing) else None
+            return _copy_if_safe(reader, packing) if is_whole and _has_plain_format(reader.stream, packing) else None
     except UnreadableVideo:  # Encoding it gives the reason, or gets past the fault.
         return None
 
 
 def _has_plain_format(stream: VideoStream, packing: Packing) -> bool:
+    """Return whether the stream has the packing's codec, in a profile and a size that both decoders read well."""
     codec = stream.codec_context
     short, long = sorted((codec.width, codec.height))
     return (
@@ -63,23 +64,25 @@ def _has_plain_format(stream: VideoStream, packing: Packing) -> bool:
     )
 
 
-def _copied(reader: VideoReader, packing: Packing) -> PackedVideo | None:
+def _copy_if_safe(reader: VideoReader, packing: Packing) -> PackedVideo | None:
+    """Return the copy, or None unless the packets are evenly timed and each decodes to one plain frame, in order."""
     packets = reader.timed_packets()
     if not packets or sum(packet.size for packet in packets) > _MAX_FRAME_BYTES * len(packets):
         return None
     stream = reader.stream
-    decoding_order = np.argsort([packet.pts or 0 for packet in packets], kind="stable")
-    rate = timeline.constant_rate(reader.survey, [packets[position] for position in decoding_order])
+    display_order = np.argsort([packet.pts or 0 for packet in packets], kind="stable")
+    rate = timeline.constant_rate(reader.survey, [packets[position] for position in display_order])
     if rate is None:
         return None
-    for number, position in enumerate(decoding_order.tolist()):
+    for number, position in enumerate(display_order.tolist()):
         packets[position].pts = number
-    trial = _headers_of(packets, stream.codec_context.extradata or b"") if packing.codec == "h264" else packets
-    if trial is None or not _has_closed_groups(packets) or _reordering_delay(packets) > _MAX_DELAY:
+    test_packets = _headers_of(packets, stream.codec_context.extradata or b"") if packing.codec == "h264" else packets
+    if test_packets is None or not _has_closed_groups(packets) or _reordering_delay(packets) > _MAX_DELAY:
         return None
     width, height = stream.width, stream.height
-    count, aspect = 0, 0.0
-    for count, frame in enumerate(_decoded(trial, stream, reader.tick), start=1):
+    count = 0
+    aspect = 0.0
+    for count, frame in enumerate(_decoded(test_packets, stream, reader.tick), start=1):
         if frame.pts != count - 1 or (frame.width, frame.height) != (width, height) or not _is_plain(frame):
             return None
         if count == 1:
@@ -92,7 +95,7 @@ def _copied(reader: VideoReader, packing: Packing) -> PackedVideo | None:
 
 
 def _headers_of(packets: Packets, extradata: bytes) -> Packets | None:
-    """Return H.264 packets with their slices cut off after the header, or None if the packets are not sound.
+    """Return H.264 packets with their slices cut off after the header, or None if the packets are damaged.
 
     From those a decoder works out every picture's references and its place in the order, in an eighth of the time of
     decoding. It would find no more in the rest of a slice, because it conceals what is wrong there.
@@ -122,7 +125,9 @@ def _has_closed_groups(packets: Packets) -> bool:
     numbers = np.array([packet.pts for packet in packets])
     keys = np.flatnonzero([packet.is_keyframe for packet in packets])
     latest_shown = np.maximum.accumulate(numbers)
-    return packets[0].is_keyframe and np.array_equal(numbers[keys], keys) and np.array_equal(latest_shown[keys], keys)
+    keys_are_in_place = np.array_equal(numbers[keys], keys)
+    nothing_later_precedes_a_key = np.array_equal(latest_shown[keys], keys)
+    return packets[0].is_keyframe and keys_are_in_place and nothing_later_precedes_a_key
 
 
 def _reordering_delay(packets: Packets) -> int:
@@ -140,6 +145,7 @@ def _decoded(packets: Packets, stream: VideoStream, tick: Tick) -> Iterator[av.V
 
 
 def _is_plain(frame: av.VideoFrame) -> bool:
+    """Return whether a frame is progressive 8-bit 4:2:0 in limited-range BT.601, as an encoded video's frames are."""
     return (
         frame.format.name == "yuv420p"
         and frame.colorspace in _BT601
@@ -160,7 +166,8 @@ def packet_of(content: bytes, number: int | None, is_keyframe: bool) -> "av.Pack
 def muxed(packets: Packets, template: VideoStream, rate: Fraction) -> bytes:
     """Return an MP4 file of `packets`, which are in decoding order. Their `pts` must number the frames from 0."""
     delay = _reordering_delay(packets)
-    buffer, interval = io.BytesIO(), 1 / rate
+    buffer = io.BytesIO()
+    interval = 1 / rate
     with av.open(buffer, "w", format="mp4", container_options={"fflags": "+bitexact"}) as output:
         stream = output.add_stream_from_template(template, opaque=True)
         stream.time_base = interval

@@ -1,4 +1,4 @@
-"""Frames to the packed form: upright, BT.601 4:2:0, with a key frame every eight frames."""
+"""Encoding frames into the packed form: upright, BT.601 4:2:0, with a key frame every eight frames."""
 
 import io
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from vda_dist.video.entries import UnreadableVideo
 from vda_dist.video.reading.upright import Converter, true_aspect
 
 RECIPE = 2  # Raise it when `transcode` changes its output, so that cached videos are packed again.
-GOP = 8
+GOP = 8  # Frames from one key frame to the next
 MAX_ASPECT = 4  # A longer picture is squeezed.
 _SMALL = 256  # A smaller picture keeps more detail: it is cheap, and a crop of it is enlarged for the network.
 
@@ -44,12 +44,12 @@ _ENCODERS: dict[Codec, _Encoder] = {
 
 @dataclass(frozen=True)
 class PackingOfVersion1(Packing):
-    """Its bytes depend on the processor, as they did in version 1, whose runs know their videos by those bytes."""
+    """Encodes as version 1 did, with bytes that depend on the processor. Its runs identify videos by those bytes."""
 
 
 @dataclass(frozen=True)
 class PackedVideo:
-    """`aspect` is the picture's true width over its height, which its stored sides need not have."""
+    """An MP4 file in memory. `aspect` is the picture's true width over its height, which its stored sides may lack."""
 
     content: bytes
     frames: int
@@ -67,7 +67,10 @@ def encode(
     packing: Packing,
     tick: Callable[[], object],
 ) -> PackedVideo:
-    buffer, count, interval = io.BytesIO(), 0, 1 / rate
+    """Encode `frames` at a constant `rate`. `pixel_shape` is a pixel's width over its height."""
+    buffer = io.BytesIO()
+    count = 0
+    interval = 1 / rate
     with av.open(buffer, "w", format="mp4", container_options={"fflags": "+bitexact"}) as output:
         for count, frame in enumerate(frames, start=1):
             if count == 1:
@@ -76,7 +79,8 @@ def encode(
                 packed = _add_stream(output, packing, rate, width, height)
                 convert = Converter(width, height, "yuv420p")
             picture = convert(frame)
-            picture.pts, picture.time_base = count - 1, interval
+            picture.pts = count - 1
+            picture.time_base = interval
             picture.pict_type = av.video.frame.PictureType.NONE
             output.mux(packed.encode(picture))
             tick()
@@ -87,10 +91,12 @@ def encode(
 
 
 def smallest_side(packing: Packing) -> int:
+    """Return the shortest side that a frame in the packing's codec may have."""
     return _ENCODERS[packing.codec].min_side
 
 
 def _stored_size(short_side: int, aspect: float, packing: Packing) -> tuple[int, int]:
+    """Return the width and height to encode at, which are multiples of 16."""
     short = max(min(short_side, packing.short_side), smallest_side(packing))
     long = short * min(max(aspect, 1 / aspect), MAX_ASPECT)
     sides = 16 * round(long / 16), 16 * round(short / 16)
@@ -101,12 +107,14 @@ def _add_stream(
     output: av.container.OutputContainer, packing: Packing, rate: Fraction, width: int, height: int
 ) -> VideoStream:
     encoder = _ENCODERS[packing.codec]
-    crf = encoder.crf - 2 * (min(width, height) < _SMALL)
+    crf = encoder.crf - 2 if min(width, height) < _SMALL else encoder.crf
     options = encoder.options | {"crf": str(crf), "g": str(GOP), "colorspace": "smpte170m", "color_range": "tv"}
     if encoder.name == "libx264" and not isinstance(packing, PackingOfVersion1):
-        options["x264-params"] = "cpu-independent=1"  # Or with AVX-512, the bytes can differ from one call to the next.
+        options["x264-params"] = "cpu-independent=1"  # Otherwise, with AVX-512, the bytes vary between calls.
     stream = output.add_stream(encoder.name, rate, options)
     assert isinstance(stream, VideoStream)
-    stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+    stream.width = width
+    stream.height = height
+    stream.pix_fmt = "yuv420p"
     stream.thread_count = 1  # The same bytes on any machine size.
     return stream

@@ -1,4 +1,4 @@
-"""The packets that some frames of a packed video depend on.
+"""Picking out the packets that some frames of a packed video depend on.
 
 A packed video has one packet a frame, and no frame depends on one before the last key frame. An encoded video stores
 its frames in the order in which they are shown. A copied one may store them in another.
@@ -25,7 +25,8 @@ def needed_packets(video: bytes, stream: VideoStream, wanted: Sequence[int]) -> 
         raise OSError(f"A packed video lacks frame {wanted[-1]}: its shard is damaged")
     numbers = _reordering(video, stream)
     positions = wanted if numbers is None else np.sort(np.argsort(numbers)[list(wanted)]).tolist()
-    packets, reached = [], -1
+    packets = []
+    reached = -1
     for last in positions:
         first = last
         while first > reached + 1 and not index[first].is_keyframe:
@@ -59,7 +60,7 @@ def _reordering(video: bytes, stream: VideoStream) -> Rows | None:
 
 
 def excerpt(video: bytes, wanted: Sequence[int]) -> tuple[bytes, list[int]]:
-    """A video of only the packets that the rising frame numbers in `wanted` need, and those frames' numbers in it."""
+    """Return a video of only the packets that the rising frame numbers in `wanted` need, and their numbers in it."""
     with av.open(io.BytesIO(video), "r", format="mp4") as whole:
         stream = whole.streams.video[0]
         assert stream.average_rate

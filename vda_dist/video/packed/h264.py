@@ -1,4 +1,4 @@
-"""The parts of an H.264 packet, as MP4 and Matroska store it. Nothing here decodes a picture."""
+"""Splitting and joining the NAL units of H.264 packets, as MP4 and Matroska store them. No picture is decoded."""
 
 from collections.abc import Iterator
 

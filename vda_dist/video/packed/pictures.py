@@ -1,10 +1,11 @@
-"""Some frames of a packed video as RGB pictures. Helper processes run this too, so it imports no torch."""
+"""Decoding chosen frames of a packed video into RGB pictures."""
 
 import io
 import threading
 from collections.abc import Sequence
 
 import av
+import numpy as np
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
@@ -21,19 +22,19 @@ _MAX_DECODERS = 4  # A thread keeps one for each of the latest frame sizes.
 _MAX_THREADS_WITHOUT_HELPERS = 4
 
 
-class _Kept(threading.local):
+class _ThreadDecoders(threading.local):
     """A thread's decoders, which are kept because starting one costs as much as decoding a few frames."""
 
     def __init__(self) -> None:
         self.decoders: dict[tuple[object, ...], tuple[av.VideoCodecContext, VideoReformatter]] = {}
 
 
-_kept = _Kept()
+_thread_decoders = _ThreadDecoders()
 
 
 def decode_pictures(video: bytes, wanted: Sequence[int], threads: int = 1, tick: Tick = no_tick) -> dict[int, Pixels]:
     """Return the pictures with the rising numbers in `wanted`. `threads` is how many threads are doing the same."""
-    pictures = {}
+    pictures: dict[int, Pixels] = {}
     numbers = set(wanted)
     with av.open(io.BytesIO(video), "r", format="mp4") as container:
         stream = container.streams.video[0]
@@ -43,7 +44,8 @@ def decode_pictures(video: bytes, wanted: Sequence[int], threads: int = 1, tick:
         for packet in [*needed_packets(video, stream, wanted), None]:  # None gives the frames that it held back.
             for frame in decoder.decode(packet):
                 if frame.pts in numbers:
-                    pictures[frame.pts] = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+                    rgb = reformatter.reformat(frame, format="rgb24", threads=1)
+                    pictures[frame.pts] = np.asarray(rgb.to_ndarray(), np.uint8)
                     tick()
     return pictures
 
@@ -55,16 +57,18 @@ def _has_few_key_frames(stream: VideoStream) -> bool:
 
 
 def _decoder_for(stored: av.VideoCodecContext) -> tuple[av.VideoCodecContext, VideoReformatter]:
-    kept = _kept.decoders
+    """Return this thread's decoder and colour converter for a stream like `stored`, ready for a new video."""
+    decoders = _thread_decoders.decoders
     key = (stored.name, stored.extradata, stored.width, stored.height)
-    if key not in kept:
-        if len(kept) == _MAX_DECODERS:
-            del kept[next(iter(kept))]
+    if key not in decoders:
+        if len(decoders) == _MAX_DECODERS:
+            del decoders[next(iter(decoders))]
         decoder = av.CodecContext.create(stored.name, "r")
         assert isinstance(decoder, av.VideoCodecContext)
         decoder.extradata = stored.extradata
         decoder.thread_count = 1
-        kept[key] = decoder, VideoReformatter()
-    kept[key][0].flush_buffers()
-    kept[key][0].reorder_depth = stored.reorder_depth  # Without it, B-frames that come unannounced are dropped.
-    return kept[key]
+        decoders[key] = decoder, VideoReformatter()
+    decoder, reformatter = decoders[key]
+    decoder.flush_buffers()
+    decoder.reorder_depth = stored.reorder_depth  # Without it, B-frames that come unannounced are dropped.
+    return decoder, reformatter

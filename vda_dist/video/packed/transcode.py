@@ -1,4 +1,4 @@
-"""One video file, or a segment of it, to the packed form."""
+"""Encoding one video file, or a segment of it, into the packed form."""
 
 from typing import BinaryIO
 
@@ -12,7 +12,10 @@ from vda_dist.video.reading.timeline import MAX_SECONDS, no_tick, open_timeline
 def transcode(
     file: BinaryIO | VideoFile, packing: Packing, span: Span | None = None, tick: Tick = no_tick, stamp: str = ""
 ) -> PackedVideo:
-    """`tick` is called at every frame. `stamp` tells the file from others whose segments were packed before."""
+    """Encode a file, or the `span` of it.
+
+    `tick` is called at every frame. `stamp` identifies the file, so that its next segment can reuse the reader.
+    """
     source = file if isinstance(file, VideoFile) else VideoFile(file)
     with open_timeline(source, span, tick, MAX_SECONDS, stamp) as timeline:
         return encode(timeline.frames, timeline.rate, timeline.pixel_shape, packing, tick)

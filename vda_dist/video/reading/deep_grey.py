@@ -1,4 +1,4 @@
-"""Grey pictures of more than 10 bits, as thermal and depth cameras take them, in 8 bits with their contrast kept."""
+"""Reducing grey pictures of over 10 bits, as from thermal and depth cameras, to 8 bits with their contrast kept."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,23 +16,28 @@ _MARGIN = 0.05  # Of the range, left free at each end for what no sampled pictur
 
 @dataclass(frozen=True)
 class Levels:
-    """The values that become black and white. Without them, the format's own do."""
+    """`ends` are the values that become black and white. If it is None, the format's full range is used."""
 
     ends: tuple[float, float] | None
     is_flat: bool = False  # Whether the pictures showed nothing
 
 
 def levels_of(samples: Iterable[av.VideoFrame]) -> Levels:
-    """Pictures that use over half of their format's range are left as they are."""
-    ranges, is_float = [], False
+    """Choose levels that span the `samples`. Pictures that use over half of their format's range stay as they are."""
+    ranges = []
+    is_float = False
     for frame in filter(is_deep, samples):
-        values, is_float = _values(frame), frame.format.name.startswith("grayf")
-        if len(finite := values[np.isfinite(values)]):
+        values = _values(frame)
+        is_float = frame.format.name.startswith("grayf")
+        finite = values[np.isfinite(values)]
+        if len(finite):
             low, high = np.percentile(finite, [_OUTLIERS, 100 - _OUTLIERS])
             ranges.append((low, high) if low < high else (finite.min(), finite.max()))
     if not ranges:
         return Levels(None)
-    lows, highs = zip(*([each for each in ranges if each[0] < each[1]] or ranges), strict=True)  # Not a closed shutter
+    # A flat picture, as behind a closed shutter, counts only if there are no others.
+    with_detail = [(low, high) for low, high in ranges if low < high]
+    lows, highs = zip(*(with_detail or ranges), strict=True)
     low, high = float(min(lows)), float(max(highs))
     if not is_float and high - low > 1 << 15:
         return Levels(None)
@@ -41,12 +46,13 @@ def levels_of(samples: Iterable[av.VideoFrame]) -> Levels:
 
 
 def with_contrast(frames: Iterable[av.VideoFrame], levels: Callable[[], Levels]) -> Iterator[av.VideoFrame]:
-    """All deep frames get the same scaling, so that nothing flickers. `levels` is called only if there is one."""
+    """Scale all deep frames alike, so that nothing flickers. `levels` is called only if there is such a frame."""
     levels = cache(levels)
     return (scaled(frame, levels()) if is_deep(frame) else frame for frame in frames)
 
 
 def scaled(frame: av.VideoFrame, levels: Levels) -> av.VideoFrame:
+    """Return a deep frame as an upright 8-bit one, or unchanged if the `levels` have no ends."""
     if not levels.ends:
         return frame
     black, white = levels.ends
@@ -56,6 +62,7 @@ def scaled(frame: av.VideoFrame, levels: Levels) -> av.VideoFrame:
 
 
 def is_deep(frame: av.VideoFrame) -> bool:
+    """Return whether a frame is grey with more than 10 bits a pixel."""
     return frame.format.name.startswith(_DEEP)
 
 

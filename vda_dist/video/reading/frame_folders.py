@@ -1,4 +1,4 @@
-"""A folder of pictures as a video."""
+"""Reading a folder of pictures as a video."""
 
 import io
 import math
@@ -17,25 +17,31 @@ from vda_dist.video.reading.clock import thinning
 from vda_dist.video.reading.container import Tick, check_sides, picture_stream
 from vda_dist.video.reading.timeline import Onward, Timeline, check_length
 
-_JPEG_AND_PNG = (b"\xff\xd8", b"\x89PNG")  # How they begin
+_JPEG_AND_PNG = (b"\xff\xd8", b"\x89PNG")  # The first bytes of such files
 _OTHER_FORMATS = ("BMP", "TIFF", "WEBP", "PPM")  # Pillow reads kinds of these that FFmpeg does not.
 
 
 class FrameFolder:
-    """`names` are its frames, in order."""
+    """A video whose frames are the picture files with these `names`, in order, at `rate` a second."""
 
     def __init__(self, folder: Location, names: Sequence[str], rate: float) -> None:
-        self._folder, self._names, self._rate = folder, names, Fraction(rate).limit_denominator(1001)
+        self._folder = folder
+        self._names = names
+        self._rate = Fraction(rate).limit_denominator(1001)
         self._levels: deep_grey.Levels | None = None
         self.seconds = float(len(names) / self._rate)
 
     def timeline(self, part: Span | Onward | None, tick: Tick, limit: float) -> Timeline:
-        rate, every = self._rate, thinning(self._rate)
-        first, stop = 0, len(self._names)
+        """Return the frames of a `part` of the video, or of all of it. More than `limit` seconds are refused."""
+        rate = self._rate
+        every = thinning(self._rate)
+        first = 0
+        stop = len(self._names)
         if isinstance(part, Span):
             if part.end > self.seconds + 1:
                 raise UnreadableVideo(f"its frames last {self.seconds:.1f} seconds at pack.frame_rate={rate}")
-            first, stop = round(part.start * rate), min(math.ceil(part.end * rate), stop)
+            first = round(part.start * rate)
+            stop = min(math.ceil(part.end * rate), stop)
         elif part:
             first = every * math.floor(part.start * rate / every)
         check_length(float((stop - first) / rate), limit)
@@ -44,7 +50,7 @@ class FrameFolder:
         return Timeline(frames, rate / every, None, float(len(names) * every / rate), float(first / rate))
 
     def _levels_of(self, tick: Tick) -> deep_grey.Levels:
-        """Those of the whole folder, whichever part is read."""
+        """Return the grey levels of the whole folder, whichever part of it is read."""
         if not self._levels:
             numbers = np.unique(np.linspace(0, len(self._names) - 1, deep_grey.SAMPLES).round().astype(int))
             samples = (self._read(self._names[number], tick) for number in numbers)
@@ -52,7 +58,8 @@ class FrameFolder:
         return self._levels
 
     def _picture(self, name: str, tick: Tick) -> av.VideoFrame:
-        if not (frame := self._read(name, tick)):
+        frame = self._read(name, tick)
+        if not frame:
             raise UnreadableVideo(f"its frame {name} is damaged")
         return frame
 
@@ -62,13 +69,12 @@ class FrameFolder:
 
 
 def _decoded(content: bytes) -> av.VideoFrame | None:
-    """None if it is damaged. The content is in memory, so no error here is one of reading."""
+    """Decode a picture file, or return None if it is damaged. It is in memory, so no error here is one of reading."""
     try:
         if not content.startswith(_JPEG_AND_PNG):
             return _decoded_by_pillow(content)
-        with av.open(
-            io.BytesIO(content), "r", container_options={"format_whitelist": "jpeg_pipe,png_pipe,apng"}
-        ) as file:
+        options = {"format_whitelist": "jpeg_pipe,png_pipe,apng"}
+        with av.open(io.BytesIO(content), "r", container_options=options) as file:
             return next(file.decode(picture_stream(file)), None)
     except MemoryError:
         raise

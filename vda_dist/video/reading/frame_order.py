@@ -35,7 +35,7 @@ def is_flow(name: str) -> bool:
 
 
 def frames_of(folder: Location) -> list[str]:
-    """Return the frames of a folder that was listed as a video. If they are gone, that is a fault which may pass."""
+    """Return the frames of a folder that was listed as a video. If they are gone, that is a transient fault."""
     names = folder.names()
     if not any(map(is_picture, names)):
         raise FileNotFoundError(errno.ENOENT, "Its frames are no longer there")

@@ -1,4 +1,4 @@
-"""One video file, or a segment of it, as frames at a constant rate. Packing and prediction both read this way.
+"""Reading a video file, or a segment of it, as frames at a constant rate. Packing and prediction both read this way.
 
 Times count as a player's do. The whole video's frames lie on one grid, which begins at its first picture, and a segment
 is a stretch of that grid. docs/data.md has the rules.
@@ -26,7 +26,7 @@ from vda_dist.video.reading.video_reader import Picture, VideoReader, reading
 MAX_SECONDS = 30 * 60
 _SPAN_SLACK = 2.0  # Seconds by which a listed segment may pass the end of its video
 _END_SLACK = 0.5  # Seconds by which a header's length and the last picture may disagree
-_NOISE = 1e-4  # Of a frame. It keeps rounding from deciding about a time that lies midway between two.
+_EPSILON = 1e-4  # Of a frame. It keeps rounding from deciding about a time that lies midway between two.
 
 
 @dataclass(frozen=True)
@@ -42,35 +42,45 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Onward:
-    """All of a video from its last frame that is not after `start` seconds, thinned as the whole video is."""
+    """Asks for the rest of a video, from its last frame that is not after `start` seconds.
+
+    The frames are thinned as those of the whole video are.
+    """
 
     start: float
 
 
 @dataclass(frozen=True)
 class _Grid:
-    """Frame n is the picture on show at `first + n / rate` on the file's clock. One in `every` is kept."""
+    """Evenly spaced times. Frame n is the picture shown at `first + n / rate` on the file's clock.
+
+    One frame in `every` is kept.
+    """
 
     first: float
     rate: float
     every: int
 
     def nearest(self, time: float) -> int:
-        return math.ceil((time - self.first) * self.rate - 0.5 - _NOISE)
+        """Return the number of the frame that is nearest to `time`."""
+        return math.ceil((time - self.first) * self.rate - 0.5 - _EPSILON)
 
     def time_of(self, number: float) -> float:
         return self.first + number / self.rate
 
 
 def no_tick() -> None:
-    pass
+    """Ignore a heartbeat. This is for callers that do not watch for hangs."""
 
 
 @contextmanager
 def open_timeline(
     file: VideoFile, part: Span | Onward | None, tick: Tick, limit: float, stamp: str = ""
 ) -> Iterator[Timeline]:
-    """`tick` is called at every frame. More than `limit` seconds are refused. `stamp` tells the file from others."""
+    """Open a `part` of a file, or all of it. More than `limit` seconds are refused.
+
+    `tick` is called at every frame. `stamp` identifies the file, so that its next part can reuse the reader.
+    """
     with reading(file, tick, stamp if part else None) as reader:
         survey = reader.survey
         seconds = survey.end - survey.start
@@ -78,15 +88,18 @@ def open_timeline(
             part = None
         check_length(min(seconds, part.end - part.start) if isinstance(part, Span) else seconds, limit)
         every, rate = _thinned(survey.rate)
-        grid, zero = _Grid(reader.first_time(), float(rate * every), every), _zero(reader)
-        begin, stop, expected = 0, math.inf, seconds
+        grid = _Grid(reader.first_time(), float(rate * every), every)
+        zero = _time_origin(reader)
+        begin = 0
+        stop = math.inf
+        expected = seconds
         if isinstance(part, Span):
-            begin, stop, expected = _stretch(reader, grid, part)
+            begin, stop, expected = _segment_frames(reader, grid, part)
         elif part:
-            begin = every * max(math.floor((zero + part.start - grid.first) * rate + _NOISE), 0)
+            begin = every * max(math.floor((zero + part.start - grid.first) * rate + _EPSILON), 0)
             expected = survey.end - grid.time_of(begin)
         pictures = reader.pictures(grid.time_of(begin + 0.5))
-        frames = _complete(_on_show(pictures, grid, begin, stop, zero, limit), rate, expected)
+        frames = _checked_for_length(_resampled(pictures, grid, begin, stop, zero, limit), rate, expected)
         shown = deep_grey.with_contrast(frames, partial(_levels, reader))
         yield Timeline(shown, rate, reader.stream.sample_aspect_ratio, expected, grid.time_of(begin) - zero)
 
@@ -103,7 +116,8 @@ def constant_rate(survey: Survey, packets: Sequence["av.Packet[Any]"]) -> Fracti
     unit = float(packets[0].time_base)
     pictures = [Picture((packet.pts or 0) * unit, cast(av.VideoFrame, packet), False) for packet in packets]
     grid = _Grid(pictures[0].time, float(rate * every), every)
-    shown = _complete(_on_show(pictures, grid, 0, math.inf, grid.first, MAX_SECONDS), rate, survey.end - survey.start)
+    resampled = _resampled(pictures, grid, 0, math.inf, grid.first, MAX_SECONDS)
+    shown = _checked_for_length(resampled, rate, survey.end - survey.start)
     return rate if all(frame is packet for frame, packet in zip_longest(shown, packets)) else None
 
 
@@ -114,29 +128,30 @@ def _thinned(filmed: Fraction) -> tuple[int, Fraction]:
 
 
 def seconds_of(file: VideoFile, tick: Tick, stamp: str) -> float:
-    """How long a video's pictures last. Nothing is decoded."""
+    """Return how long a video's pictures last. Nothing is decoded."""
     with reading(file, tick, stamp) as reader:
         return reader.survey.end - reader.survey.start
 
 
-def pictured(file: VideoFile, tick: Tick, stamp: str) -> Span:
-    """The time of the first picture that decodes, and the video's end."""
+def picture_span(file: VideoFile, tick: Tick, stamp: str) -> Span:
+    """Return the span from the first picture that decodes to the video's end."""
     with reading(file, tick, stamp) as reader:
-        return Span(reader.first_time() - _zero(reader), reader.survey.end - _zero(reader))
+        return Span(reader.first_time() - _time_origin(reader), reader.survey.end - _time_origin(reader))
 
 
 def stored_end(file: VideoFile, tick: Tick, stamp: str) -> float:
-    """The time that a file's packets reach, whatever its header says."""
+    """Return the time that a file's packets reach, whatever its header says."""
     with reading(file, tick, stamp) as reader:
-        zero, scan = _zero(reader), reader.scanned().scan
+        zero = _time_origin(reader)
+        scan = reader.scanned().scan
         assert scan
         return scan.end - zero
 
 
 def seek_landings(file: VideoFile, times: Iterable[float], tick: Tick, stamp: str) -> list[float]:
-    """Where decoding has to begin to reach each of the `times`. A time at which nothing decodes is left out."""
+    """Return where decoding must begin to reach each of the `times`. A time where nothing decodes is left out."""
     with reading(file, tick, stamp) as reader:
-        zero = _zero(reader)
+        zero = _time_origin(reader)
         landings = (next(reader.pictures(zero + time), None) for time in times)
         return [picture.time - zero for picture in landings if picture]
 
@@ -146,15 +161,17 @@ def check_length(seconds: float, limit: float) -> None:
         raise UnreadableVideo(f"it is longer than the limit of {limit / 60:.0f} minutes; cut it into clips")
 
 
-def _zero(reader: VideoReader) -> float:
-    """Where time begins on the file's clock. The small delay that encoders give the picture does not count."""
-    first, zero = reader.first_time(), reader.survey.zero
+def _time_origin(reader: VideoReader) -> float:
+    """Return a player's time 0 on the file's clock. The small delay that encoders give the picture is ignored."""
+    first = reader.first_time()
+    zero = reader.survey.zero
     return first if first - zero < ENCODER_DELAY else zero
 
 
-def _stretch(reader: VideoReader, grid: _Grid, span: Span) -> tuple[int, int, float]:
-    """The number of a segment's first frame, the number before which its frames stop, and its seconds."""
-    zero, end = _zero(reader), reader.survey.end
+def _segment_frames(reader: VideoReader, grid: _Grid, span: Span) -> tuple[int, int, float]:
+    """Return the number of a segment's first frame, the number before which it stops, and its seconds."""
+    zero = _time_origin(reader)
+    end = reader.survey.end
     if zero + span.end > end + _END_SLACK:  # The header may understate the length.
         end = max(end, reader.scanned().end)
     if zero + span.start >= end or zero + span.end > end + _SPAN_SLACK:
@@ -162,23 +179,29 @@ def _stretch(reader: VideoReader, grid: _Grid, span: Span) -> tuple[int, int, fl
     if zero + span.end <= grid.first:
         raise UnreadableVideo(f"its picture begins at {grid.first - zero:.1f} seconds")
     start = max(zero + span.start, grid.first)
-    begin, stop = grid.nearest(start), grid.nearest(zero + span.end)
-    stop += stop / grid.rate < zero - grid.first + span.end - 0.5 / grid.rate  # Midway, as stored datasets have it.
+    begin = grid.nearest(start)
+    stop = grid.nearest(zero + span.end)
+    if stop / grid.rate < zero - grid.first + span.end - 0.5 / grid.rate:
+        stop += 1  # The end lies midway between two frames. This rounds it as in datasets that are already stored.
     count = stop - begin
-    if grid.every > 1:  # A last frame that would be on show for less than half of its time is left out.
+    if grid.every > 1:  # A last frame that would be shown for less than half of its time is left out.
         reach = (stop - 1) / grid.rate - (start - grid.first) + 1 / grid.rate
         count = max(round(reach * (grid.rate / grid.every)), math.ceil((count - 1) / grid.every))
     return begin, begin + grid.every * max(count, 1), min(zero + span.end, end) - start
 
 
-def _on_show(
+def _resampled(
     pictures: Iterable[Picture], grid: _Grid, begin: int, stop: float, zero: float, limit: float
 ) -> Iterator[av.VideoFrame]:
-    """The frames of the grid from `begin` up to `stop`. A pause shows the picture before it."""
-    number, shown, start = begin, None, grid.time_of(begin)
+    """Yield the grid's frames from `begin` up to `stop`. During a pause, the picture before it is repeated."""
+    number = begin
+    shown = None
+    start = grid.time_of(begin)
     for picture in pictures:
-        if shown and number < (due := min(grid.nearest(picture.time), stop)):
-            if picture.follows_damage and (picture.time - shown.time) * grid.rate > 2.5:  # Over one picture is lost.
+        due = min(grid.nearest(picture.time), stop)  # The first frame that shows this picture
+        if shown and number < due:
+            has_lost_pictures = picture.follows_damage and (picture.time - shown.time) * grid.rate > 2.5
+            if has_lost_pictures:  # The loss of a single picture is tolerated.
                 if number <= grid.nearest(shown.time):
                     yield shown.frame
                     if number + grid.every >= stop:
@@ -194,9 +217,11 @@ def _on_show(
                 return
         shown = picture
     if shown:
-        frame, interval = shown.frame, 1 / grid.rate
-        held = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else 0.0
-        seconds = shown.time - grid.first + (held if 2 * held > interval else interval)
+        # The last picture is shown for its duration, or for one interval if that is implausibly short.
+        frame = shown.frame
+        interval = 1 / grid.rate
+        duration = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else 0.0
+        seconds = shown.time - grid.first + (duration if 2 * duration > interval else interval)
         phase = begin % grid.every
         end = phase + grid.every * round(seconds * (grid.rate / grid.every) - phase / grid.every)
         if number == begin and start - grid.first - seconds < _END_SLACK:
@@ -206,22 +231,24 @@ def _on_show(
             yield frame
 
 
-def _complete(frames: Iterable[av.VideoFrame], rate: Fraction, expected: float) -> Iterator[av.VideoFrame]:
-    """The same frames, and after the last an error if they are too few."""
+def _checked_for_length(frames: Iterable[av.VideoFrame], rate: Fraction, expected: float) -> Iterator[av.VideoFrame]:
+    """Yield the `frames`, and then raise `UnreadableVideo` if they fall short of the `expected` seconds."""
     count = 0
     for frame in frames:
         count += 1
         yield frame
     if not count:
         raise UnreadableVideo("it is cut short, and no frame of this part decodes")
-    if count / rate < 0.9 * expected - max(0.25, float(1 / rate)):
+    slack = max(0.25, float(1 / rate))
+    if count / rate < 0.9 * expected - slack:
         raise UnreadableVideo(f"it is cut short or damaged: {float(count / rate):.1f} of {expected:.1f} seconds decode")
 
 
 def _levels(reader: VideoReader) -> deep_grey.Levels:
-    """Those of the whole video, so that its segments and windows have the same pixels as it has."""
+    """Return the grey levels of the whole video, so that its segments and windows get the same pixels as it does."""
     if not reader.known.levels:
-        file, survey = reader.file.another(), reader.survey
+        file = reader.file.another()
+        survey = reader.survey
         with faults_of(file), closing(VideoReader(file, reader.known, reader.tick)) as sampler:
             levels = deep_grey.levels_of(_sampled(sampler, np.linspace(survey.start, survey.end, deep_grey.SAMPLES)))
         reader.known.levels = levels
@@ -229,6 +256,7 @@ def _levels(reader: VideoReader) -> deep_grey.Levels:
 
 
 def _sampled(reader: VideoReader, times: Iterable[float]) -> Iterator[av.VideoFrame]:
+    """Yield the frame that is shown at each of the `times`."""
     for time in times:
         shown = None
         for picture in reader.pictures(time):

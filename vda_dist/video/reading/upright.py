@@ -1,4 +1,4 @@
-"""Decoded frames as a player shows them: turned, unmirrored, in their true shape and in standard colours."""
+"""Converting frames to what a player shows: rotated, unmirrored, in their true shape and in standard colours."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -31,23 +31,25 @@ class Converter:
     """Makes frames upright, `width` by `height`, and either BT.601 4:2:0 or RGB."""
 
     def __init__(self, width: int, height: int, pixel_format: Literal["yuv420p", "rgb24"]) -> None:
-        self._wanted = width, height, pixel_format
-        self._form: tuple[object, ...] | None = None
+        self._output_format = width, height, pixel_format
+        self._input_format: tuple[object, ...] | None = None
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
-        form = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
-        if self._form != form:
-            self._graph, self._form = _conversion(frame, *self._wanted), form
+        input_format = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
+        if self._input_format != input_format:
+            self._graph = _conversion(frame, *self._output_format)
+            self._input_format = input_format
         self._graph.vpush(frame)
         return self._graph.vpull()
 
 
 def upright_frames(timeline: Timeline, short_side: int) -> Iterator[UprightFrame]:
-    """The timeline's frames with their times. As in packing, a picture larger than `short_side` is shrunk."""
+    """Yield the timeline's frames with their times. As in packing, a picture above `short_side` is shrunk."""
     interval = float(1 / timeline.rate)
     for number, frame in enumerate(timeline.frames):
         if number == 0:
-            aspect, sides = true_aspect(frame, timeline.pixel_shape), [frame.width, frame.height]
+            aspect = true_aspect(frame, timeline.pixel_shape)
+            sides = [frame.width, frame.height]
             if min(sides) > short_side:
                 sides = [2 * round(side * short_side / min(sides) / 2) for side in sides]
             width, height = reversed(sides) if _quarter_turns(frame) % 2 else sides
@@ -60,6 +62,7 @@ def _pixels(convert: Converter, frame: av.VideoFrame) -> Pixels:
 
 
 def true_aspect(frame: av.VideoFrame, pixel_shape: Fraction | None) -> float:
+    """Return the upright picture's width over its height. `pixel_shape` is that ratio for one pixel."""
     aspect = float(frame.width * (pixel_shape or 1) / frame.height)
     return 1 / aspect if _quarter_turns(frame) % 2 else aspect
 
@@ -74,13 +77,16 @@ def _quarter_turns(frame: av.VideoFrame) -> int:
 
 
 def _is_mirrored(frame: av.VideoFrame) -> bool:
-    """FFmpeg reports such a display matrix as a turn. What is left of it is a flip of the stored rows."""
+    """Return whether the display matrix mirrors. FFmpeg reports it as a rotation, which leaves a flip of the rows."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
-    a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
-    return bool(a * d < b * c)
+    if not matrix:
+        return False
+    a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))
+    return bool(a * d < b * c)  # Its determinant is negative.
 
 
 def _conversion(frame: av.VideoFrame, width: int, height: int, pixel_format: str) -> Graph:
+    """Build the filter graph that scales frames like this one, converts their colours and turns them upright."""
     turns = _quarter_turns(frame)
     size = f"w={height}:h={width}" if turns % 2 else f"w={width}:h={height}"
     colour = ":out_color_matrix=bt601:out_range=tv" if pixel_format == "yuv420p" else ""

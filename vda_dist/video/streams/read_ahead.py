@@ -13,14 +13,14 @@ from vda_dist.video.reading.clock import LONGEST_PAUSE, LONGEST_STEP, Clock
 
 _MAX_BYTES = 64 << 20
 _PACKET_BYTES = 1000  # What a packet costs beside its content
-_FIRST_SECONDS = 10.0  # In which a file gives itself away, by running ahead of the clock
+_DETECTION_SECONDS = 10.0  # For this long, a stream that runs ahead of the wall clock is taken for a file.
 _LEAD_SECONDS = 60.0  # No live stream begins with so much of the past.
 _DISORDER = 1.0  # Seconds by which packets may come out of order
 
 
 @dataclass(frozen=True)
 class Arrived:
-    """`time` is in seconds from the first packet and never runs backwards. `at` is by `time.monotonic`.
+    """A packet with its `time` in seconds from the first, which never runs backwards. `at` is by `time.monotonic`.
 
     The packet's `pts` is the time of its picture, on the same clock.
     """
@@ -32,36 +32,39 @@ class Arrived:
 
 
 @dataclass(frozen=True)
-class Stamping:
-    """What a stream's timestamps are good for."""
+class StreamTiming:
+    """How far a stream's timestamps can be trusted."""
 
     interval: float  # The usual seconds between two pictures
-    by_clock: bool  # They mean nothing, and a packet's time is that of its arrival.
-    has_display_times: bool  # Otherwise only those of decoding are stored.
-    is_resettable: bool  # A leap ahead is a new numbering even in a file.
+    by_clock: bool  # The timestamps mean nothing, so a packet's time is that of its arrival.
+    has_display_times: bool  # If not, only decoding times are stored.
+    is_resettable: bool  # A leap ahead is a reset of the clock, even in a file.
     states_duration: bool  # As a piped Matroska file does. A leap ahead in it is a pause.
 
 
-class _Times:
+class _PacketClock:
     """Puts a stream's packets on one clock, on which the first of them and its picture are at 0."""
 
-    def __init__(self, stamping: Stamping) -> None:
-        self._clock, self._has_display_times = Clock(stamping.interval, 0.0, _DISORDER), stamping.has_display_times
+    def __init__(self, timing: StreamTiming) -> None:
+        self._clock = Clock(timing.interval, 0.0, _DISORDER)
+        self._has_display_times = timing.has_display_times
         self._first: float | None = None  # The first picture's timestamp
         self._delay: float | None = None  # From decoding to display, at the start
 
     def of(self, packet: "av.Packet[Any]", longest: float) -> tuple[float, float]:
-        """The seconds at which the next packet is decoded, and those at which its picture is shown."""
-        dts, pts = (None if stamp is None else float(stamp * packet.time_base) for stamp in (packet.dts, packet.pts))
+        """Return the seconds at which the next packet is decoded, and those at which its picture is shown."""
+        dts = None if packet.dts is None else float(packet.dts * packet.time_base)
+        pts = None if packet.pts is None else float(packet.pts * packet.time_base)
         if packet.pos is None and not self._has_display_times:  # FFmpeg has guessed it.
             dts = None
-        shift, seconds = self._clock.shift, self._clock.advance(dts, None, longest)
+        previous_shift = self._clock.shift
+        seconds = self._clock.advance(dts, None, longest)
         if pts is None or not self._has_display_times:
             return seconds, seconds
         self._first = pts - seconds if self._first is None else self._first
         if self._delay is None and dts is not None:
             self._delay = self._first + self._clock.shift
-        elif shift != self._clock.shift and packet.is_keyframe:  # What follows may be from another encoder.
+        elif previous_shift != self._clock.shift and packet.is_keyframe:  # What follows may be from another encoder.
             self._delay = pts + self._clock.shift - seconds
         shown = pts - self._first if self._delay is None else pts + self._clock.shift - self._delay
         return seconds, shown if abs(shown - seconds) < longest else seconds  # A picture can jump before its packet.
@@ -74,26 +77,28 @@ class ReadAhead:
     timestamps is a pause only as far as the packets paused too.
     """
 
-    def __init__(self, packets: Iterable["av.Packet[Any]"], is_live: bool | None, stamping: Stamping) -> None:
+    def __init__(self, packets: Iterable["av.Packet[Any]"], is_live: bool | None, timing: StreamTiming) -> None:
         self.began = time.monotonic()
         self.ended = False
         self.came_fast = False  # Whether it ended in less than half of its playing time
         self.error: Exception | None = None
-        self._is_live, self._stamping = is_live, stamping
+        self._is_live = is_live
+        self._timing = timing
         self._queue: deque[Arrived] = deque()
-        self._bytes, self._changed = 0, threading.Condition()
+        self._bytes = 0
+        self._changed = threading.Condition()
         threading.Thread(target=self._fill, args=(packets,), daemon=True).start()
 
-    def take(self, patience: float) -> Arrived | None:
-        """The oldest packet, or None after the last. Raises `TimeoutError` if none comes in `patience` seconds."""
+    def take(self, timeout: float) -> Arrived | None:
+        """Return the oldest packet, or None after the last. Raise `TimeoutError` if none comes in `timeout` seconds."""
         with self._changed:
-            if not self._changed.wait_for(lambda: self._queue or self.ended, patience):
+            if not self._changed.wait_for(lambda: self._queue or self.ended, timeout):
                 raise TimeoutError
             self._changed.notify()
             return self._pop() if self._queue else None
 
     def delay(self, arrived: Arrived) -> float:
-        """The seconds by which the reader of this packet is behind. It is 0 for a file, or a stream that is over."""
+        """Return the seconds that a packet has waited. That counts as 0 for a file, and for a stream that is over."""
         return 0.0 if self.ended or self._is_live is False else time.monotonic() - arrived.at
 
     def _pop(self) -> Arrived:
@@ -101,18 +106,22 @@ class ReadAhead:
         return self._queue.popleft()
 
     def _fill(self, packets: Iterable["av.Packet[Any]"]) -> None:
-        stamping, seconds, latest_at = self._stamping, 0.0, self.began
-        times = _Times(stamping)
+        """Time and queue the `packets`. This runs in the reading thread."""
+        timing = self._timing
+        seconds = 0.0
+        latest_at = self.began
+        times = _PacketClock(timing)
         try:
-            for number, packet in enumerate(each for each in packets if each.size):
+            for number, packet in enumerate(packet for packet in packets if packet.size):
                 now = time.monotonic()
-                is_recorded = stamping.states_duration if self._is_live is None else not self._is_live
-                may_pause = is_recorded and not stamping.is_resettable
-                if stamping.by_clock:
+                is_recorded = timing.states_duration if self._is_live is None else not self._is_live
+                may_pause = is_recorded and not timing.is_resettable
+                if timing.by_clock:
                     seconds = shown = now - self.began
                 else:
                     seconds, shown = times.of(packet, LONGEST_PAUSE if may_pause else LONGEST_STEP + now - latest_at)
-                packet.pts, latest_at = round(shown / packet.time_base), now
+                packet.pts = round(shown / packet.time_base)
+                latest_at = now
                 self._put(Arrived(packet, number, seconds, now))
         except Exception as error:  # The reader raises it, after the packets that came before it.
             self.error = error
@@ -123,9 +132,10 @@ class ReadAhead:
 
     def _put(self, arrived: Arrived) -> None:
         with self._changed:
-            elapsed, is_full = arrived.at - self.began, self._bytes > _MAX_BYTES
+            elapsed = arrived.at - self.began
+            is_full = self._bytes > _MAX_BYTES
             is_ahead = arrived.time > elapsed + _LEAD_SECONDS or (is_full and arrived.time > 2 * elapsed)
-            if self._is_live is None and elapsed < _FIRST_SECONDS and is_ahead:
+            if self._is_live is None and elapsed < _DETECTION_SECONDS and is_ahead:
                 self._is_live = False
             while self._bytes > _MAX_BYTES:
                 if self._is_live is False:

@@ -1,4 +1,4 @@
-"""What names a stream: an address, a named pipe or standard input. Only its `name` is ever shown."""
+"""Parsing a stream's address, named pipe or standard input. Only its `name`, which has no password, is ever shown."""
 
 import os
 import re
@@ -17,20 +17,22 @@ JPEG_STREAMS = ("mpjpeg", "mjpeg", "jpeg_pipe")
 
 @dataclass(frozen=True)
 class StreamSource:
-    """`address` may hold a password. Without one, `name` is the path of a pipe."""
+    """A stream. Its `address` may hold a password. If there is no address, `name` is the path of a pipe."""
 
     name: str
     address: str | None = field(default=None, repr=False)
 
     @staticmethod
     def of(given: object) -> "StreamSource | None":
-        """None if `given` is not a stream."""
+        """Return the stream that `given` names, or None if it names no stream."""
         if not isinstance(given, str | os.PathLike):
             return None
         text = os.fspath(given)
-        if not (parts := _ADDRESS.fullmatch(text.strip())):
+        parts = _ADDRESS.fullmatch(text.strip())
+        if not parts:
             return StreamSource(text) if text == STANDARD_INPUT or Path(text).is_fifo() else None
-        scheme, host = parts["scheme"].lower(), parts["authority"].rpartition("@")[2]
+        scheme = parts["scheme"].lower()
+        host = parts["authority"].rpartition("@")[2]
         if "@" in parts["rest"] or not _HOST.fullmatch(host):  # No part of it is known to be safe to show.
             raise UserError(
                 f"The stream's address is unclear. Write it as {scheme}://user:password@host:port/path. In a password, "
@@ -40,7 +42,7 @@ class StreamSource:
         return StreamSource(f"{scheme}://{host}{path}", f"{scheme}://{parts['authority']}{parts['rest']}")
 
     def ffmpeg_options(self) -> dict[str, str]:
-        """No protocol that opens a local file is allowed, whatever a playlist or a redirection asks for."""
+        """Return the options to open it with. They allow no local file, whatever a playlist or redirection asks for."""
         if not self.address:
             return {"protocol_whitelist": "none", "format_whitelist": CONTAINERS}
         trusted = ssl.get_default_verify_paths().cafile

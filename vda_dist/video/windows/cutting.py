@@ -1,7 +1,4 @@
-"""A video, or a stretch of one, in memory, and cutting frames into such windows as they arrive.
-
-The process that decodes videos imports this, so it does without torch.
-"""
+"""Cutting frames into windows as they arrive. A window holds only the pixels that a model samples."""
 
 import math
 from collections import deque
@@ -31,48 +28,53 @@ class Window:
     end: float
     pixels: Mapping[str, Pixels]  # RGB [clips, frames, size, size, 3], by the names of `Predictor.samplings`
     frames: int  # How many frames the pixels were chosen among
-    rate: float  # Of those frames, a second
+    rate: float  # Those frames' number per second
     aspect: float  # The whole picture's width over its height
     label: str | None = None  # Its true class, if the data has one. No model sees it.
-    boxes: dict[str, NDArray[np.float16]] = field(default_factory=dict)  # On key frames, if a user's file has them
+    boxes: dict[str, NDArray[np.float16]] = field(default_factory=dict)  # Person boxes, if the user gave any
     is_cut: bool = False  # Whether it is one of the windows into which a video was cut
     camera: str | None = None  # Which of a model's targets it is from, if that is known
-    picture_key: int | None = None  # Of a whole packed video: the key under which the cache may hold its features
+    picture_key: int | None = None  # For a whole packed video, the key under which the cache may hold its features
     decoder: DecoderName = "pyav"  # What made the pixels. The cache keeps each decoder's features apart.
 
     @property
     def is_still(self) -> bool:
-        """Whether nothing moves in it. This needs no network. A model with still classes asks for no thumbnails."""
+        """Whether nothing moves in the window. It is False if the model asked for no thumbnails to judge by."""
         return stillness.THUMBNAILS in self.pixels and stillness.is_still(self.pixels[stillness.THUMBNAILS])
 
 
-class _Resized:
+class _ResizableFrame:
     """One frame, which is converted once and resized once for each sampling, however many windows take it."""
 
     def __init__(self, frame: UprightFrame) -> None:
         self.frame = frame
         self._image: Image.Image | None = None
-        self._done: dict[Sampling, Pixels] = {}
+        self._by_sampling: dict[Sampling, Pixels] = {}
 
     def to(self, sampling: Sampling) -> Pixels:
-        if sampling not in self._done:
+        """Return the frame's central crop at the size of the `sampling`."""
+        if sampling not in self._by_sampling:
             self._image = self._image or Image.fromarray(self.frame.pixels())
             box = plan_views([1], [self.frame.aspect], sampling, None).boxes[0]
             rows, columns = crop_slices(box, self._image.height, self._image.width)
             crop = self._image.crop((columns.start, rows.start, columns.stop, rows.stop))
-            self._done[sampling] = np.asarray(crop.resize((sampling.size,) * 2, Image.Resampling.BILINEAR))
-        return self._done[sampling]
+            self._by_sampling[sampling] = np.asarray(crop.resize((sampling.size,) * 2, Image.Resampling.BILINEAR))
+        return self._by_sampling[sampling]
 
 
-class _Filling:
+class _PendingWindow:
     """The pixels of a window whose frames have the numbers from `first` up to `stop`."""
 
     def __init__(self, first: int, stop: int, samplings: Mapping[str, Sampling]) -> None:
-        self.first, self.stop, self._samplings = first, stop, samplings
-        planned = {name: plan_views([stop - first], [1.0], each, None).frames[0] for name, each in samplings.items()}
+        self.first = first
+        self.stop = stop
+        self._samplings = samplings
+        planned = {
+            name: plan_views([stop - first], [1.0], sampling, None).frames[0] for name, sampling in samplings.items()
+        }
         self.pixels = {
-            name: np.empty((*planned[name].shape, each.size, each.size, 3), np.uint8)
-            for name, each in samplings.items()
+            name: np.empty((*planned[name].shape, sampling.size, sampling.size, 3), np.uint8)
+            for name, sampling in samplings.items()
         }
         wanted = (
             (first + int(number), name, place)
@@ -81,8 +83,8 @@ class _Filling:
         )
         self._wanted = deque(sorted(wanted))
 
-    def show(self, frame: _Resized, until: int) -> None:
-        """`frame` fills each empty place whose number is below `until`."""
+    def fill(self, frame: _ResizableFrame, until: int) -> None:
+        """Put `frame` into each empty place that waits for a frame number below `until`."""
         while self._wanted and self._wanted[0][0] < until:
             _, name, place = self._wanted.popleft()
             self.pixels[name][place] = frame.to(self._samplings[name])
@@ -91,14 +93,16 @@ class _Filling:
 def whole_window(
     frames: Iterable[UprightFrame], rate: float, samplings: Mapping[str, Sampling], count: int, name: str
 ) -> tuple[Window, int]:
-    """One window of all `frames`, and how many there were. It is sampled rightly only if that is `count`."""
-    filling, seen = _Filling(0, count, samplings), 0
+    """Return one window of all `frames`, and how many there were. It is sampled rightly only if that is `count`."""
+    pending = _PendingWindow(0, count, samplings)
+    seen = 0
     for seen, frame in enumerate(frames, start=1):
-        filling.show(latest := _Resized(frame), seen)
+        latest = _ResizableFrame(frame)
+        pending.fill(latest, seen)
     if not seen:
         raise ValueError("A window needs at least one frame")
-    filling.show(latest, count)
-    return Window(name, 0.0, count / rate, filling.pixels, count, rate, latest.frame.aspect), seen
+    pending.fill(latest, count)
+    return Window(name, 0.0, count / rate, pending.pixels, count, rate, latest.frame.aspect), seen
 
 
 def cut_windows(
@@ -111,45 +115,57 @@ def cut_windows(
     origin: float | None = None,
     skip: int = 0,
 ) -> Iterator[Window]:
-    """Windows of `length` seconds, one every `hop` from `origin`, or else from the first frame's time.
+    """Yield windows of `length` seconds, one every `hop` from `origin`, or else from the first frame's time.
 
-    The first `skip` of them are left out. Each of the others comes with its last frame.
+    The first `skip` of them are left out. Each of the others is yielded as soon as its last frame has come.
 
-    `frames` come in order of time, at `rate` a second. Where some are missing, the one before stays on show, and a
-    window in which there is none is left out. When the frames end, the oldest unfinished window is given too, if at
-    least half of it was seen or it is the only one. Only the sampled pixels of unfinished windows are held.
+    `frames` come in order of time, at `rate` a second. Where some are missing, the one before is repeated, and a window
+    with no frame at all is left out. When the frames end, the oldest unfinished window is yielded too, if at least half
+    of it was seen or it is the only one. Only the sampled pixels of unfinished windows are held.
     """
     if not (length > 0 and hop > 0 and rate > 0):
         raise ValueError(f"The length, the hop and the rate must be above 0, and are {length}, {hop} and {rate}")
-    unfinished: deque[tuple[int, _Filling]] = deque()
-    latest, zero, upcoming, now, given = None, 0.0, skip, 0, skip > 0
+    unfinished: deque[tuple[int, _PendingWindow]] = deque()
+    latest = None
+    zero = 0.0
+    next_window = skip
+    frame_number = 0
+    has_yielded = skip > 0
 
     def frame_at(seconds: float) -> int:
         return math.floor(seconds * rate + 0.5 + 1e-6)
 
-    def finished(last: _Resized, ends_by: float = math.inf) -> Window:
-        number, filling = unfinished.popleft()
-        filling.show(last, filling.stop)
-        start, count = zero + number * hop, filling.stop - filling.first
+    def finished(last: _ResizableFrame, ends_by: float = math.inf) -> Window:
+        number, pending = unfinished.popleft()
+        pending.fill(last, pending.stop)
+        start = zero + number * hop
+        count = pending.stop - pending.first
         end = min(start + length, ends_by)
-        return Window(name, start, end, filling.pixels, count, rate, last.frame.aspect, is_cut=True)
+        return Window(name, start, end, pending.pixels, count, rate, last.frame.aspect, is_cut=True)
 
     for frame in frames:
         if not latest:
             zero = frame.time if origin is None else origin
-        now, before, latest = frame_at(frame.time - zero), latest, _Resized(frame)
-        while before and unfinished and unfinished[0][1].stop <= now:
-            given = True
-            yield finished(before)
-        while (first := frame_at(upcoming * hop)) <= now:
-            if (stop := max(frame_at(upcoming * hop + length), first + 1)) > now:
-                unfinished.append((upcoming, _Filling(first, stop, samplings)))
-            upcoming += 1
-        for _, filling in unfinished:
-            filling.show(before or latest, now)
-            filling.show(latest, now + 1)
-        while unfinished and unfinished[0][1].stop == now + 1:
-            given = True
+        frame_number = frame_at(frame.time - zero)
+        previous = latest
+        latest = _ResizableFrame(frame)
+        while previous and unfinished and unfinished[0][1].stop <= frame_number:
+            has_yielded = True
+            yield finished(previous)
+        while frame_at(next_window * hop) <= frame_number:
+            first = frame_at(next_window * hop)
+            stop = max(frame_at(next_window * hop + length), first + 1)
+            if stop > frame_number:
+                unfinished.append((next_window, _PendingWindow(first, stop, samplings)))
+            next_window += 1
+        for _, pending in unfinished:
+            pending.fill(previous or latest, frame_number)
+            pending.fill(latest, frame_number + 1)
+        while unfinished and unfinished[0][1].stop == frame_number + 1:
+            has_yielded = True
             yield finished(latest)
-    if latest and unfinished and (not given or 2 * (now + 1) >= unfinished[0][1].first + unfinished[0][1].stop):
-        yield finished(latest, ends_by=zero + (now + 1) / rate)
+    if latest and unfinished:
+        _, oldest = unfinished[0]
+        is_half_seen = 2 * (frame_number + 1) >= oldest.first + oldest.stop
+        if is_half_seen or not has_yielded:
+            yield finished(latest, ends_by=zero + (frame_number + 1) / rate)

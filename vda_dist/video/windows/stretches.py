@@ -1,8 +1,8 @@
-"""Dividing a long recording into stretches that separate processes watch, with the result of one pass over all of it.
+"""Dividing a long recording into stretches, so that separate processes can test its windows for stillness.
 
-Each stretch begins just after a key frame, and ends with the first window of the next. So that window is read twice:
-by a decoder that has come through all before it, and by one that has just sought it. If the two agree at every such
-seam, the stretches are joined. Otherwise the recording needs one pass. So does one that is damaged or cut short, as the
+Each stretch begins just after a key frame, and ends with the first window of the next. So that window is read twice: by
+a decoder that has come through all before it, and by one that has just sought it. If the two agree at every such seam,
+the stretches are joined. Otherwise the recording needs one pass. So does one that is damaged or cut short, as the
 windows that are lost there depend on what the decoder has read before.
 """
 
@@ -21,8 +21,8 @@ from vda_dist.video.windows.window_reader import Cut, Lost, WindowReader, with_g
 
 RECIPE = 2  # Raise it when a stretch's record changes, so that cached ones are made again.
 STRETCH_SECONDS = 60.0
-_FEWEST_WINDOWS = 10  # Of a stretch, so that reading the seams twice costs at most a tenth
-_MOST_STRETCHES = 64  # Of a recording. Each process has to read all the packets of a file that has no index.
+_FEWEST_WINDOWS = 10  # In a stretch, so that reading the seams twice costs at most a tenth
+_MOST_STRETCHES = 64  # In a recording. Each process has to read all the packets of a file that has no index.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether anything moves in a window. `checksum` is that of the pixels that decided it."""
+    """Whether a window is still, with a checksum of the pixels that decided it."""
 
     start: float
     end: float
@@ -72,7 +72,8 @@ def is_worth_sharing(seconds: float) -> bool:
 
 def divide(reader: WindowReader, original: Original) -> list[Stretch]:
     """Return two or more stretches, or none if the recording cannot be divided, as when it has only one key frame."""
-    if not (cut := reader.cut_of(original)):
+    cut = reader.cut_of(original)
+    if not cut:
         return []
     count = min(int(cut.count * cut.hop / STRETCH_SECONDS), cut.count // _FEWEST_WINDOWS, _MOST_STRETCHES)
     times = [cut.start + cut.count * cut.hop * number / count for number in range(1, count)]
@@ -81,7 +82,8 @@ def divide(reader: WindowReader, original: Original) -> list[Stretch]:
     except UnreadableVideo:  # One pass will give the reason.
         return []
     firsts = {math.ceil((landing - cut.start) / cut.hop) for landing in landings}
-    if not (seams := sorted(first for first in firsts if 0 < first < cut.count - 1)):
+    seams = sorted(first for first in firsts if 0 < first < cut.count - 1)
+    if not seams:
         return []
     return [Stretch(cut, first, last + 1) for first, last in pairwise([0, *seams, cut.count - 1])]
 

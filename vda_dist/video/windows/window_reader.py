@@ -14,9 +14,9 @@ import numpy as np
 
 from vda_dist.config.schema import Packing, Sampling
 from vda_dist.core.skipped import Skipped
-from vda_dist.video.decode_subprocess import isolated, isolated_each
+from vda_dist.video.decode_subprocess import isolated, isolated_iter
 from vda_dist.video.entries import Entry, Span, UnreadableVideo
-from vda_dist.video.originals import Original, pictured, seconds_of, stored_end, timeline_of
+from vda_dist.video.originals import Original, picture_span, seconds_of, stored_end, timeline_of
 from vda_dist.video.reading import timeline
 from vda_dist.video.reading.clock import thinning
 from vda_dist.video.reading.container import Tick
@@ -25,9 +25,9 @@ from vda_dist.video.reading.upright import Pixels, upright_frames
 from vda_dist.video.windows.cutting import Window, cut_windows, whole_window
 
 MAX_RECORDING_SECONDS = 24 * 3600
-_USUAL_WINDOW = 2.0  # The least that is chosen unasked.
-_UNREMARKED = 0.5  # Seconds at either end of a video that may lie outside its windows
-_LONG = 30.0  # Seconds above which a video is cut unasked, if it is also three times as long as the training videos.
+_MIN_DEFAULT_WINDOW = 2.0  # Seconds
+_EDGE_TOLERANCE = 0.5  # Seconds at either end of a video that may lie outside its windows without a warning
+_LONG = 30.0  # Seconds above which a video is cut by default, if it is also three times as long as the training videos
 _ENDS_EARLY = "the video ends before it"
 
 
@@ -56,7 +56,7 @@ class Cut:
     start: float = 0.0
 
     def span(self, first: int, last: int) -> Span:
-        """The times that the windows with these numbers, and those between them, cover."""
+        """Return the time that the windows from number `first` to number `last` cover."""
         return Span(self.start + first * self.hop, self.start + last * self.hop + self.length)
 
 
@@ -70,18 +70,26 @@ class Windowing:
 
     @staticmethod
     def of(source_seconds: float, window: float | None = None, hop: float | None = None) -> "Windowing":
-        """A `window` cuts every longer video. Without one, only long videos are cut, to the source videos' length."""
-        usual = max(source_seconds, _USUAL_WINDOW)
+        """Return the windowing that cuts every video longer than `window`.
+
+        Without a `window`, only long videos are cut, into windows of the source videos' length.
+        """
+        usual = max(source_seconds, _MIN_DEFAULT_WINDOW)
         return Windowing(window or usual, window or max(_LONG, 3 * usual), hop)
 
     def cut(self, seconds: float) -> Cut | None:
-        """The length, or else the hop, gives a little so that the last window ends with the video."""
+        """Plan the windows of a video of this many `seconds`, or return None if it is not to be cut.
+
+        The hop, or the length if no hop is set, is adjusted a little so that the last window ends with the video.
+        """
         if not self.above < seconds <= MAX_RECORDING_SECONDS:
             return None
-        if (count := math.floor((seconds - self.length) / (self.hop or self.length) + 1.5)) < 2:
+        count = math.floor((seconds - self.length) / (self.hop or self.length) + 1.5)
+        if count < 2:
             return None
-        length = self.length if self.hop else seconds / count
-        return Cut(count, length, (seconds - length) / (count - 1) if self.hop else length)
+        if self.hop:
+            return Cut(count, self.length, hop=(seconds - self.length) / (count - 1))
+        return Cut(count, length=seconds / count, hop=seconds / count)
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class WindowReader:
-    """Takes the pixels that `samplings` ask for. `packing` is how the training videos were stored."""
+    """Reads the pixels that `samplings` ask for. `packing` is how the training videos were stored."""
 
     samplings: Mapping[str, Sampling]
     packing: Packing
@@ -103,28 +111,33 @@ class WindowReader:
     skips_unopened: bool = False  # Whether a file that is gone or forbidden is skipped. Otherwise it is an `OSError`.
 
     def read(self, original: Original, name: str) -> Reading:
+        """Return the windows of a video. Results and messages call it `name`."""
         if cut := self.cut_of(original):
-            return Reading(cut.count, self._resuming(original, name, cut), is_whole=False)
+            return Reading(cut.count, self._windows_and_gaps(original, name, cut), is_whole=False)
         return Reading(1, self._whole_or_skipped(original, name), is_whole=not original.entry.span)
 
     def cut_of(self, original: Original) -> Cut | None:
-        """Its windows, or None if it is read whole."""
+        """Return how a video is cut into windows, or None if it is read whole."""
         if self.windowing and not original.entry.span:  # A list's segments are what its author wants classified.
             with suppress(UnreadableVideo, *self._skipped_faults):  # Decoding will give the reason.
                 return isolated(self._cut, original)
         return None
 
     def read_frames(self, frames: Pixels, rate: float, name: str) -> Reading:
-        """`frames` are upright RGB, [T, H, W, 3]. Nothing needs decoding, so this process does the work."""
-        every = thinning(exact := Fraction(rate).limit_denominator(1001))
-        kept, seconds = frames[::every], len(frames) / rate
+        """Return the windows of upright RGB `frames`, [T, H, W, 3]. Nothing is decoded, so no helper is used."""
+        exact = Fraction(rate).limit_denominator(1001)
+        every = thinning(exact)
+        kept = frames[::every]
+        seconds = len(frames) / rate
         pictures = (av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24") for frame in kept)
         upright = upright_frames(Timeline(pictures, exact / every, None, seconds), self.packing.short_side)
         rate = float(exact / every)
-        if cut := self.windowing and self.windowing.cut(seconds):
+        cut = self.windowing.cut(seconds) if self.windowing else None
+        if cut:
             windows = cut_windows(upright, rate, self.samplings, cut.length, cut.hop, name)
             return Reading(cut.count, islice(windows, cut.count), is_whole=False)
-        return Reading(1, iter([whole_window(upright, rate, self.samplings, len(kept), name)[0]]), is_whole=True)
+        window, _ = whole_window(upright, rate, self.samplings, len(kept), name)
+        return Reading(1, iter([window]), is_whole=True)
 
     @property
     def _skipped_faults(self) -> tuple[type[OSError], ...]:
@@ -138,14 +151,14 @@ class WindowReader:
         except self._skipped_faults as error:
             yield Skipped(replace(original.entry, path=name).name, f"it cannot be opened ({error.strerror})")
 
-    def _resuming(self, original: Original, name: str, cut: Cut) -> Iterator[Window | Skipped]:
+    def _windows_and_gaps(self, original: Original, name: str, cut: Cut) -> Iterator[Window | Skipped]:
         with closing(self.attempts(original, name, cut, range(cut.count))) as attempts:
             yield from with_gaps_named(attempts, name, cut)
 
     def attempts(
         self, original: Original, name: str, cut: Cut, numbers: range
     ) -> Generator[Window | Lost | Skipped, None, None]:
-        """Each of the windows with these `numbers`, or why it is lost. Frames after the video's last one are `Skipped`.
+        """Yield each window with one of these `numbers`, or why it is lost. Frames past the last window are `Skipped`.
 
         It is one pass, which begins again after a window that is damaged, or that crashes the decoder.
         """
@@ -154,7 +167,7 @@ class WindowReader:
         while done < numbers.stop:
             lost = Lost(_ENDS_EARLY)
             try:
-                with closing(isolated_each(self._windows, original, name, cut, range(done, numbers.stop))) as results:
+                with closing(isolated_iter(self._windows, original, name, cut, range(done, numbers.stop))) as results:
                     for result in results:
                         done += 1
                         yield result
@@ -173,18 +186,21 @@ class WindowReader:
         except UnreadableVideo:  # Each window is then tried, and gives its own reason.
             return math.inf
 
-    # These three run in the helper.
+    # The next three methods run in the helper process.
 
     def _cut(self, original: Original, tick: Tick) -> Cut | None:
         assert self.windowing
         if not self.windowing.cut(seconds_of(original, self.packing, tick)):
             return None
-        span = pictured(original, self.packing, tick)
+        span = picture_span(original, self.packing, tick)
         cut = self.windowing.cut(span.end - span.start)
         return cut and replace(cut, start=span.start)
 
     def _whole(self, original: Original, name: str, tick: Tick) -> Window:
-        """Which frames are sampled depends on their number. If the header is wrong about it, it decodes again."""
+        """Return one window of a whole video or segment.
+
+        Which frames are sampled depends on how many there are. If the header is wrong about that, it decodes again.
+        """
 
         def sampled(count: Callable[[Timeline], int]) -> tuple[Window, int]:
             with timeline_of(original, self.packing, tick, timeline.MAX_SECONDS) as opened:
@@ -204,28 +220,31 @@ class WindowReader:
         first = numbers.start
         rest = cut.span(first, cut.count - 1)
         with timeline_of(original, self.packing, tick, MAX_RECORDING_SECONDS, Onward(rest.start)) as opened:
-            frames, rate = upright_frames(opened, self.packing.short_side), float(opened.rate)
+            frames = upright_frames(opened, self.packing.short_side)
+            rate = float(opened.rate)
             windows = cut_windows(frames, rate, self.samplings, cut.length, cut.hop, name, cut.start, first)
             yield from islice(windows, len(numbers))
-            if numbers.stop == cut.count and any(frame.time > rest.end + _UNREMARKED for frame in frames):
+            if numbers.stop == cut.count and any(frame.time > rest.end + _EDGE_TOLERANCE for frame in frames):
                 yield Skipped(f"{name} after {rest.end:.2f} s", "its header ends there, and its frames go on; remux it")
 
 
 def with_gaps_named(attempts: Iterable[Timed | Lost | Skipped], name: str, cut: Cut) -> Iterator[Timed | Skipped]:
-    """The windows among the `attempts` at all of a video's. Windows that are lost in a row become one `Skipped`."""
-    first_lost, reason = None, ""
+    """Yield the windows among the `attempts` at a whole video. Consecutive lost windows become one `Skipped`."""
+    first_lost = None
+    reason = ""
     reached = cut.start
 
     def gap(first: int, stop: int) -> Skipped:
         span = cut.span(first, stop - 1)
-        return _lacking(name, replace(span, start=min(span.start, reached)), reason)
+        return _skipped_span(name, replace(span, start=min(span.start, reached)), reason)
 
-    if cut.start > _UNREMARKED:
-        yield _lacking(name, Span(0.0, cut.start), "it has no picture there")
+    if cut.start > _EDGE_TOLERANCE:
+        yield _skipped_span(name, Span(0.0, cut.start), "it has no picture there")
     for number, attempt in enumerate(attempts):
         if isinstance(attempt, Lost):
             if first_lost is None:
-                first_lost, reason = number, attempt.reason
+                first_lost = number
+                reason = attempt.reason
             continue
         if first_lost is not None:
             yield gap(first_lost, number)
@@ -234,9 +253,11 @@ def with_gaps_named(attempts: Iterable[Timed | Lost | Skipped], name: str, cut: 
         yield attempt
     if first_lost is not None:
         yield gap(first_lost, cut.count)
-    elif reached < (end := cut.span(0, cut.count - 1).end) - _UNREMARKED:
-        yield _lacking(name, Span(reached, end), _ENDS_EARLY)
+        return
+    end = cut.span(0, cut.count - 1).end
+    if reached < end - _EDGE_TOLERANCE:
+        yield _skipped_span(name, Span(reached, end), _ENDS_EARLY)
 
 
-def _lacking(name: str, span: Span, reason: str) -> Skipped:
+def _skipped_span(name: str, span: Span, reason: str) -> Skipped:
     return Skipped(Entry(name, "", span=span).name, reason)
