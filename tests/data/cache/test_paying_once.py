@@ -289,7 +289,7 @@ def test_a_hang_is_not_remembered(videos, tmp_path, monkeypatch):
 
     def hanging(function, *given):
         if "0006.mp4" in repr(given):
-            raise decode_subprocess.noted(Hung("its decoder hung"))
+            raise decode_subprocess.record_fault(Hung("its decoder hung"))
         return decode_subprocess.isolated(function, *given)
 
     def whole_recordings():
