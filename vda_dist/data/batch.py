@@ -18,7 +18,7 @@ Purpose = Literal["labelled", "unlabelled"]  # What videos are for, whichever do
 
 @dataclass(frozen=True)
 class Videos:
-    """This rank's B places of a global batch of `count` videos from one domain. Padding repeats real videos."""
+    """This rank's B videos of a global batch of `count` videos from one domain. Padding repeats real videos."""
 
     domain: Domain
     streams: dict[str, Tensor]  # [B, ...] of each input stream, by its name. The backbone's comes first.
@@ -35,15 +35,15 @@ class Videos:
 
     @property
     def inputs(self) -> Tensor:
-        """The first stream, [B, K, ...]: clips, or what its frozen part made of them."""
+        """Return the first stream, [B, K, ...]: clips, or the features that its frozen extractor made of them."""
         return next(iter(self.streams.values()))
 
     def mean(self, values: Tensor) -> Tensor:
-        """This rank's part of the global mean of `values` [B, ...]. The parts of all ranks add up to it."""
+        """Return this rank's part of the global mean of `values` [B, ...]. The parts of all ranks add up to it."""
         return (values.float().reshape(len(self.valid), -1).mean(1) * self.valid).sum() / self.count
 
     def uniform(self, purpose: str, count: int) -> Tensor:
-        """Random numbers [B, count] that are the same for a video on any number of workers."""
+        """Return random numbers [B, count] that are the same for a video on any number of workers."""
         return to_device(uniform(self.seeds, purpose, count), self.inputs.device)
 
 
@@ -54,7 +54,7 @@ class LabelledVideos(Videos):
     labels: Tensor  # [B]
 
 
-class _Placed(Protocol):
+class _HasDomainAndPurpose(Protocol):
     @property
     def domain(self) -> Domain: ...
 
@@ -62,20 +62,20 @@ class _Placed(Protocol):
     def purpose(self) -> Purpose: ...
 
 
-P = TypeVar("P", bound=_Placed)
+P = TypeVar("P", bound=_HasDomainAndPurpose)
 
 
 def the_source(among: Sequence[P]) -> P:
-    """The labelled videos of the one source domain."""
+    """Return the labelled videos of the only source domain."""
     return _only(
-        [each for each in among if each.purpose == "labelled" and not each.domain.is_target], "labelled source"
+        [videos for videos in among if videos.purpose == "labelled" and not videos.domain.is_target], "labelled source"
     )
 
 
 def the_target(among: Sequence[P]) -> P:
-    """The unlabelled videos of the one target domain."""
+    """Return the unlabelled videos of the only target domain."""
     return _only(
-        [each for each in among if each.purpose == "unlabelled" and each.domain.is_target], "unlabelled target"
+        [videos for videos in among if videos.purpose == "unlabelled" and videos.domain.is_target], "unlabelled target"
     )
 
 
@@ -116,19 +116,21 @@ class Batch:
         return the_target(self.unlabelled)
 
     def mean(self, values: Tensor) -> Tensor:
-        """`Videos.mean` over both domains, of `values` [2 B, ...] with the source's first."""
+        """Return `Videos.mean` over both domains. `values` is [2 B, ...], with the source's rows first."""
         source, target = values.chunk(2)
         return (self.source.mean(source) + self.target.mean(target)) / 2
 
     def whole(self, rows: Tensor) -> Tensor:
-        """All ranks' `rows` [B, D] of one domain, without padding. Gradients reach this rank's own rows.
+        """Gather all ranks' `rows` [B, D] of one domain, without padding. Gradients reach only this rank's rows.
 
         Pass a loss on the result through `part_of`. A method that uses it must refuse accumulation.
         """
-        before, after = self.context.rank * len(rows), (self.context.world_size - 1 - self.context.rank) * len(rows)
-        own = F.pad(rows.float(), (0, 0, before, after))
-        return (own + (self.context.sum(own.detach()) - own.detach()))[: self.videos[0].count]
+        before = self.context.rank * len(rows)
+        after = (self.context.world_size - 1 - self.context.rank) * len(rows)
+        local_rows = F.pad(rows.float(), (0, 0, before, after))
+        remote_rows = self.context.sum(local_rows.detach()) - local_rows.detach()
+        return (local_rows + remote_rows)[: self.videos[0].count]
 
     def part_of(self, loss: Tensor) -> Tensor:
-        """This rank's part of a loss that every rank computed whole. Its gradient is a part already."""
+        """Return this rank's part of a loss that every rank computed whole. The gradient is not scaled."""
         return loss - loss.detach() * (1 - 1 / self.context.world_size)

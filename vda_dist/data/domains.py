@@ -1,4 +1,4 @@
-"""The worlds that a run's videos come from, and what users call them."""
+"""The domains that a run's videos come from, and the titles that users see for them."""
 
 import os
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from vda_dist.core.storage import Location
 
 @dataclass(frozen=True)
 class Domain:
-    """A world that videos come from. Networks keep statistics for each domain, under its `name`."""
+    """A source or a target of videos. Networks keep statistics for each domain, under its `name`."""
 
     name: str
     is_target: bool
@@ -21,21 +21,22 @@ class Domain:
         return "target" if self.is_target else "source"
 
 
-SOURCE, TARGET = Domain("source", is_target=False), Domain("target", is_target=True)
+SOURCE = Domain("source", is_target=False)
+TARGET = Domain("target", is_target=True)
 
 
 def numbered(kind: str, count: int) -> list[str]:
-    """The names of several of one kind: target, target_2, target_3 and so on."""
+    """Return the names of several domains of one kind: target, target_2, target_3 and so on."""
     return [kind if number == 1 else f"{kind}_{number}" for number in range(1, count + 1)]
 
 
 def kind_of(name: str) -> str:
-    """The reverse of `numbered`."""
+    """Return the kind of a name that `numbered` made, such as "target" for "target_2"."""
     return name.rstrip("_0123456789")
 
 
 def domains_of(config: Config) -> list[Domain]:
-    """The sources and then the targets. A network has one of each, even if its run has no videos of it."""
+    """Return the sources and then the targets. There is at least one of each, even if it has no videos."""
     return [
         Domain(name, first.is_target)
         for first in (SOURCE, TARGET)
@@ -44,24 +45,25 @@ def domains_of(config: Config) -> list[Domain]:
 
 
 def titles_of(config: Config) -> dict[str, str]:
-    """What users call each domain that has videos, by its name: the last part of its path that tells it apart."""
+    """Return the title of each domain that has videos, by name: the last part of its path that tells it apart."""
     titles: dict[str, str] = {}
     for kind in ("source", "target"):
-        paths, lists = each_of(getattr(config, kind)), each_of(getattr(config.lists, kind))
-        own = _distinct(paths) or (_distinct(lists) if len(lists) == len(paths) else [])
-        if len(own) < len(paths):
+        paths = each_of(getattr(config, kind))
+        lists = each_of(getattr(config.lists, kind))
+        distinct = _distinct(paths) or (_distinct(lists) if len(lists) == len(paths) else [])
+        if len(distinct) < len(paths):
             raise UserError(f"{kind} names the same videos twice. Keep one.")
-        titles |= zip(numbered(kind, len(paths)), own, strict=True)
+        titles |= zip(numbered(kind, len(paths)), distinct, strict=True)
     return titles
 
 
 def _distinct(paths: Sequence[str]) -> list[str]:
-    """A different title for each path, or none if two are the same."""
-    parts = [Location.parse(path).path.split("/") for path in paths]
-    depths = range(1, max(map(len, parts), default=0) + 1)
-    candidates = [
-        [os.path.splitext(own[-1])[0] if own[-1].lower().endswith(".csv") else own[-1] for own in parts],
-        *([own[-min(depth, len(own))] for own in parts] for depth in depths),
-        *(["/".join(own[-depth:]) for own in parts] for depth in depths),
-    ]
+    """Return a different title for each path, or an empty list if two paths are the same."""
+    split_paths = [Location.parse(path).path.split("/") for path in paths]
+    depths = range(1, max(map(len, split_paths), default=0) + 1)
+    last_parts = [parts[-1] for parts in split_paths]
+    names = [os.path.splitext(name)[0] if name.lower().endswith(".csv") else name for name in last_parts]
+    single_parts = [[parts[-min(depth, len(parts))] for parts in split_paths] for depth in depths]
+    endings = [["/".join(parts[-depth:]) for parts in split_paths] for depth in depths]
+    candidates = [names, *single_parts, *endings]
     return next((titles for titles in candidates if all(titles) and len(set(titles)) == len(paths)), [])

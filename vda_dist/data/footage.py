@@ -28,7 +28,7 @@ _Row = tuple[int, int, tuple[float, float]]
 
 @dataclass(frozen=True, eq=False)
 class Footage:
-    """Each video's content id, the hash of its original, and its start and end in that, as `spans` [videos, 2]."""
+    """Each video's content id, the hash of its original, and its start and end in the original, [videos, 2]."""
 
     content_ids: Keys
     originals: Keys
@@ -36,7 +36,7 @@ class Footage:
 
     @staticmethod
     def of(videos: Dataset | Listing, listen: Listener) -> "Footage":
-        """In the order of `videos`. The files of a listing are read, for their hashes."""
+        """Return the footage of `videos`, in their order. The files of a listing are read to hash them."""
         if isinstance(videos, Listing):
             hashes = hashes_of(videos.root, videos.entries, None, thread_map, listen)
             readable = (0 if isinstance(hashed, str) else hashed for hashed in hashes)
@@ -51,30 +51,34 @@ class Footage:
 
     @staticmethod
     def joined(parts: Sequence["Footage"]) -> "Footage":
-        """Each video once, in an order that depends only on the videos."""
+        """Join `parts`, with each video once, in an order that depends only on the videos."""
         ids, originals, spans = map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
         rows = np.unique(ids, return_index=True)[1]
         return Footage(ids[rows], originals[rows], spans[rows])
 
     def among(self, other: "Footage") -> NDArray[np.bool_]:
-        """Whether each video is one of `other`, or shares frames with one."""
-        found, places = np.isin(self.content_ids, other.content_ids), defaultdict[int, list[int]](list)
+        """Return whether each video is one of `other`, or shares frames with one."""
+        found = np.isin(self.content_ids, other.content_ids)
+        rows_by_original = defaultdict[int, list[int]](list)
         for row in np.flatnonzero(np.isin(other.originals, self.originals)).tolist():
-            places[int(other.originals[row])].append(row)
-        spans = {original: other.spans[rows].T for original, rows in places.items()}
+            rows_by_original[int(other.originals[row])].append(row)
+        spans = {original: other.spans[rows].T for original, rows in rows_by_original.items()}
         for row in np.flatnonzero(~found & np.isin(self.originals, other.originals)).tolist():
-            (start, end), (starts, ends) = self.spans[row], spans[int(self.originals[row])]
+            start, end = self.spans[row]
+            starts, ends = spans[int(self.originals[row])]
             found[row] = (np.minimum(ends, end) - np.maximum(starts, start) > ROUNDING).any()
         return found
 
 
 def _listed(root: Location, videos: Iterable[tuple[int, Entry]]) -> Iterator[_Row]:
-    """`videos` have their hashes. A member of a packed dataset counts as the original that it was packed from."""
+    """Yield a row for each pair of hash and entry. A member of a packed dataset counts as its original."""
     members: dict[str, dict[int, _Row]] = {}
     for hashed, entry in videos:
-        original, span = hashed, entry.span or _WHOLE
+        original = hashed
+        span = entry.span or _WHOLE
         if entry.member:
-            if (folder := os.path.dirname(entry.member.archive)) not in members:
+            folder = os.path.dirname(entry.member.archive)
+            if folder not in members:
                 members[folder] = _by_packed_hash(root / folder if folder else root)
             if packed := members[folder].get(hashed):
                 if not entry.span:
@@ -85,16 +89,19 @@ def _listed(root: Location, videos: Iterable[tuple[int, Entry]]) -> Iterator[_Ro
 
 
 def _by_packed_hash(folder: Location) -> dict[int, _Row]:
+    """Return the rows of the dataset in `folder`, if there is one, by the hash of each packed video."""
     if not (dataset := Dataset.find(folder)):
         return {}
     return dict(zip(dataset.packed_hashes().tolist(), _packed(dataset), strict=True))
 
 
 def _packed(dataset: Dataset) -> Iterator[_Row]:
-    """A segment that release 0.1.0 packed does not name its original, so it counts as a recording of its own."""
+    """Yield a row for each video. A segment packed by release 0.1.0 names no original, so it counts as one."""
     for content_id, original, start, end in _values(dataset, "content_id", "original", "start", "end"):
-        is_whole = original is None or start is None
-        yield content_id, *((content_id, (_WHOLE.start, _WHOLE.end)) if is_whole else (original, (start, end)))
+        if original is None or start is None:
+            yield content_id, content_id, (_WHOLE.start, _WHOLE.end)
+        else:
+            yield content_id, original, (start, end)
 
 
 def _values(dataset: Dataset, *columns: str) -> Iterator[tuple[Any, ...]]:

@@ -28,7 +28,10 @@ _PATHS_SAMPLED = 10_000
 
 @dataclass(frozen=True)
 class DataInput:
-    """`key` is the setting or argument that named the data, for messages. `labels` are from before a class map."""
+    """The videos that one setting or argument names.
+
+    `key` is that setting or argument, for messages. `labels` are the labels before any class map renames them.
+    """
 
     key: str
     location: Location
@@ -43,7 +46,7 @@ class DataInput:
     def find(
         key: str, text: str, packing: Packing, selection: Selection = EVERYTHING, open_set: bool = False
     ) -> "DataInput":
-        """Looks at names and headers only, so that a mistake is reported at once.
+        """Find the videos at the path `text`. Only names and headers are read, so a mistake is reported at once.
 
         With `open_set`, the labels that a class map leaves out stay, as classes of their own.
         """
@@ -51,7 +54,8 @@ class DataInput:
             unknown = tuple((label, label) for label in DataInput.find(key, text, packing, selection).left_out)
             selection = replace(selection, classes=ClassMap(selection.classes.pairs + unknown))
         try:
-            location, classes = Location.parse(text), selection.classes
+            location = Location.parse(text)
+            classes = selection.classes
             if dataset := Dataset.find(location):
                 if selection.video_list or selection.split:
                     raise UserError(f"{location} is packed, and a list or a split applies only to original videos.")
@@ -68,6 +72,7 @@ class DataInput:
 
     @property
     def left_out(self) -> list[str]:
+        """Return the labels that the class map leaves out."""
         return sorted(self.labels - self.class_map.renaming(self.labels).keys()) if self.class_map else []
 
     @property
@@ -75,19 +80,20 @@ class DataInput:
         return self.content.videos if isinstance(self.content, Dataset) else len(self.content.entries)
 
     def take(self, rows: Sequence[int]) -> "DataInput":
-        """Only the videos in these `rows`, in the order that they have now."""
+        """Return only the videos in these `rows`, in the order that they have now."""
         if isinstance(self.content, Dataset):
             return replace(self, content=self.content.take(rows))
         return replace(self, content=replace(self.content, entries=[self.content.entries[row] for row in sorted(rows)]))
 
     def require_labels(self, known: Sequence[str] | None = None, is_open: bool = False, how: str | None = None) -> None:
-        """Every video must have a label, and one of the `known` classes if they are given.
+        """Raise `UserError` unless every video has a label, and one of the `known` classes if those are given.
 
-        If the set `is_open`, only some videos need one of those. `how` is what a user types to ask for that.
+        If the set `is_open`, only some videos need a known class. `how` is what a user types to ask for an open set.
         """
         if isinstance(self.content, Listing) and self.content.no_labels:
             raise UserError(f"{self.key}: {self.content.no_labels} Give the one with the classes the title: label")
-        if (path := self.content.first_unlabelled) is not None:
+        path = self.content.first_unlabelled
+        if path is not None:
             raise UserError(
                 f"{self.key}: {path} in {self.location} has no label. Put each video in a folder named "
                 "after its class, or give a CSV list with the columns path and label."
@@ -96,7 +102,8 @@ class DataInput:
             self._refuse_splits()
         spellings: dict[str, str] = {}
         for name in self.content.classes:
-            if (other := spellings.setdefault(loosely(name), name)) != name:
+            other = spellings.setdefault(loosely(name), name)
+            if other != name:
                 raise UserError(
                     f"{self.key}: the classes '{other}' and '{name}' look like one. Spell them alike, or rename one."
                 )
@@ -111,23 +118,27 @@ class DataInput:
             )
 
     def _refuse_splits(self) -> None:
-        content, classes = self.content, self.content.classes
+        """Raise `UserError` if the class folders look like splits, such as train and test."""
+        content = self.content
+        classes = self.content.classes
         if isinstance(content, Listing):
-            shared = [] if content.is_listed else shared_subfolders((e.path, e.label) for e in content.entries)
+            shared = (
+                [] if content.is_listed else shared_subfolders((entry.path, entry.label) for entry in content.entries)
+            )
         else:
             sample = content.first(_PATHS_SAMPLED)
             shared = shared_subfolders(zip(sample.column("path"), sample.column("label"), strict=True))
         if shared or named_like_splits(classes):
-            sign = f", as they share subfolders such as {shared[0]} and {shared[1]}" if shared else ""
-            one = f"Name one of them, such as {self.location / classes[0]}"
+            evidence = f", as they share subfolders such as {shared[0]} and {shared[1]}" if shared else ""
+            remedy = f"Name one of them, such as {self.location / classes[0]}"
             raise UserError(
-                f"{self.key}: the folders of {self.location} are splits, not classes{sign}. "
-                f"{one if isinstance(content, Listing) else 'Pack one of them by itself'}. "
+                f"{self.key}: the folders of {self.location} are splits, not classes{evidence}. "
+                f"{remedy if isinstance(content, Listing) else 'Pack one of them by itself'}. "
                 f"If they are classes after all, say so: classes=[{','.join(classes[:5])}{',...' * (len(classes) > 5)}]"
             )
 
     def ready(self, cache: Location) -> Dataset | None:
-        """The dataset, if it needs no packing. The cache notes that it is in use."""
+        """Return the dataset if it needs no packing, or else None. The cache notes that it is in use."""
         if isinstance(self.content, Dataset):
             if is_writable(cache):
                 ids = self.content.table("content_id")["content_id"].to_numpy()
@@ -141,7 +152,7 @@ class DataInput:
         return replace(cached, skipped=sorted(skipped, key=lambda skip: skip.path))
 
     def open(self, cache: Location, run: ParallelMap, listen: Listener) -> Dataset:
-        """The dataset, packed into `cache` if need be. Only the first skipped files are named."""
+        """Return the dataset, packed into `cache` if need be. Only the first skipped files are reported by name."""
         dataset = self.ready(cache)
         if dataset is None:
             assert isinstance(self.content, Listing)
@@ -154,7 +165,7 @@ class DataInput:
         return dataset
 
     def report_unused(self, used: int, listen: Listener) -> None:
-        """Says what the class map leaves out, and how many listed videos are missing."""
+        """Report what the class map leaves out, and how many listed videos are unlabelled or missing."""
         if self.left_out:
             shown = ", ".join(self.left_out[:5]) + ", ..." * (len(self.left_out) > 5)
             listen(Note(f"{self.key}: the class map leaves out {len(self.left_out)} of its labels: {shown}"))
@@ -168,10 +179,11 @@ class DataInput:
 
 
 def report_skipped(skips: Sequence[Skipped], listen: Listener, every_skip: bool = False) -> None:
-    most = None if every_skip else _SKIPS_SHOWN
-    for skipped in skips[:most]:
+    """Warn of the first few skipped files by name, or of all of them with `every_skip`."""
+    shown = skips if every_skip else skips[:_SKIPS_SHOWN]
+    for skipped in shown:
         listen(Note(f"Skipped {skipped.path}: {skipped.reason}.", warning=True))
-    if most and (more := len(skips) - most) > 0:
+    if more := len(skips) - len(shown):
         listen(Note(f"Skipped {more} more files; `vda inspect` lists them all.", warning=True))
 
 

@@ -1,4 +1,4 @@
-"""Labelled videos of the target's world: those of `target_labels`, `validation`, `test` and `vda evaluate`."""
+"""Labelled videos of the target domain: those of `target_labels`, `validation`, `test` and `vda evaluate`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -30,11 +30,13 @@ def find_labelled(
     open_set: bool = False,
     how: str | None = None,
 ) -> DataInput:
-    """Each video has one of `classes`, or is none of these. The rows of a list that have no label yet are left out.
+    """Find videos that are each labelled with one of `classes`, or as "none of these".
 
-    With `open_set`, other classes are allowed too. `how` is what a user types to ask for that.
+    The rows of a list that have no label yet are left out. With `open_set`, other classes are allowed too. `how` is
+    what a user types to ask for an open set.
     """
-    if (class_map := selection.classes) and NONE_OF_THESE not in class_map.classes:
+    class_map = selection.classes
+    if class_map and NONE_OF_THESE not in class_map.classes:
         selection = replace(selection, classes=ClassMap((*class_map.pairs, (NONE_OF_THESE, NONE_OF_THESE))))
     videos = DataInput.find(key, path, packing, selection, open_set)
     if isinstance(videos.content, Listing):
@@ -43,10 +45,8 @@ def find_labelled(
             answered = [entry for entry in listing.entries if entry.label is not None]
             if not answered:
                 raise UserError(f"{key}: no video of {videos.location} has a label yet. Fill in the label column.")
-            videos, listing = (
-                replace(videos, unanswered=len(listing.entries) - len(answered)),
-                replace(listing, entries=answered),
-            )
+            videos = replace(videos, unanswered=len(listing.entries) - len(answered))
+            listing = replace(listing, entries=answered)
         videos = replace(videos, content=_with_one_spelling(listing, classes))
     videos.require_labels([*classes, NONE_OF_THESE], open_set, how)
     if key != "target_labels" and not set(videos.content.classes) & set(classes):
@@ -55,19 +55,24 @@ def find_labelled(
 
 
 def _with_one_spelling(listing: Listing, classes: Sequence[str]) -> Listing:
-    """A spreadsheet may have given "none of these" a capital."""
-    odd = {name for name in listing.classes if loosely(name) == loosely(NONE_OF_THESE)} - {*classes, NONE_OF_THESE}
-    if not odd:
+    """Respell variants of "none of these", to which a spreadsheet may have given a capital."""
+    variants = {name for name in listing.classes if loosely(name) == loosely(NONE_OF_THESE)} - {*classes, NONE_OF_THESE}
+    if not variants:
         return listing
-    entries = [replace(entry, label=NONE_OF_THESE) if entry.label in odd else entry for entry in listing.entries]
-    names = dict.fromkeys(NONE_OF_THESE if name in odd else name for name in listing.classes)
+    entries = [replace(entry, label=NONE_OF_THESE) if entry.label in variants else entry for entry in listing.entries]
+    names = dict.fromkeys(NONE_OF_THESE if name in variants else name for name in listing.classes)
     return replace(listing, entries=entries, classes=list(names))
 
 
 def few_of_each_class(videos: DataInput, count: int, seed: int) -> DataInput:
-    """The draw goes by the videos' names, so a list's order has no part in it, and a larger one holds a smaller."""
-    if isinstance(content := videos.content, Listing):
-        named = [(each.path, each.span.start if each.span else None, each.label) for each in content.entries]
+    """Draw `count` videos of each class.
+
+    The draw goes by the videos' names, so the order of a list does not matter, and a larger draw contains a smaller
+    one.
+    """
+    content = videos.content
+    if isinstance(content, Listing):
+        named = [(entry.path, entry.span.start if entry.span else None, entry.label) for entry in content.entries]
     else:
         named = list(zip(*(content.column(name) for name in ("path", "start", "label")), strict=True))
     by_class = defaultdict(list)
@@ -83,10 +88,11 @@ def few_of_each_class(videos: DataInput, count: int, seed: int) -> DataInput:
 
 
 def without_taught(videos: DataInput, taught: Footage, listen: Listener) -> DataInput:
-    """`videos`, with those that share frames with a `taught` one turned into skipped ones."""
+    """Return `videos`, with those that share frames with a video in `taught` marked as skipped."""
     content = videos.content
     names = [entry.name for entry in content.entries] if isinstance(content, Listing) else content.column("path")
-    if (known := Footage.of(content, listen).among(taught)).all():
+    known = Footage.of(content, listen).among(taught)
+    if known.all():
         raise UserError(f"{videos.key}: the model has learned from every video of {videos.location}. Give others.")
     skipped = content.skipped + [
         Skipped(name, "the model has learned from its label") for name in compress(names, known)

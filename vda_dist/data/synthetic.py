@@ -31,7 +31,11 @@ _X264 = {"crf": "16", "preset": "veryfast", "threads": "1", "x264-params": "cpu-
 
 @dataclass(frozen=True)
 class World:
-    """With the chance `telling`, a background has the colour of the class `shift` places on; if not, any colour."""
+    """How the videos of a generated domain look.
+
+    With the probability `telling`, a background has the colour of the class whose number is `shift` higher than the
+    video's. Otherwise its colour is random.
+    """
 
     telling: float
     shift: int = 0
@@ -58,13 +62,14 @@ class Scene:
 
 
 def draw(label: int, world: World, random: np.random.Generator, on_stage: range = range(FRAMES)) -> Scene:
-    """The actor is there only in the frames `on_stage`."""
-    telling = world.telling > 0 and random.random() < world.telling
-    background = _background(label + world.shift if telling else int(random.integers(len(MOTIONS))), random)
+    """Draw one video of the class `label`. The actor appears only in the frames `on_stage`."""
+    shows_class = world.telling > 0 and random.random() < world.telling
+    background = _background(label + world.shift if shows_class else int(random.integers(len(MOTIONS))), random)
     direction = np.array(list(MOTIONS.values())[label])
     middle = SIDE / 2 + random.uniform(-1, 1, 2) * np.where(direction, 4, SIDE / 2 - 2 * _RADIUS)
     rows, columns = np.mgrid[:SIDE, :SIDE]
-    frames, boxes = np.repeat(background[None], FRAMES, axis=0), np.zeros((FRAMES, 4))
+    frames = np.repeat(background[None], FRAMES, axis=0)
+    boxes = np.zeros((FRAMES, 4))
     for time in on_stage:
         x, y = middle + direction * _TRAVEL * (time / (FRAMES - 1) - 0.5)
         cover = np.clip(_RADIUS - np.hypot(columns - x, rows - y), 0, 1)[..., None]
@@ -78,6 +83,7 @@ def draw(label: int, world: World, random: np.random.Generator, on_stage: range 
 
 
 def encode(frames: NDArray[np.uint8], rate: int = _RATE) -> bytes:
+    """Return `frames` [T, H, W, 3] as an H.264 video in an MP4 file."""
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate, _X264)
@@ -88,13 +94,13 @@ def encode(frames: NDArray[np.uint8], rate: int = _RATE) -> bytes:
     return buffer.getvalue()
 
 
-def generate(folder: Location, world: World, each: int, seed: int, labelled: bool = True) -> None:
-    """Write `each` videos a class, in class folders if `labelled`, and then their true boxes as `boxes.csv`."""
+def generate(folder: Location, world: World, videos_per_class: int, seed: int, labelled: bool = True) -> None:
+    """Write videos of every class, in class folders if `labelled`, and then their true boxes as `boxes.csv`."""
     if (folder / "boxes.csv").is_file():
         return
     lines = ["path,time,left,top,right,bottom"]
     for label, name in enumerate(MOTIONS):
-        for number in range(label * each, (label + 1) * each):
+        for number in range(label * videos_per_class, (label + 1) * videos_per_class):
             path = f"{name}/{number:04d}.mp4" if labelled else f"{number:04d}.mp4"
             scene = draw(label, world, np.random.default_rng([seed, number]))
             (folder / path).write(encode(scene.frames))

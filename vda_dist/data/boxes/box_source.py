@@ -24,12 +24,14 @@ _VIDEOS_CHECKED = 5000
 
 @dataclass(frozen=True)
 class BoxSource:
+    """The boxes that the user has `given` for one input. Without them, the detector of `masks` is used."""
+
     masks: Masks
     given: GivenBoxes | None
 
     @staticmethod
     def find(videos: DataInput, masks: Masks) -> "BoxSource":
-        """Reads the file or loads the detector, so that a mistake is reported before any work."""
+        """Read the file or load the detector, so that a mistake is reported before any work."""
         if masks.boxes is None:
             detector_key(masks)
             return BoxSource(masks, None)
@@ -44,6 +46,7 @@ class BoxSource:
             raise UserError(f"masks.boxes: {error}") from error
 
     def prepare(self, dataset: Dataset, cache: Location, run: ParallelMap, gpu: bool, listen: Listener) -> DatasetBoxes:
+        """Return the boxes of the dataset's videos, and run the detector for those that need it."""
         if self.given is None:
             return detect(dataset, self.masks, cache, run, gpu, listen)
         return box_array(self.given, dataset, self.masks.key_frames)
@@ -52,9 +55,10 @@ class BoxSource:
 def share_with_a_person(
     dataset: Dataset, stored: DatasetBoxes, sampling: Sampling, map_size: tuple[int, int], threshold: float
 ) -> float:
-    """The share of the central clips in which the network will find a human cell."""
+    """Return the fraction of central clips in which a person covers a cell of the network's feature map."""
     index = dataset.first(_VIDEOS_CHECKED).index()
-    box_index, found = BoxIndex(stored, index), 0
+    box_index = BoxIndex(stored, index)
+    found = 0
     for rows in np.array_split(np.arange(len(index)), 1 + len(index) // 1000):
         boxes = box_index.seen(rows, plan_views(index.frame_counts[rows], index.aspects[rows], sampling, None))
         found += int((person_mask(torch.from_numpy(boxes), *map_size).amax((-2, -1)) >= threshold).sum())

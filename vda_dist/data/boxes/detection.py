@@ -46,20 +46,21 @@ def loaded_detector(masks: Masks, device: torch.device) -> Detector:
 
 
 def key_frame_sampling(masks: Masks) -> Sampling:
-    """The frames that the detector sees."""
+    """Return the sampling of the frames that the detector sees."""
     return Sampling(masks.key_frames, size=masks.size, fit="stretch")
 
 
 @cache
 def detector_key(masks: Masks) -> str:
-    """Tries the detector, and so finds a bad name, class or size."""
+    """Return the detector's cache key. The detector is tried once, which reveals a bad name, class or size."""
     detector = loaded_detector(masks, CPU)
     try:
         detector(torch.zeros(1, 3, masks.size, masks.size), masks.min_score)
     except (RuntimeError, ValueError) as error:
         raise UserError(f"{masks.detector} cannot take masks.size={masks.size} ({error}). Try another size.") from error
     weights = weights_fingerprint(detector.model)
-    rounding = [masks.precision] * (masks.precision != "fp32")  # Runs in fp32 know their boxes by a key without it.
+    # The key of boxes that were found in fp32 does not include the precision.
+    rounding = [] if masks.precision == "fp32" else [masks.precision]
     return digest(VERSION, weights, masks.label.lower(), masks.key_frames, masks.size, masks.min_score, *rounding)
 
 
@@ -72,8 +73,11 @@ class DetectedBoxes:
     masks: Masks
 
     def reader(self, videos: VideoIndex) -> Callable[[Rows], Boxes]:
-        records = Records(self.store, keys := videos.picture_keys, self.store.locate(keys))
-        return lambda rows: unpacked(records.read(rows, lambda lost: _found(self.masks, videos.part(lost), CPU)))
+        keys = videos.picture_keys
+        records = Records(self.store, keys, self.store.locate(keys))
+        return lambda rows: unpacked(
+            records.read(rows, lambda lost: _detect_records(self.masks, videos.part(lost), CPU))
+        )
 
 
 def box_store(cache: Location, masks: Masks) -> Store:
@@ -81,6 +85,7 @@ def box_store(cache: Location, masks: Masks) -> Store:
 
 
 def unpacked(records: Sequence[bytes]) -> Boxes:
+    """Return the boxes in cached `records`, as [videos, key frames, MAX_BOXES, 5]."""
     return np.frombuffer(b"".join(records), np.float16).reshape(len(records), -1, MAX_BOXES, 5)
 
 
@@ -89,19 +94,19 @@ def detect(
 ) -> DetectedBoxes:
     """Find the boxes of the videos for which the cache has none."""
     store = box_store(cache, masks)
-    fill(store, dataset.index(), Task(partial(_found, masks), gpu, f"Finding each {masks.label}"), run, listen)
+    fill(store, dataset.index(), Task(partial(_detect_records, masks), gpu, f"Finding each {masks.label}"), run, listen)
     return DetectedBoxes(digest(dataset.fingerprint, detector_key(masks)), store, masks)
 
 
-def _found(masks: Masks, videos: VideoIndex, device: torch.device) -> list[Record]:
+def _detect_records(masks: Masks, videos: VideoIndex, device: torch.device) -> list[Record]:
     detector = loaded_detector(masks, device)
     decoder = build_decoder("pyav", DecodeSettings(masks.size, detector.mean, detector.std, device, threads=1))
-    reader, boxes = ClipReader(videos, key_frame_sampling(masks), decoder), []
-    size = (
-        reader.pass_size if device.type == "cuda" else 1
-    )  # As for features, so that no neighbour changes the rounding
+    reader = ClipReader(videos, key_frame_sampling(masks), decoder)
+    boxes = []
+    # A CPU takes one video at a time, so that no other video in the batch changes the rounding.
+    size = reader.pass_size if device.type == "cuda" else 1
     for rows in np.array_split(np.arange(len(videos)), math.ceil(len(videos) / size)):
         frames = reader.read(rows, None).inputs.flatten(0, 2)
         boxes += [surest(found.numpy()) for found in detector(frames, masks.min_score)]
-    contents = (own.tobytes() for own in np.stack(boxes).reshape(len(videos), -1))
+    contents = (video_boxes.tobytes() for video_boxes in np.stack(boxes).reshape(len(videos), -1))
     return list(map(Record, videos.picture_keys.tolist(), videos.content_ids.tolist(), contents))

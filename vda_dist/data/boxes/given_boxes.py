@@ -24,16 +24,16 @@ GivenBoxes = dict[str, dict[float, list[list[float]]]]
 
 
 def read_boxes(file: Location) -> GivenBoxes:
+    """Read and check a CSV file of boxes."""
     given: GivenBoxes = defaultdict(lambda: defaultdict(list))
     table = find_table(file, COLUMNS)
     numerals = Numerals((cells[name] for _, cells in table.rows(COLUMNS, ()) for name in COLUMNS[1:]), table.delimiter)
     for line, cells in table.rows(COLUMNS, required=COLUMNS[:-1]):
         where = table.where(line)
-        time, box = (
-            numerals.seconds(cells["time"], where),
-            [numerals.number(cells[n] or "1", where) for n in COLUMNS[2:]],
-        )
-        if not (0 <= box[0] <= box[2] <= 1 and 0 <= box[1] <= box[3] <= 1 and 0 <= box[4] <= 1):
+        time = numerals.seconds(cells["time"], where)
+        box = [numerals.number(cells[column] or "1", where) for column in COLUMNS[2:]]
+        left, top, right, bottom, score = box
+        if not (0 <= left <= right <= 1 and 0 <= top <= bottom <= 1 and 0 <= score <= 1):
             raise UserError(
                 f"{where}: give the time in seconds, and the sides and the score from 0 to 1 (not in pixels), "
                 "with left before right and top before bottom."
@@ -43,6 +43,7 @@ def read_boxes(file: Location) -> GivenBoxes:
 
 
 def require_any(given: GivenBoxes, paths: Sequence[str]) -> None:
+    """Raise `UserError` unless at least one of the videos at `paths` has a row."""
     if not any(given.get(unicodedata.normalize("NFC", path)) for path in paths):
         raise UserError(
             f"masks.boxes: no row names any of these videos, such as {paths[0]}. Paths start from the "
@@ -51,9 +52,9 @@ def require_any(given: GivenBoxes, paths: Sequence[str]) -> None:
 
 
 def on_key_frames(given: GivenBoxes, path: str, frames: int, fps: float, start: float | None, key_frames: int) -> Boxes:
-    """Each key frame takes the boxes of the nearest time that is given. A video with no row has nobody in it.
+    """Return a video's boxes on its key frames, each of which takes those of the nearest given time.
 
-    `start` is that of a segment, and None for a whole video.
+    A video with no row has nobody in it. `start` is that of a segment, and None for a whole video.
     """
     if not (by_time := given.get(unicodedata.normalize("NFC", path))):
         return np.zeros((key_frames, MAX_BOXES, 5), np.float16)
@@ -64,7 +65,8 @@ def on_key_frames(given: GivenBoxes, path: str, frames: int, fps: float, start: 
             "Give times in seconds, not frame numbers."
         )
     wanted = (start or 0) + np.floor((np.arange(key_frames) + 0.5) * frames / key_frames) / fps
-    return np.stack([surest(np.array(by_time[time])) for time in times[np.abs(wanted[:, None] - times).argmin(1)]])
+    nearest_times = times[np.abs(wanted[:, None] - times).argmin(1)]
+    return np.stack([surest(np.array(by_time[time])) for time in nearest_times])
 
 
 @dataclass(frozen=True)

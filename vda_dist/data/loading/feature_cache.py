@@ -36,6 +36,7 @@ def feature_store(cache: Location, extractor_key: str, sampling: Sampling, decod
 
 
 def view_keys(picture_keys: Keys, view: int, crop_apart: bool = False) -> Keys:
+    """Return the cache key of one view of each video."""
     return derive(picture_keys, view, "cropped apart") if crop_apart and view else derive(picture_keys, view)
 
 
@@ -54,38 +55,47 @@ class FeatureCache:
     def __init__(
         self, cache: Location, clips: ClipReader, extractor_key: str, views: int, context: DistributedContext
     ) -> None:
-        self.index, self.sampling = clips.index, clips.sampling
-        self._clips, self._views, self._context, self._cache = clips, views, context, cache
+        self.index = clips.index
+        self.sampling = clips.sampling
+        self._clips = clips
+        self._views = views
+        self._context = context
+        self._cache = cache
         self._store = feature_store(cache, extractor_key, clips.sampling, clips.decoder.name)
-        self.pass_size, self.is_remote = clips.pass_size, bool(cache.scheme)
+        self.pass_size = clips.pass_size
+        self.is_remote = bool(cache.scheme)
 
     def build(self, extract: nn.Module, task: str, listen: Listener, others: Sequence["Other"] = ()) -> None:
         """Compute the records that are missing, shared among the ranks.
 
         `others` are other streams of the dataset. While a video is decoded, they get the central views that they lack.
         """
-        context, store, self._extract = self._context, self._store, extract
-        pictures, apart = self.index.picture_keys, self._clips.crop_apart
-        keys = np.concatenate([view_keys(pictures, view, apart) for view in range(self._views)])
+        context = self._context
+        store = self._store
+        self._extract = extract
+        picture_keys = self.index.picture_keys
+        crop_apart = self._clips.crop_apart
+        keys = np.concatenate([view_keys(picture_keys, view, crop_apart) for view in range(self._views)])
         if context.is_main:
             store.mark_used()
         places = context.on_main(partial(store.locate, keys))
-        if len(missing := np.flatnonzero(places["shard"] == ABSENT)):
+        missing = np.flatnonzero(places["shard"] == ABSENT)
+        if len(missing):
             missing = np.sort(missing[np.unique(keys[missing], return_index=True)[1]])  # Copies share their records.
             self._fill(keys, missing, task, listen, others)
             places = context.on_main(partial(store.locate, keys))
         self._records = Records(store, keys, places)
         # Only the main rank reads it, so that no more than one mends it.
-        self._record = np.load(io.BytesIO(context.on_main(lambda: self._read(np.arange(1))[0])))
-        self.pass_size = min(max(_BYTES_A_PASS // self._record.nbytes, 1), 64)
+        self._first_record = np.load(io.BytesIO(context.on_main(lambda: self._read(np.arange(1))[0])))
+        self.pass_size = min(max(_BYTES_A_PASS // self._first_record.nbytes, 1), 64)
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
         views = np.zeros_like(rows)
         if seeds is not None:
             views = (uniform(seeds, "view", 1)[:, 0] * self._views).astype(np.int64)
         records = self._read(views.astype(np.int64) * len(self.index) + rows)
-        values = bytearray().join(memoryview(record)[-self._record.nbytes :] for record in records)
-        features = np.frombuffer(values, self._record.dtype).reshape(-1, *self._record.shape)
+        values = bytearray().join(memoryview(record)[-self._first_record.nbytes :] for record in records)
+        features = np.frombuffer(values, self._first_record.dtype).reshape(-1, *self._first_record.shape)
         inputs = to_device(features, self._context.device).float()
         return Loaded(inputs, LazyViews(partial(self._views_of, rows, views)), features.nbytes)
 
@@ -93,7 +103,9 @@ class FeatureCache:
         return self._records.read(positions, lambda lost: list(self._computed(self._records.keys, lost)))
 
     def _views_of(self, rows: Rows, views: Rows) -> Views:
-        planned, central = self._clips.views(rows, self._seeds(rows, views)), self._clips.views(rows, None)
+        """Return the frames, crops and flips of the cached view whose number `views` gives for each row."""
+        planned = self._clips.views(rows, self._seeds(rows, views))
+        central = self._clips.views(rows, None)
         for mixed, replacement in zip(vars(planned).values(), vars(central).values(), strict=True):
             mixed[views == 0] = (replacement[:, None] if mixed.ndim > replacement.ndim else replacement)[views == 0]
         return planned
@@ -102,31 +114,40 @@ class FeatureCache:
         return derive(self.index.content_ids[rows], "cached view", views)
 
     def _fill(self, keys: Keys, missing: Positions, task: str, listen: Listener, others: Sequence["Other"]) -> None:
-        riders = [rider for rider in (cache._rider(extract) for cache, extract in others) if rider.lacks.any()]
-        context, size = self._context, min(max(32, math.ceil(len(missing) / self._views / 512)), 512)
+        """Compute and store the records at the `missing` positions. The ranks take turns by shard."""
+        companions = [
+            companion
+            for companion in (cache._as_companion(extract) for cache, extract in others)
+            if companion.is_missing.any()
+        ]
+        context = self._context
+        size = min(max(32, math.ceil(len(missing) / self._views / 512)), 512)
         shards = [missing[at : at + size] for at in range(0, len(missing), size)]
         if len(shards) > 1:
             self._check_room(len(missing) * len(next(self._computed(keys, missing[:1])).content), task, listen)
         for done in range(0, len(shards), context.world_size):  # In rounds, so that no collective times out.
             listen(Progress(task, done, len(shards), kept=done > 0))
             if done + context.rank < len(shards):
-                self._store.add(self._computed(keys, shards[done + context.rank], ahead=True, riders=riders))
-                for rider in riders:
-                    rider.cache._store.add(rider.made)
-                    rider.made.clear()
+                self._store.add(self._computed(keys, shards[done + context.rank], ahead=True, companions=companions))
+                for companion in companions:
+                    companion.cache._store.add(companion.pending)
+                    companion.pending.clear()
             context.barrier()
-        for cache in (self, *(rider.cache for rider in riders)):
+        for cache in (self, *(companion.cache for companion in companions)):
             cache._extract.cpu()
             if context.is_main:
-                cache._store.merge(self._beat)
+                cache._store.merge(self._note_progress)
         listen(Progress(task, len(shards), len(shards)))
 
-    def _rider(self, extract: nn.Module) -> "_Rider":
-        self._extract, keys = extract, view_keys(self.index.picture_keys, 0)
-        return _Rider(self, keys, self._context.on_main(lambda: self._store.locate(keys)["shard"] == ABSENT), [])
+    def _as_companion(self, extract: nn.Module) -> "_Companion":
+        """Prepare this cache to be filled while another cache's videos are decoded."""
+        self._extract = extract
+        keys = view_keys(self.index.picture_keys, 0)
+        return _Companion(self, keys, self._context.on_main(lambda: self._store.locate(keys)["shard"] == ABSENT), [])
 
     def _check_room(self, needed: int, task: str, listen: Listener) -> None:
-        if needed > (free := self._context.broadcast(self._cache.free_bytes())):
+        free = self._context.broadcast(self._cache.free_bytes())
+        if needed > free:
             raise UserError(
                 f"cache: {needed / 1e9:.3g} GB are needed for the {task.lower()}, and {self._cache} has "
                 f"{free / 1e9:.3g} GB free. Run `vda cache prune`, or choose another cache, or lower backbone.views, "
@@ -136,36 +157,43 @@ class FeatureCache:
             listen(Note(f"{task} will take {needed / 1e9:.3g} GB."))
 
     def _computed(
-        self, keys: Keys, positions: Positions, ahead: bool = False, riders: Sequence["_Rider"] = ()
+        self, keys: Keys, positions: Positions, ahead: bool = False, companions: Sequence["_Companion"] = ()
     ) -> Iterator[Record]:
-        """With `ahead`, another thread decodes the next videos meanwhile."""
+        """Yield the records at `positions`. With `ahead`, another thread decodes the next videos meanwhile."""
 
-        def load(part: Positions) -> tuple[Positions, list[_Rider], list[Tensor]]:
-            view, rows = int(part[0]) // len(self.index), part % len(self.index)
-            if along := [rider for rider in riders if not view and rider.lacks[rows].all()]:
-                return part, along, read_together([self._clips, *(rider.cache._clips for rider in along)], rows)
+        def load(part: Positions) -> tuple[Positions, list[_Companion], list[Tensor]]:
+            view = int(part[0]) // len(self.index)
+            rows = part % len(self.index)
+            served = [companion for companion in companions if not view and companion.is_missing[rows].all()]
+            if served:
+                return (
+                    part,
+                    served,
+                    read_together([self._clips, *(companion.cache._clips for companion in served)], rows),
+                )
             return part, [], [self._clips.read(rows, self._seeds(rows, view) if view else None).inputs]
 
-        size = min(cache._clips.pass_size for cache in (self, *(rider.cache for rider in riders)))
-        runs = np.split(positions, np.flatnonzero(np.diff(positions // len(self.index))) + 1)  # Of one view each
-        parts = [run[at : at + size] for run in runs for at in range(0, len(run), size)]
-        for part, along, (own, *theirs) in prefetch(load, parts, depth=1) if ahead else map(load, parts):
-            for rider, clips in zip(along, theirs, strict=True):
-                rider.made.extend(rider.cache._extracted(rider.keys, part, clips))
-            yield from self._extracted(keys, part, own)
+        size = min(cache._clips.pass_size for cache in (self, *(companion.cache for companion in companions)))
+        positions_by_view = np.split(positions, np.flatnonzero(np.diff(positions // len(self.index))) + 1)
+        parts = [of_view[at : at + size] for of_view in positions_by_view for at in range(0, len(of_view), size)]
+        loaded = prefetch(load, parts, depth=1) if ahead else map(load, parts)
+        for part, served, (clips_of_stream, *companion_clips) in loaded:
+            for companion, clips in zip(served, companion_clips, strict=True):
+                companion.pending.extend(companion.cache._extracted(companion.keys, part, clips))
+            yield from self._extracted(keys, part, clips_of_stream)
 
     def _extracted(self, keys: Keys, part: Positions, clips: Tensor) -> Iterator[Record]:
         extract = self._extract.to(self._context.device)
-        # Rounding depends on the size of a batch. A CPU is as fast on one video, whose features are then its own.
-        together = len(clips) if self._context.device.type == "cuda" else 1
-        features = np.concatenate([extract(each).cpu().contiguous().numpy() for each in clips.split(together)])
-        self._beat()
+        # Rounding depends on the size of a batch. A CPU is as fast on one video, so it takes them singly.
+        batch_size = len(clips) if self._context.device.type == "cuda" else 1
+        features = np.concatenate([extract(batch).cpu().contiguous().numpy() for batch in clips.split(batch_size)])
+        self._note_progress()
         if not np.isfinite(features).all():
             raise VdaError("The frozen backbone gave features that are not finite. Check its weights.")
         owners = self.index.content_ids[part % len(self.index)].tolist()
         return map(Record, keys[part].tolist(), owners, map(npy, features))
 
-    def _beat(self) -> None:
+    def _note_progress(self) -> None:
         self._context.heartbeat.batches += 1
 
 
@@ -173,10 +201,13 @@ Other = tuple[FeatureCache, nn.Module]  # A stream's cache, and its extractor
 
 
 @dataclass(frozen=True)
-class _Rider:
-    """A cache that is filled along with another. `keys` and `lacks` go by row, and `made` is not yet stored."""
+class _Companion:
+    """A cache that is filled along with another.
+
+    `keys` and `is_missing` have an item for each row of the dataset. The `pending` records are not yet stored.
+    """
 
     cache: FeatureCache
     keys: Keys
-    lacks: NDArray[np.bool_]
-    made: list[Record]
+    is_missing: NDArray[np.bool_]
+    pending: list[Record]

@@ -20,7 +20,7 @@ from vda_dist.data.loading.readers import ClipReader
 from vda_dist.data.loading.split import Split
 from vda_dist.video.views import Rows
 
-_DRAWS_FORESEEN = 1 << 16  # Of each split, at a time
+_DRAWS_FORESEEN = 1 << 16  # How many draws of each split are planned ahead at a time
 _LOOK_AHEAD_BYTES_A_CORE = 1 << 29
 
 
@@ -37,7 +37,7 @@ class MicroBatch:
 
 @dataclass(frozen=True)
 class BatchLoader:
-    """It keeps no state: the videos of a step follow from `seed` and the step's number."""
+    """Loads a rank's batches. It keeps no state: the videos of a step follow from `seed` and the step's number."""
 
     splits: Sequence[Split]
     train: Train
@@ -47,7 +47,7 @@ class BatchLoader:
     second_view: bool = False  # Whether the unlabelled videos are loaded twice, with other random choices
 
     def batches(self, steps: range, schedule: range) -> Generator[MicroBatch, None, None]:
-        """This rank's batches for `steps`, which lie within those of the `schedule`."""
+        """Yield this rank's batches for `steps`, which lie within those of the `schedule`."""
         readers = {reader for split in self.splits for reader in split.readers.values()}
         decoding = [reader for reader in readers if type(reader) is ClipReader and reader.decoder.name == "pyav"]
         depth = self.settings.prefetch
@@ -56,24 +56,25 @@ class BatchLoader:
         # From an object store, one batch is fetched while another is decoded. With PyAV, the cores that have finished
         # their videos of one batch go on to the next.
         threads = depth if decoding or any(reader.is_remote for reader in readers) else 1
-        of_copies = [reader for reader in decoding if reader.index.has_copies]
-        length = (
-            max(_DRAWS_FORESEEN // (self._videos_a_batch * self.train.accumulation), 1) if of_copies else steps.stop
+        copy_readers = [reader for reader in decoding if reader.index.has_copies]
+        steps_a_part = (
+            max(_DRAWS_FORESEEN // (self._videos_a_batch * self.train.accumulation), 1) if copy_readers else steps.stop
         )
-        for start in range(steps.start, steps.stop, length):
-            part = range(start, min(start + length, steps.stop))
-            with self._looking_ahead(of_copies, part):
+        for start in range(steps.start, steps.stop, steps_a_part):
+            part = range(start, min(start + steps_a_part, steps.stop))
+            with self._looking_ahead(copy_readers, part):
                 yield from prefetch(lambda item: self._load(*item, schedule), self._items(part), depth, threads)
 
     def turns(self, step: int) -> list[tuple[Split, int]]:
-        """The splits of a step's batch, each with the number of earlier steps that it has been in.
+        """Return the splits of a step's batch, each with the number of earlier steps that it has been in.
 
         Splits of one kind take turns, so that every source meets every target equally often.
         """
         kinds = defaultdict(list)
         for split in self.splits:
             kinds[split.purpose, split.domain.is_target].append(split)
-        turns, period = [], 1
+        turns = []
+        period = 1
         for splits in kinds.values():
             rounds, place = divmod(step // period, len(splits))
             turns.append((splits[place], rounds * period + step % period))
@@ -82,7 +83,7 @@ class BatchLoader:
 
     @property
     def _videos_a_batch(self) -> int:
-        """The number of videos that each split gives to one of this rank's batches."""
+        """Return the number of videos that each split gives to one of this rank's batches."""
         return len(self._positions(0)[0])
 
     def _items(self, steps: range) -> Iterator[tuple[int, int]]:
@@ -90,7 +91,8 @@ class BatchLoader:
 
     def _positions(self, micro: int) -> tuple[Rows, NDArray[np.bool_]]:
         """Return a batch's positions in the global batch, and which of them are not padding."""
-        context, accumulation = self.context, self.train.accumulation
+        context = self.context
+        accumulation = self.train.accumulation
         return share_of(self.train.batch_size, context.rank * accumulation + micro, context.world_size * accumulation)
 
     def _draw(self, split: Split, draws: Rows) -> tuple[Rows, list[Seeds]]:
@@ -126,15 +128,17 @@ class BatchLoader:
         began = time.perf_counter()
         size = self.train.batch_size
         positions, valid = self._positions(micro)
-        loaded, read, second = [], 0, None
+        loaded = []
+        total_bytes = 0
+        second_view = None
         for split, turn in self.turns(step):
             places, (seeds, *second_seeds) = self._draw(split, turn * size + positions)
             videos, bytes_read = split.load(places, valid, size, seeds)
             loaded.append(videos)
-            read += bytes_read
+            total_bytes += bytes_read
             if second_seeds:
-                second, bytes_read = split.load(places, valid, size, second_seeds[0])
-                read += bytes_read
-        batch = Batch(loaded, (step - schedule.start) / len(schedule), self.context, second)
+                second_view, bytes_read = split.load(places, valid, size, second_seeds[0])
+                total_bytes += bytes_read
+        batch = Batch(loaded, (step - schedule.start) / len(schedule), self.context, second_view)
         count = int(valid.sum()) * len(loaded)
-        return MicroBatch(batch, count, count * self.splits[0].frames_a_video, read, time.perf_counter() - began)
+        return MicroBatch(batch, count, count * self.splits[0].frames_a_video, total_bytes, time.perf_counter() - began)

@@ -30,7 +30,7 @@ def _in_random_order(count: int, *parts: str | int) -> NDArray[np.int32]:
 
 
 def rows_at(seed: int, split: str, draws: Rows, count: int) -> Rows:
-    """The video of each draw (step x batch size + position). An epoch of `count` draws meets each once."""
+    """Return the video of each draw (step x batch size + position). An epoch of `count` draws meets each once."""
     epochs, places = np.divmod(draws, count)
     rows = np.empty_like(draws)
     for epoch in np.unique(epochs):
@@ -39,32 +39,41 @@ def rows_at(seed: int, split: str, draws: Rows, count: int) -> Rows:
 
 
 def balanced_rows_at(seed: int, split: str, draws: Rows, members: Sequence[Rows]) -> Rows:
-    """Like `rows_at`, but every `len(members)` draws meet each class once. `members` has each class's rows."""
+    """Return the video of each draw, so that every `len(members)` draws meet each class once.
+
+    `members` has the rows of each class.
+    """
     classes = rows_at(seed, "classes", draws, len(members))
     chances = uniform(derive(seed, split, draws), "member", 1)[:, 0]
-    return np.array([members[k][int(chance * len(members[k]))] for k, chance in zip(classes, chances, strict=True)])
+    return np.array(
+        [members[label][int(chance * len(members[label]))] for label, chance in zip(classes, chances, strict=True)]
+    )
 
 
 def share_of(count: int, part: int, parts: int) -> tuple[Rows, NDArray[np.bool_]]:
-    """One of `parts` equal slices of `count` positions, and which of its places are not padding."""
+    """Return one of `parts` equal slices of `count` positions, and a mask of those that are not padding."""
     width = -(-count // parts)
     positions = np.arange(part * width, (part + 1) * width)
     return positions % count, positions < count
 
 
 def hold_out(labels: Rows, groups: Rows, share: float, seed: int) -> NDArray[np.bool_]:
-    """Which videos validate: whole groups, about `share` of each class, and never over half of one."""
+    """Return a mask of the validation videos: whole groups, about `share` of each class, and never over half of one."""
     totals = np.bincount(labels)
     wanted = min(round(share * len(labels)), MAX_HELD_OUT)
     quotas = totals * wanted / len(labels)
     by_group = np.argsort(groups, kind="stable").astype(np.int32)
     bounds = np.concatenate([[0], np.bincount(groups)], dtype=np.int32).cumsum(dtype=np.int32)
-    held, taken, total = np.zeros(len(labels), bool), np.zeros_like(totals), 0
+    held = np.zeros(len(labels), bool)
+    taken = np.zeros_like(totals)
+    total = 0
     for group in _in_random_order(len(bounds) - 1, seed, "validation"):
         if total >= wanted:
             break
         members = by_group[bounds[group] : bounds[group + 1]]
-        adds = np.bincount(labels[members], minlength=len(totals))
-        if np.any((adds > 0) & (taken < quotas)) and np.all(2 * (taken + adds) <= totals):
-            held[members], taken, total = True, taken + adds, total + len(members)
+        added = np.bincount(labels[members], minlength=len(totals))
+        if np.any((added > 0) & (taken < quotas)) and np.all(2 * (taken + added) <= totals):
+            held[members] = True
+            taken = taken + added
+            total = total + len(members)
     return held

@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def prefetch(load: Callable[[T], R], items: Iterable[T], depth: int, threads: int = 1) -> Generator[R, None, None]:
-    """`map(load, items)`, with threads that stay `depth` items ahead of the consumer."""
+    """Yield `load` of each item in order, from threads that stay `depth` items ahead of the consumer."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="prefetch")
     ahead: deque[Future[R]] = deque()
     try:

@@ -23,13 +23,13 @@ _PIXELS_A_PASS = {"cpu": 10 * 224**2, "cuda": 256 * 224**2}
 
 
 def pass_size(sampling: Sampling, device: torch.device) -> int:
-    """How many videos a pass without gradients takes at a time."""
+    """Return how many videos a pass without gradients takes at a time."""
     return max(1, _PIXELS_A_PASS[device.type] // (sampling.clips * sampling.frames * sampling.size**2))
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """What a reader gives for some videos, the views that it is of, and the bytes that were read for it."""
+    """The network's inputs for some videos, the views that they show, and the number of bytes read for them."""
 
     inputs: Tensor
     views: Views
@@ -45,7 +45,7 @@ class Reader(Protocol):
     is_remote: bool
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
-        """Random views chosen by `seeds`, or without them the central view that evaluation uses."""
+        """Read the random views that `seeds` choose, or without seeds the central view that evaluation uses."""
 
 
 class ClipReader:
@@ -96,16 +96,22 @@ class ClipReader:
 
 
 def read_together(readers: Sequence[ClipReader], rows: Rows) -> list[Tensor]:
-    """Each reader's central view of the videos of one dataset, which are read and decoded once."""
-    return decode_together(readers[0].index.read(rows), [(each.decoder, each.views(rows, None)) for each in readers])
+    """Return each reader's central view of the videos of one dataset, which are read and decoded once."""
+    return decode_together(
+        readers[0].index.read(rows), [(reader.decoder, reader.views(rows, None)) for reader in readers]
+    )
 
 
 class LiveFeatures:
     """A `Reader` that runs `extract` at every call, and gives what the feature cache would."""
 
     def __init__(self, clips: ClipReader, extract: Callable[[Tensor], Tensor]) -> None:
-        self._clips, self._extract, self.sampling = clips, extract, clips.sampling
-        self.index, self.pass_size, self.is_remote = clips.index, clips.pass_size, clips.is_remote
+        self._clips = clips
+        self._extract = extract
+        self.sampling = clips.sampling
+        self.index = clips.index
+        self.pass_size = clips.pass_size
+        self.is_remote = clips.is_remote
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
         loaded = self._clips.read(rows, seeds)

@@ -20,7 +20,7 @@ from vda_dist.video.views import Rows, Views
 
 class BoxReader(Protocol):
     def seen(self, rows: Rows, views: Views) -> NDArray[np.float32]:
-        """The person boxes in each clip of `views`."""
+        """Return the person boxes in each clip of `views`."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Split:
 
     @staticmethod
     def unlabelled(readers: dict[str, Reader], boxes: BoxReader | None = None, domain: Domain = TARGET) -> "Split":
-        """Every video of the readers' dataset."""
+        """Return a split of every video in the readers' dataset, without labels."""
         return Split(domain, readers, np.arange(min(len(reader.index) for reader in readers.values())), boxes=boxes)
 
     @property
@@ -44,52 +44,46 @@ class Split:
 
     @property
     def name(self) -> str:
-        """The name of its domain, and its purpose if that is unusual. The order of its videos is seeded by it."""
+        """Return the domain's name, with the purpose if that is unusual. It seeds the order of the videos."""
         usual = "unlabelled" if self.domain.is_target else "labelled"
         return self.domain.name if self.purpose == usual else f"{self.purpose} {self.domain.name}"
 
     @property
     def frames_a_video(self) -> int:
-        """How many frames of each video the backbone is given."""
+        """Return how many frames of each video the backbone is given."""
         sampling = next(iter(self.readers.values())).sampling
         return sampling.clips * sampling.frames
 
     @cached_property
     def places_by_class(self) -> list[Rows]:
+        """Return the places in this split of the videos of each class that has any."""
         assert self.labels is not None
         labels = self.labels[self.rows]
         return [part for part in np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()) if len(part)]
 
     def first(self, count: int | None) -> "Split":
-        """The first `count` videos. They are a random sample, as the index is sorted by a hash."""
+        """Return the first `count` videos. They are a random sample, as the index is sorted by a hash."""
         return replace(self, rows=self.rows[:count])
 
     def load(self, places: Rows, valid: NDArray[np.bool_], count: int, seeds: Seeds | None) -> tuple[Videos, int]:
-        """The videos at `places` of this split, and the bytes read for them."""
+        """Return the videos at `places` of this split, and the number of bytes read for them."""
         rows = self.rows[places]
         loaded = {name: reader.read(rows, seeds) for name, reader in self.readers.items()}
         leading = next(iter(loaded))
-        views, device = loaded[leading].views, loaded[leading].inputs.device
+        views = loaded[leading].views
+        device = loaded[leading].inputs.device
         mask = to_device(valid.astype(np.float32), device)
         seeds = self.readers[leading].index.content_ids[rows] if seeds is None else seeds
         boxes = to_device(self.boxes.seen(rows, views), device) if self.boxes else None
-        fields = (
-            self.domain,
-            {name: each.inputs for name, each in loaded.items()},
-            mask,
-            count,
-            rows,
-            seeds,
-            views,
-            boxes,
-        )
-        size = sum(each.bytes for each in loaded.values())
+        streams = {name: stream.inputs for name, stream in loaded.items()}
+        fields = (self.domain, streams, mask, count, rows, seeds, views, boxes)
+        size = sum(stream.bytes for stream in loaded.values())
         if self.labels is None:
             return Videos(*fields), size
         return LabelledVideos(*fields, to_device(self.labels[rows], device)), size
 
     def one_pass(self, context: DistributedContext) -> Iterator[Videos]:
-        """The central view of every video once. All ranks get equally many batches."""
+        """Yield the central view of every video once. All ranks get equally many batches."""
         places, valid = share_of(len(self.rows), context.rank, context.world_size)
         size = min(reader.pass_size for reader in self.readers.values())
         parts = [slice(at, at + size) for at in range(0, len(places), size)]
@@ -99,10 +93,10 @@ class Split:
 
 
 def sample_of(splits: Sequence[Split], count: int) -> list[Split]:
-    """A random sample of up to `count` videos, to which each of `splits` gives an equal part."""
+    """Return a random sample of up to `count` videos, to which each of `splits` gives an equal part."""
     return [split.first(max(count // len(splits), 1)) for split in splits]
 
 
 def labels_of(splits: Sequence[Split]) -> Rows:
-    """The labels of the videos of labelled `splits`, end to end."""
+    """Return the labels of the videos of labelled `splits`, concatenated."""
     return np.concatenate([split.labels[split.rows] for split in splits if split.labels is not None])

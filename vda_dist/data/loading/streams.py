@@ -31,7 +31,7 @@ class Stream:
     cache_key: Callable[[], str]  # Changes with anything that changes the extractor's output. It may hash weights.
     views: int  # How many views of a training video are cached
     width: int  # The channels that it gives a method
-    weight: float  # Of those channels, against the other streams'
+    weight: float  # The weight of those channels relative to the other streams'
     title: str  # What a progress bar calls the extractor's output
     export_name: str  # The name of its input in an ONNX file
     crop_apart: bool = False  # Whether each clip of a random view has a crop of its own
@@ -39,7 +39,7 @@ class Stream:
 
     @property
     def pixels(self) -> Sampling:
-        """The RGB frames that its central view is made from."""
+        """Return the sampling of the RGB frames that the stream's central view is made from."""
         return pair_sampling(self.sampling, self.flow) if self.flow else self.sampling
 
 
@@ -53,8 +53,9 @@ class StreamOpener:
     listen: Listener = ignore
 
     def clips(self, stream: Stream, index: VideoIndex) -> ClipReader:
-        """The stream's pixels, before its extractor."""
-        device, threads = self.context.device, self.context.threads
+        """Return a reader of the stream's pixels, before its extractor."""
+        device = self.context.device
+        threads = self.context.threads
         settings = DecodeSettings(stream.sampling.size, stream.mean, stream.std, device, threads)
         decoder = build_decoder(self.decoder, settings)
         if stream.flow:
@@ -64,9 +65,9 @@ class StreamOpener:
     def open(
         self, streams: Sequence[Stream], index: VideoIndex, role: str = "videos", training: bool = False
     ) -> dict[str, Reader]:
-        """A reader for each stream. Only `training` needs more than the central view. Every rank must call it."""
+        """Return a reader for each stream. Every rank must call this. Only `training` needs random views."""
         readers: dict[str, Reader] = {}
-        caches = []  # Those of RGB frames, which are filled from one decoding
+        caches = []  # The caches of RGB streams, which are filled from one decoding
         for stream in streams:
             clips = self.clips(stream, index)
             if stream.extractor is None:
