@@ -32,6 +32,7 @@ class Claim:
         return [Claim(folder) for folder in folders if any(name.endswith(".ids") for name in folder.names())]
 
     def name_and_last_use(self) -> tuple[str, float]:
+        """Return the input's name, and when it was last used, in seconds since 1970."""
         try:
             stored = (self.folder / "name.json").read_json()
             return str(stored["name"]), float(stored["used"])
@@ -39,25 +40,32 @@ class Claim:
             return f"unnamed ({self.folder.name})", 0.0
 
     def ids(self) -> Keys:
-        """In ascending order."""
+        """Return the content ids that the input claims, in ascending order."""
         return union(*self._parts().values())
 
     def extend(self, ids: Keys) -> None:
+        """Claim these `ids` too."""
         parts = self._parts()
         if not any(among(ids, part).all() for part in parts.values()):
             self._replace(list(parts), union(ids, *parts.values()))
 
     def reduce_to(self, ids: Keys) -> None:
+        """Claim only these `ids`."""
         self._replace(list(self._parts()), ids)
 
     def _replace(self, names: list[str], ids: Keys) -> None:
-        """A file that another job has added meanwhile stays."""
-        (self.folder / (own := _name_of(content := ids.tobytes()))).write(content)
-        for name in set(names) - {own}:
+        """Replace the files `names` with one file of `ids`. A file that another job has added meanwhile stays."""
+        content = ids.tobytes()
+        new_name = _name_of(content)
+        (self.folder / new_name).write(content)
+        for name in set(names) - {new_name}:
             (self.folder / name).delete()
 
     def _parts(self) -> dict[str, Keys]:
-        """A damaged file claims nothing, and one that vanishes has a successor."""
+        """Return the ids in each file, by its name.
+
+        A damaged file claims nothing. A file that vanishes has been replaced, so the folder is then read again.
+        """
         while True:
             with suppress(FileNotFoundError):
                 stored = {name: (self.folder / name).read() for name in self.folder.names() if name.endswith(".ids")}
@@ -74,20 +82,22 @@ def reserve(cache: Location, data: Location) -> None:
 
 
 def claim(cache: Location, data: Location, ids: Keys) -> None:
-    """Note that the input at `data` has these videos and is in use. It comes before any record of them is written."""
-    own, ids = Claim.of(cache, data), union(ids)
+    """Note that the input at `data` has these videos and is in use. Call it before writing any record of them."""
+    input_claim = Claim.of(cache, data)
+    ids = union(ids)
     tag(cache)
     if hold := holds.current.get():
-        hold.add(own.folder.name, ids)
-    (own.folder / "name.json").write_json({"name": str(data), "used": time.time()})
-    own.extend(ids)
+        hold.add(input_claim.folder.name, ids)
+    (input_claim.folder / "name.json").write_json({"name": str(data), "used": time.time()})
+    input_claim.extend(ids)
 
 
 def union(*ids: Keys) -> Keys:
-    """In ascending order. `np.unique` takes several times the memory."""
+    """Return the distinct `ids` in ascending order. `np.unique` would take several times the memory."""
     joined = np.concatenate([NO_IDS, *ids])
     joined.sort(kind="stable")
-    return joined[np.concatenate([np.ones(min(len(joined), 1), bool), joined[1:] != joined[:-1]])]
+    is_first = np.concatenate([np.ones(min(len(joined), 1), bool), joined[1:] != joined[:-1]])
+    return joined[is_first]
 
 
 def _name_of(content: bytes) -> str:

@@ -19,7 +19,10 @@ from vda_dist.data.dataset.video_index import VideoIndex
 
 @dataclass(frozen=True)
 class Task:
-    """`make` gives each video's record under its picture key. `title` is what a progress bar calls it."""
+    """How to make a store's records.
+
+    `make` gives each video's record under its picture key. `title` is what a progress bar calls the work.
+    """
 
     make: Callable[[VideoIndex, torch.device], Iterable[Record]]
     gpu: bool
@@ -27,6 +30,7 @@ class Task:
 
 
 def fill(store: Store, index: VideoIndex, task: Task, run: ParallelMap, listen: Listener) -> None:
+    """Make the records that `store` lacks for the videos of `index`."""
     store.mark_used()
     keys, rows = np.unique(index.picture_keys, return_index=True)
     missing = np.sort(rows[store.locate(keys)["shard"] == ABSENT])

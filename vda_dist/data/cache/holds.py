@@ -33,6 +33,7 @@ class Holder:
 
     @property
     def is_alive(self) -> bool:
+        """Return whether the job has renewed its file recently enough to count as running."""
         is_gone = self.host == socket.gethostname() and not psutil.pid_exists(self.pid)
         silence = time.time() - self.renewed
         # Containers can share a host's name and not its processes, so even then a renewal must have been missed.
@@ -40,10 +41,11 @@ class Holder:
 
 
 class Hold:
-    """This job's own file, which its first claim writes. `ids` are the videos that it has claimed, by input."""
+    """The file that describes this job. Its first claim writes it. `ids` are the videos claimed, by input."""
 
     def __init__(self, cache: Location) -> None:
-        self.file, self.began = cache / HOLDS / f"{uuid.uuid4().hex}.json", time.time()
+        self.file = cache / HOLDS / f"{uuid.uuid4().hex}.json"
+        self.began = time.time()
         self.ids: dict[str, list[Keys]] = defaultdict(list)
         self._writing = threading.Lock()
 
@@ -64,7 +66,8 @@ current: ContextVar[Hold | None] = ContextVar("hold", default=None)
 @contextmanager
 def holding(cache: Location) -> Iterator[Hold]:
     """Hold whatever this thread claims within the block."""
-    hold, released = Hold(cache), threading.Event()
+    hold = Hold(cache)
+    released = threading.Event()
 
     def keep() -> None:
         while not released.wait(RENEW_SECONDS):
@@ -72,7 +75,8 @@ def holding(cache: Location) -> Iterator[Hold]:
                 if hold.ids:
                     hold.renew()
 
-    renewing, token = threading.Thread(target=keep, daemon=True), current.set(hold)
+    renewing = threading.Thread(target=keep, daemon=True)
+    token = current.set(hold)
     renewing.start()
     try:
         yield hold
@@ -85,10 +89,12 @@ def holding(cache: Location) -> Iterator[Hold]:
 
 
 def live_holders(cache: Location) -> dict[str, Holder]:
-    """By the name of their file. One that is damaged holds nothing until its job renews it."""
+    """Return the running jobs by the name of their file. A damaged file holds nothing until it is renewed."""
     holders = {}
     for name in (cache / HOLDS).names():
         with suppress(FileNotFoundError, ValueError, TypeError):
-            if name.endswith(".json") and (holder := Holder(**(cache / HOLDS / name).read_json())).is_alive:
-                holders[name] = holder
+            if name.endswith(".json"):
+                holder = Holder(**(cache / HOLDS / name).read_json())
+                if holder.is_alive:
+                    holders[name] = holder
     return holders

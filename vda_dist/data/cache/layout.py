@@ -1,4 +1,4 @@
-"""Where things lie in the cache, and which of its files are ours. docs/formats.md describes them."""
+"""Where things lie in the cache, and which of its files vda_dist wrote. docs/formats.md describes them."""
 
 import os
 import re
@@ -16,7 +16,9 @@ from vda_dist.data.cache.store import SHARD_NAME, Store
 
 Kind = Literal["videos", "features", "boxes", "flow", "hashes", "lengths", "windows", "stillness", "names"]
 Part = Literal["records", "inputs", "holds", "backbones", "leftovers"]
-RECORDS, INPUTS, HOLDS = "records", "inputs", "holds"
+RECORDS = "records"
+INPUTS = "inputs"
+HOLDS = "holds"
 
 _FOLDERS = (
     RECORDS,
@@ -35,7 +37,7 @@ _HASH = "[0-9a-f]{32}"
 _STORE = rf"{RECORDS}/[a-z]+/{_HASH}"
 _DATASET = r"(index\.parquet|manifest\.json|SHA256SUMS)"
 # The cache may be a folder that also holds a user's files. Only those whose whole path fits are listed or deleted.
-_OURS: dict[Part, str] = {
+_PATH_PATTERNS: dict[Part, str] = {
     "records": rf"{_STORE}/({SHARD_NAME.pattern}|used)",
     "inputs": rf"{INPUTS}/{_HASH}/(name\.json|{_HASH}\.(ids|jpg)|{_HASH}/{_DATASET})",
     "holds": rf"{HOLDS}/{_HASH}\.json",
@@ -52,14 +54,14 @@ _OURS: dict[Part, str] = {
         ]
     ),
 }
-_OUR_CHILD = re.compile("|".join([f"{_HASH}.*", *get_args(Kind)]))  # Of one of the _FOLDERS
+_CHILD_NAME = re.compile("|".join([f"{_HASH}.*", *get_args(Kind)]))  # The name of an entry in one of _FOLDERS
 _TAG = "CACHEDIR.TAG"
 _TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache of vda_dist. See https://bford.info/cachedir/\n"
 
 
 @dataclass(frozen=True)
 class CacheFile:
-    """`path` starts from the cache, and `modified` is in seconds since 1970."""
+    """A file that vda_dist wrote. `path` starts from the cache, and `modified` is in seconds since 1970."""
 
     path: str
     part: Part
@@ -68,7 +70,7 @@ class CacheFile:
 
 
 def store_of(cache: Location, kind: Kind, *settings: object) -> Store:
-    """The records of one kind that were made with these `settings`."""
+    """Return the store of the records of one kind that were made with these `settings`."""
     return Store(cache / RECORDS / kind / digest(*settings))
 
 
@@ -81,21 +83,27 @@ def is_writable(cache: Location) -> bool:
 
 
 def tag(cache: Location) -> None:
-    """Tell backup programs, and our own search for videos, to pass over it. A user's own folder is never tagged."""
-    if _TAG in (names := cache.names()):
+    """Tell backup programs and the search for videos to skip the cache. A folder with a user's files is not tagged."""
+    names = cache.names()
+    if _TAG in names:
         return
 
-    def is_ours(folder: str) -> bool:
-        children = (cache / folder).names() if folder in _FOLDERS and not (cache / folder).is_file() else ["other"]
-        return all(map(_OUR_CHILD.fullmatch, children))
+    def holds_only_cache_files(folder: str) -> bool:
+        if folder not in _FOLDERS or (cache / folder).is_file():
+            return False
+        return all(map(_CHILD_NAME.fullmatch, (cache / folder).names()))
 
-    own = [cache] if all(map(is_ours, names)) else [cache / folder for folder in (RECORDS, INPUTS) if is_ours(folder)]
-    for folder in own:
+    if all(map(holds_only_cache_files, names)):
+        to_tag = [cache]
+    else:
+        to_tag = [cache / folder for folder in (RECORDS, INPUTS) if holds_only_cache_files(folder)]
+    for folder in to_tag:
         (folder / _TAG).write(_TAG_TEXT)
 
 
 def our_files(cache: Location) -> list[CacheFile]:
-    patterns = {part: re.compile(pattern) for part, pattern in _OURS.items()}
+    """Return the files in the cache that vda_dist wrote."""
+    patterns = {part: re.compile(pattern) for part, pattern in _PATH_PATTERNS.items()}
     return [
         CacheFile(path, part, size, modified)
         for folder in _FOLDERS
@@ -106,15 +114,17 @@ def our_files(cache: Location) -> list[CacheFile]:
 
 
 def _files_below(cache: Location, folder: str) -> Iterator[tuple[str, int, float]]:
-    """It follows no link, and does not search a user's own folders."""
+    """Yield the path, size and time of each file in `folder`, without following links or entering a user's folders."""
     top = cache / folder
     if not cache.scheme:
         paths = []
         for parent, folders, names in os.walk(top.path):
-            folders[:] = [name for name in folders if name.isascii() and (parent != top.path or _OUR_CHILD.match(name))]
+            folders[:] = [
+                name for name in folders if name.isascii() and (parent != top.path or _CHILD_NAME.match(name))
+            ]
             paths += [os.path.join(parent, name) for name in names if name.isascii()]
         entries = cache.filesystem.get_file_info(paths)
-    elif any(map(_OUR_CHILD.fullmatch, top.names())):
+    elif any(map(_CHILD_NAME.fullmatch, top.names())):
         entries = cache.filesystem.get_file_info(fs.FileSelector(top.path, allow_not_found=True, recursive=True))
     else:
         entries = []

@@ -35,36 +35,44 @@ class Records:
         self.files = RangeReader(self.store.folder, keeps_copies=True)
 
     def read(self, positions: Positions, make: Callable[[Positions], Sequence[Record]]) -> list[bytes]:
-        """A record that has moved is looked up. `make` computes those that are lost or damaged, which are stored."""
+        """Return the contents of the records at `positions`.
+
+        A record that has moved is looked up again. `make` computes those that are lost or damaged, and they are stored.
+        """
         with suppress(*_UNREADABLE):  # A lasting fault comes up again below.
             contents = _read(self.store, self.files, self.places[positions])
             if None not in contents:
                 return [content for content in contents if content is not None]
         with _MENDING:
             contents = self._looked_up(positions)
-            if lost := [at for at, content in enumerate(contents) if content is None]:
+            lost = [place for place, content in enumerate(contents) if content is None]
+            if lost:
                 for shard in set(self.places["shard"][positions[lost]].tolist()) - {ABSENT}:
                     self.store.repair(shard)
-                self.store.add(made := make(positions[lost]))
-                for at, record in zip(lost, made, strict=True):
-                    contents[at] = record.content
+                made = make(positions[lost])
+                self.store.add(made)
+                for place, record in zip(lost, made, strict=True):
+                    contents[place] = record.content
                 self.store.merge()
                 self.places = self.store.locate(self.keys)
         return [content for content in contents if content is not None]
 
     def _looked_up(self, positions: Positions) -> list[bytes | None]:
+        """Find the records again and read them. Try again if another job replaces one of their shards meanwhile."""
         while True:
             self.files.drop_copies()
-            self.places, self.files = self.store.locate(self.keys), RangeReader(self.store.folder, keeps_copies=True)
+            self.places = self.store.locate(self.keys)
+            self.files = RangeReader(self.store.folder, keeps_copies=True)
+            places = self.places[positions]
             try:
-                return _read(self.store, self.files, places := self.places[positions])
+                return _read(self.store, self.files, places)
             except _UNREADABLE:
                 if set(places["shard"].tolist()) <= {ABSENT, *self.store.shards()}:
                     raise
 
 
 class Lookup:
-    """What a store held when it was first asked. It never writes, and a store that cannot be read holds nothing."""
+    """Reads a store as it was at the first look-up. It never writes, and an unreadable store counts as empty."""
 
     def __init__(self, folder: Location) -> None:
         self._store = Store(folder, read_only=True)
@@ -77,8 +85,12 @@ class Lookup:
             return [None] * len(keys)
 
     def note(self, key: int) -> str | None:
-        known, wanted = self._rows["key"].to_numpy(), np.array([key], np.uint64)
-        return self._rows["note"][np.searchsorted(known, wanted)[0]].as_py() if among(wanted, known)[0] else None
+        known = self._rows["key"].to_numpy()
+        wanted = np.array([key], np.uint64)
+        if not among(wanted, known)[0]:
+            return None
+        note: str | None = self._rows["note"][np.searchsorted(known, wanted)[0]].as_py()
+        return note
 
     @cached_property
     def _rows(self) -> pa.Table:
@@ -89,7 +101,12 @@ class Lookup:
 
 
 def _read(store: Store, files: RangeReader, places: Places) -> list[bytes | None]:
-    """None stands for a record that is absent or damaged."""
+    """Return the content at each of the `places`, or None for a record that is absent or damaged."""
     listed = places.tolist()
     stored = iter(files.read([(store.file_name(shard), at, size) for shard, at, size, _ in listed if size]))
-    return [content if size and zlib.crc32(content := next(stored)) == crc else None for *_, size, crc in listed]
+    contents: list[bytes | None] = []
+    for *_, size, crc in listed:
+        content = next(stored) if size else None
+        is_sound = content is not None and zlib.crc32(content) == crc
+        contents.append(content if is_sound else None)
+    return contents

@@ -33,7 +33,7 @@ _END = struct.Struct("<Q32s")
 
 @dataclass(frozen=True)
 class Record:
-    """`owner` is the content id of the video that it was made from. A `note` is read without the `content`."""
+    """One cached item. `owner` is the content id of its video. The `note` can be read without the `content`."""
 
     key: int
     owner: int
@@ -42,6 +42,7 @@ class Record:
 
 
 def write_records(file: Location, records: Iterable[Record]) -> None:
+    """Write a shard of `records`. It is a WebDataset tar if the name of `file` ends in .tar."""
     if not file.name.endswith(VIDEO_SUFFIX):
         with file.create() as stream:
 
@@ -67,14 +68,15 @@ def _footer(records: Iterable[Record], write: Callable[[Record], int]) -> bytes:
         (record.key, record.owner, write(record), len(record.content), zlib.crc32(record.content), record.note)
         for record in records
     ]
-    table, sink = pa.table(list(map(list, zip(*rows, strict=True))), SCHEMA), pa.BufferOutputStream()
+    table = pa.table(list(map(list, zip(*rows, strict=True))), SCHEMA)
+    sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", use_dictionary=False, store_schema=False)
     content: bytes = sink.getvalue().to_pybytes()
     return content + _END.pack(len(content), hashlib.sha256(content).digest())
 
 
 def read_table(file: Location) -> pa.Table | None:
-    """The table of a shard's records, or None if it is damaged."""
+    """Return the table of a shard's records, or None if it is damaged."""
     reader = RangeReader(file.parent)
     end = reader.size(file.name) - _END.size - (END_BYTES if file.name.endswith(VIDEO_SUFFIX) else 0)
     if end <= 0:
@@ -89,11 +91,12 @@ def read_table(file: Location) -> pa.Table | None:
 
 
 def sound_records(file: Location, table: pa.Table) -> Iterable[Record]:
-    """The records in some rows of a shard's `table`, without those that are damaged."""
+    """Yield the records in some rows of a shard's `table`, without those that are damaged."""
     reader = RangeReader(file.parent)
     for batch in table.to_batches(64):
         rows = batch.to_pylist()
         contents = iter(reader.read([(file.name, row["offset"], row["size"]) for row in rows if row["size"]]))
         for row in rows:
-            if zlib.crc32(content := next(contents) if row["size"] else b"") == row["crc"]:
+            content = next(contents) if row["size"] else b""
+            if zlib.crc32(content) == row["crc"]:
                 yield Record(row["key"], row["owner"], content, row["note"])

@@ -28,7 +28,8 @@ ABSENT = 0  # The shard of a record that the store lacks
 # What `find` gives in an empty store. `Schema.empty_table` would make PyArrow import pandas, which is slow.
 NOTHING = pa.Table.from_batches([], SCHEMA.append(pa.field("shard", pa.uint64())))
 SHARD_NAME = re.compile(r"[0-9a-f]{16}\.(shard|tar)")
-_SMALL_RECORDS, _SMALL_BYTES = 128, 1 << 24  # A shard that is below both is merged with others.
+_SMALL_RECORDS = 128
+_SMALL_BYTES = 1 << 24  # A shard that is below both is merged with others.
 _MERGED_AT_ONCE = 8
 _MERGED_BYTES = 1 << 28
 
@@ -38,7 +39,7 @@ def key_of(*parts: object) -> int:
 
 
 def among(keys: Keys, ascending: Keys) -> NDArray[np.bool_]:
-    """Which of the `keys` are among the `ascending` ones. Unlike `np.isin`, it does not sort those again."""
+    """Return which `keys` are among the `ascending` ones. Unlike `np.isin`, it does not sort those again."""
     if not len(ascending):
         return np.zeros(len(keys), bool)
     return np.asarray(ascending[np.searchsorted(ascending, keys).clip(max=len(ascending) - 1)] == keys)
@@ -46,7 +47,7 @@ def among(keys: Keys, ascending: Keys) -> NDArray[np.bool_]:
 
 @dataclass(frozen=True)
 class Store:
-    """One that is `read_only` passes over a damaged shard, and any other deletes it."""
+    """The shards in one folder. A damaged shard is deleted when it is met, or skipped if the store is `read_only`."""
 
     folder: Location
     read_only: bool = False
@@ -56,7 +57,10 @@ class Store:
         return [int(name[:16], 16) for name in names if name == self.file_name(int(name[:16], 16))]
 
     def file_name(self, shard: int) -> str:
-        """A shard with an even number is a WebDataset tar. Release 0.2.0 kept videos too in the other kind."""
+        """Return a shard's file name. An even number means a WebDataset tar.
+
+        Release 0.2.0 also kept videos in shards with odd numbers.
+        """
         return f"{shard:016x}{'.shard' if shard % 2 else VIDEO_SUFFIX}"
 
     def _new_shard(self, bits: int) -> int:
@@ -64,7 +68,7 @@ class Store:
         return (bits & ~1) | 2 if self.folder.parent.name == "videos" else bits | 1
 
     def tables(self) -> Iterator[tuple[int, pa.Table]]:
-        """Each shard with the table of its records. If one vanishes meanwhile, its successor is looked for."""
+        """Yield each shard with the table of its records. If one vanishes meanwhile, its successor is looked for."""
         seen: set[int] = set()
         while shards := [shard for shard in self.shards() if shard not in seen]:
             seen.update(shards)
@@ -109,7 +113,7 @@ class Store:
             yield rows.append_column("shard", [np.full(len(rows), shard, np.uint64)])
 
     def mark_used(self) -> None:
-        """Of an input's features or boxes, those that were used longest ago are freed first."""
+        """Note that the store is in use now. Pruning frees the least recently used features and boxes first."""
         (self.folder / "used").write(b"")
 
     def add(self, records: Iterable[Record]) -> None:
@@ -137,9 +141,9 @@ class Store:
             self.replace({shard: table})
 
     def replace(self, kept: Mapping[int, pa.Table]) -> None:
-        """Put the sound records in the `kept` rows of some shards into one new shard, and delete those.
+        """Put the sound records in the `kept` rows of some shards into one new shard, and delete the old shards.
 
-        Its name follows from theirs, so jobs that do the same at once leave one copy.
+        The new shard's name follows from the old ones, so jobs that do the same at once leave one copy.
         """
 
         def records() -> Iterator[Record]:
@@ -161,7 +165,8 @@ class Store:
             (self.folder / self.file_name(shard)).delete()
 
     def _write(self, shard: int, records: Iterable[Record]) -> None:
-        if first := next(rest := iter(records), None):
+        rest = iter(records)
+        if first := next(rest, None):
             write_records(self.folder / self.file_name(shard), chain([first], rest))
 
     def _table(self, shard: int) -> pa.Table | None:
@@ -178,8 +183,9 @@ class Store:
 
 
 def places_in(found: pa.Table, keys: Keys) -> Places:
-    """Where each of the `keys` lies, by the rows that `Store.find` gave."""
-    places, known = np.zeros(len(keys), PLACE), found["key"].to_numpy()
+    """Return where each of the `keys` lies, according to the rows that `Store.find` gave."""
+    places = np.zeros(len(keys), PLACE)
+    known = found["key"].to_numpy()
     present = among(keys, known)
     rows = np.searchsorted(known, keys[present])
     for name in PLACE.names or ():
@@ -192,11 +198,14 @@ def _bytes_in(table: pa.Table) -> int:
 
 
 def _groups(tables: Mapping[int, pa.Table]) -> Iterator[dict[int, pa.Table]]:
+    """Divide the shards into groups of about `_MERGED_BYTES` at most."""
     group: dict[int, pa.Table] = {}
     size = 0
     for shard, table in tables.items():
-        group[shard], size = table, size + _bytes_in(table)
+        group[shard] = table
+        size = size + _bytes_in(table)
         if size >= _MERGED_BYTES:
             yield group
-            group, size = {}, 0
+            group = {}
+            size = 0
     yield group

@@ -19,7 +19,7 @@ _SHOWN_KINDS = ("videos", "features", "boxes")
 
 @dataclass(frozen=True)
 class CachedData:
-    """What is held of one input, in bytes. `features` includes motion and flow. A shared video counts in each."""
+    """The bytes cached for one input. `features` includes motion and flow. A shared video counts in each input."""
 
     name: str
     bytes: int
@@ -32,7 +32,7 @@ class CachedData:
 
 @dataclass(frozen=True)
 class CacheContents:
-    """`data` starts with the latest. `leftovers` are the bytes that nothing uses, such as an earlier release's."""
+    """A summary of the cache. `data` has the most recently used first. `leftovers` are the bytes that nothing uses."""
 
     location: str
     bytes: int
@@ -51,24 +51,29 @@ class StoreSizes:
     sizes: NDArray[np.float64]
 
     def of(self, ascending: Keys) -> int:
+        """Return the bytes of the records whose owners are among the `ascending` content ids."""
         return round(self.sizes[among(self.owners, ascending)].sum())
 
 
 def store_sizes(cache: Location, files: list[CacheFile]) -> list[StoreSizes]:
-    sizes, found = {cache / file.path: file.size for file in files if file.part == "records"}, []
+    sizes = {cache / file.path: file.size for file in files if file.part == "records"}
+    found = []
     for folder in dict.fromkeys(file.parent for file in sizes):
-        owners, shares = [np.empty(0, np.uint64)], [np.empty(0)]
+        owners = [np.empty(0, np.uint64)]
+        shares = [np.empty(0)]
         store = Store(folder, read_only=True)
         for shard, table in store.tables():
-            own = table["size"].to_numpy()
+            record_sizes = table["size"].to_numpy()
             owners.append(table["owner"].to_numpy())
-            shares.append(own + max(sizes.get(folder / store.file_name(shard), 0) - int(own.sum()), 0) / len(own))
+            shard_size = sizes.get(folder / store.file_name(shard), 0)
+            overhead = max(shard_size - int(record_sizes.sum()), 0)
+            shares.append(record_sizes + overhead / len(record_sizes))
         found.append(StoreSizes(Store(folder), np.concatenate(owners), np.concatenate(shares)))
     return found
 
 
 def input_sizes(files: list[CacheFile]) -> Counter[str]:
-    """The bytes in each input's own folder, by the folder's name."""
+    """Return the bytes in each input's folder, by the folder's name."""
     sizes = Counter[str]()
     for file in files:
         if file.part == "inputs":
@@ -77,21 +82,27 @@ def input_sizes(files: list[CacheFile]) -> Counter[str]:
 
 
 def survey(cache: Location, limit: int) -> CacheContents:
+    """Measure what the cache holds for each input."""
     files = our_files(cache)
-    stores, own = store_sizes(cache, files), input_sizes(files)
+    stores = store_sizes(cache, files)
+    folder_sizes = input_sizes(files)
     held = {name for holder in live_holders(cache).values() for name in holder.inputs}
-    claims, data = {claim: claim.ids() for claim in Claim.every(cache)}, []
+    claims = {claim: claim.ids() for claim in Claim.every(cache)}
+    data = []
     for claim, ids in claims.items():
-        (name, used), kinds = claim.name_and_last_use(), Counter[str]()
-        for each in stores:
-            kinds[each.store.folder.parent.name] += each.of(ids)
-        size, when = kinds.total() + own[claim.folder.name], datetime.fromtimestamp(used, UTC).isoformat()
+        name, used = claim.name_and_last_use()
+        kinds = Counter[str]()
+        for store in stores:
+            kinds[store.store.folder.parent.name] += store.of(ids)
+        size = kinds.total() + folder_sizes[claim.folder.name]
+        when = datetime.fromtimestamp(used, UTC).isoformat()
         kinds["features"] += kinds.pop("flow", 0)
         videos, features, boxes = (kinds[kind] for kind in _SHOWN_KINDS)
         data.append(CachedData(name, size, videos, features, boxes, when, claim.folder.name in held))
-    total, backbones = sum(file.size for file in files), sum(file.size for file in files if file.part == "backbones")
+    total = sum(file.size for file in files)
+    backbones = sum(file.size for file in files if file.part == "backbones")
     claimed = union(*claims.values())
-    unclaimed = sum(round(each.sizes.sum()) - each.of(claimed) for each in stores)
+    unclaimed = sum(round(store.sizes.sum()) - store.of(claimed) for store in stores)
     leftovers = unclaimed + sum(file.size for file in files if file.part == "leftovers")
-    data.sort(key=lambda each: each.last_used, reverse=True)
+    data.sort(key=lambda cached: cached.last_used, reverse=True)
     return CacheContents(str(cache), total, limit, data, backbones, leftovers)
