@@ -19,7 +19,7 @@ Task = Callable[["DistributedContext", Listener], T]  # Every rank calls it. It 
 
 
 class Launcher(ExitStack, ABC):
-    """Starts nothing until there is work. Leaving its `with` block ends whatever it started."""
+    """Runs a job's work. It starts nothing until there is work, and leaving its `with` block ends all it started."""
 
     is_main = True  # False in all but one of the processes that `torchrun` starts.
     processes = 1
@@ -31,7 +31,7 @@ class Launcher(ExitStack, ABC):
 
     @abstractmethod
     def uses_gpus(self, cluster: Cluster) -> bool:
-        """Raises `UserError` if there is no room for the workers."""
+        """Return whether the workers get GPUs. Raise `UserError` if there is no room for them."""
 
     @abstractmethod
     def count_gpus(self) -> int:
@@ -51,18 +51,18 @@ class Launcher(ExitStack, ABC):
 
     @abstractmethod
     def map(self, function: Callable[[T], R], items: Sequence[T], gpu: bool = False) -> Iterable[R]:
-        """A `ParallelMap` over this launcher's machines."""
+        """Apply `function` to the `items` in parallel on this launcher's machines. This is a `ParallelMap`."""
 
     @abstractmethod
     def run(self, task: Task[T], cluster: Cluster, listen: Listener) -> T:
-        """Run `task` on every rank, and give what the first one returns."""
+        """Run `task` on every rank, and return the first rank's result."""
 
     @abstractmethod
     def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
         """Run the trials that `planner` gives, each until it says to stop."""
 
     def widest(self, cluster: Cluster) -> Cluster:
-        """`cluster` with as many workers as there is room for, for work that any number of them can share."""
+        """Return `cluster` with as many workers as there is room for, for work that any number of them can share."""
         return cluster
 
     def on_every_machine(self, function: Callable[[], T]) -> list[T]:
@@ -70,31 +70,31 @@ class Launcher(ExitStack, ABC):
         return [function()]
 
     def broadcast(self, value: T) -> T:
-        """The main process's `value`, once all the processes that run this same driver have come here."""
+        """Return the main process's `value`, once all the processes that run this same driver have come here."""
         return value
 
     def main_first(self, load: Callable[[], T]) -> T:
-        """The result of `load`. The other processes of this driver call it later, with the main one's downloads."""
+        """Return the result of `load`. The main process calls it first, and the others then reuse its downloads."""
         return load()
 
 
 def check_room(cluster: Cluster, cpus: int, gpus: int, place: str) -> bool:
-    """Whether the workers get GPUs, given what `place` has."""
+    """Return whether the workers get GPUs. Raise `UserError` if `place` has too few CPUs or GPUs for them."""
     on_gpus = cluster.device == "cuda" or (cluster.device == "auto" and gpus > 0)
     if on_gpus and not gpus:
         raise UserError(f"cluster.device=cuda, but {place} has no GPU. Use cluster.device=cpu.")
     if on_gpus and cluster.fewest > gpus:
         raise UserError(f"cluster.workers={cluster.workers} needs a GPU each, and {place} has {gpus}. Lower it.")
-    each = cluster.cpus_per_worker or 1
-    if cluster.fewest * each > cpus:
+    needed_cpus = cluster.fewest * (cluster.cpus_per_worker or 1)
+    if needed_cpus > cpus:
         raise UserError(
-            f"cluster.workers={cluster.workers} needs {cluster.fewest * each} CPUs, and {place} has {cpus}. Lower it."
+            f"cluster.workers={cluster.workers} needs {needed_cpus} CPUs, and {place} has {cpus}. Lower it."
         )
     return on_gpus
 
 
 def outcome_of(attempt: Callable[[], T]) -> T | Exception:
-    """The result of `attempt`, or its error. A trial's failure is recorded, and does not end the search."""
+    """Return the result of `attempt`, or the error that it raises, so that a failed trial does not end a search."""
     try:
         return attempt()
     except Exception as error:

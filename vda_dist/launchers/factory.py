@@ -57,7 +57,7 @@ def search_gains_from_ray(configs: Sequence[Config]) -> bool:
 
 
 def _is_one_unwatched_worker(cluster: Cluster) -> bool:
-    """Only a driver restarts or watches a lone worker, so a job that sets how keeps its Ray."""
+    """Return whether the job has one worker and no settings for restarts or stalls, which would need Ray's driver."""
     most_workers = _gpus_for(cluster) if cluster.workers == "auto" else cluster.most
     is_watched = (cluster.restarts, cluster.stall_seconds) != (Cluster.restarts, Cluster.stall_seconds)
     return most_workers <= 1 and not is_watched

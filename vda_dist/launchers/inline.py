@@ -37,12 +37,13 @@ R = TypeVar("R")
 _ITEMS_A_ROUND = 16
 _LONGEST_WAIT = timedelta(days=7)  # A rank that dies closes its connections, which ends the wait at once.
 _launches = count()
-_stores: list[dist.Store] = []  # torchrun's. DeepSpeed keeps the first process group, so all jobs must share that one.
+# This holds torchrun's store. DeepSpeed keeps the first process group, so all jobs must share that one.
+_stores: list[dist.Store] = []
 
 
 @cache
 def _waiting_group() -> dist.ProcessGroup:
-    """Ranks wait here while others pack or download. NCCL would give up after 10 minutes."""
+    """Return the gloo group in which ranks wait while others pack or download. NCCL would give up after 10 minutes."""
     group = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
     assert isinstance(group, dist.ProcessGroup)
     atexit.register(_waiting_group.cache_clear)  # Its threads must end before the interpreter does.
@@ -50,17 +51,22 @@ def _waiting_group() -> dist.ProcessGroup:
 
 
 class InlineLauncher(Launcher):
+    """Runs a job in this process, which may be one of several that `torchrun` started."""
+
     def __init__(self, needs_a_group: bool = True) -> None:
-        """Only an engine `needs_a_group` in a lone process. Without one, the caller's own is left alone."""
+        """A lone process joins a process group only if it `needs_a_group`, as a training engine does."""
         super().__init__()
         self._needs_a_group = needs_a_group
-        self._rank, self._world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        self._rank = int(os.environ.get("RANK", 0))
+        self._world_size = int(os.environ.get("WORLD_SIZE", 1))
         self._local_rank = int(os.environ.get("LOCAL_RANK", 0))
         self._local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        self._device, self._threads = CPU, cpu_count()
+        self._device = CPU
+        self._threads = cpu_count()
         self._store: dist.Store | None = None
         self._sent: set[str] = set()  # The downloads that the other ranks have
-        self.is_main, self.processes = self._rank == 0, self._world_size
+        self.is_main = self._rank == 0
+        self.processes = self._world_size
         self.spans_machines = self._world_size > self._local_size
 
     def uses_gpus(self, cluster: Cluster) -> bool:
@@ -90,9 +96,9 @@ class InlineLauncher(Launcher):
             return
         items = self._context.broadcast(items if self.is_main else [])  # A late rank may see some work as done.
         # In rounds, so that progress shows.
-        for at in range(0, len(items), _ITEMS_A_ROUND * self._world_size):
-            mine = items[at : at + _ITEMS_A_ROUND * self._world_size][self._rank :: self._world_size]
-            yield from chain.from_iterable(self._context.gather(list(thread_map(function, mine, gpu))))
+        for start in range(0, len(items), _ITEMS_A_ROUND * self._world_size):
+            items_of_rank = items[start : start + _ITEMS_A_ROUND * self._world_size][self._rank :: self._world_size]
+            yield from chain.from_iterable(self._context.gather(list(thread_map(function, items_of_rank, gpu))))
 
     def run(self, task: Task[T], cluster: Cluster, listen: Listener) -> T:
         context = self._context
@@ -110,9 +116,9 @@ class InlineLauncher(Launcher):
 
     def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
         while trial := planner.ask():
-            going = True
-            while going:
-                going = planner.tell(trial.number, outcome_of(partial(self.run, trial, cluster, listen)))
+            continues = True
+            while continues:
+                continues = planner.tell(trial.number, outcome_of(partial(self.run, trial, cluster, listen)))
 
     def on_every_machine(self, function: Callable[[], T]) -> list[T]:
         results = self._context.gather([function()] if self._local_rank == 0 else [])
@@ -136,7 +142,7 @@ class InlineLauncher(Launcher):
         files, error = self._context.broadcast((dict[str, downloads.Files](), None))
         if error:
             raise error
-        downloads.offered.update({name: each.copy for name, each in files.items()})
+        downloads.offered.update({name: download.copy for name, download in files.items()})
         return load()
 
     @cached_property
@@ -154,16 +160,23 @@ class InlineLauncher(Launcher):
         return replace(context, waiting_group=_waiting_group()) if self._world_size > 1 else context
 
     def _watched(self, store: dist.Store, limit: float) -> AbstractContextManager[None]:
-        """There is no driver here, so every rank watches all. A rank that waits in a collective cannot be woken."""
-        watchdog, own = Watchdog(limit), store.clone()
-        keys, last = [f"beat/{rank}" for rank in range(self._world_size)], [b""] * self._world_size
+        """Watch all ranks from a thread during the block, and exit this process if the job stalls.
+
+        There is no driver here, so every rank watches all. A rank that waits in a collective cannot be woken.
+        """
+        watchdog = Watchdog(limit)
+        watch_store = store.clone()
+        keys = [f"beat/{rank}" for rank in range(self._world_size)]
+        last_texts = [b""] * self._world_size
 
         def watch() -> None:
             beat = RankStatus(self._rank, socket.gethostname(), os.getpid(), self._context.heartbeat)
-            own.set(keys[self._rank], json.dumps([time.time(), asdict(beat)]))
-            for rank, text in enumerate(own.multi_get(keys) if own.check(keys) else []):
-                if text != last[rank]:
-                    last[rank], fields = text, json.loads(text)[1]
+            watch_store.set(keys[self._rank], json.dumps([time.time(), asdict(beat)]))
+            texts = watch_store.multi_get(keys) if watch_store.check(keys) else []
+            for rank, text in enumerate(texts):
+                if text != last_texts[rank]:
+                    last_texts[rank] = text
+                    fields = json.loads(text)[1]
                     watchdog.record(RankStatus(**fields | {"heartbeat": Heartbeat(**fields["heartbeat"])}))
             try:
                 watchdog.check()

@@ -15,7 +15,7 @@ _LEAST_START_SECONDS = 120
 
 
 class Stalled(VdaError):
-    """No rank is getting on. `finding` names those that the others wait for."""
+    """No rank is making progress. `finding` names the ranks that the others wait for."""
 
     def __init__(self, finding: str) -> None:
         super().__init__(finding)
@@ -37,11 +37,14 @@ class RankStatus:
 
 
 class Watchdog:
+    """Collects heartbeats, and tells when none has changed for `limit` seconds."""
+
     def __init__(self, limit: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._limit, self._clock = limit, clock
+        self._limit = limit
+        self._clock = clock
         self._beats: dict[int, RankStatus] = {}
-        self._heard: dict[int, float] = {}
-        self._moved = clock()
+        self._last_heard: dict[int, float] = {}
+        self._last_progress = clock()
 
     @property
     def stepping(self) -> bool:
@@ -54,22 +57,27 @@ class Watchdog:
 
     def record(self, beat: RankStatus) -> None:
         if self._beats.get(beat.rank) != beat:
-            self._moved = self._clock()
-        self._beats[beat.rank], self._heard[beat.rank] = beat, self._clock()
+            self._last_progress = self._clock()
+        self._beats[beat.rank] = beat
+        self._last_heard[beat.rank] = self._clock()
 
     def check_started(self) -> None:
-        """For a process that is known to be running, and so owes a first heartbeat."""
-        if not self._beats and self._clock() - self._moved >= (limit := max(self._limit, _LEAST_START_SECONDS)):
+        """Raise `Stalled` if a process that is known to be running has sent no first heartbeat in time."""
+        limit = max(self._limit, _LEAST_START_SECONDS)
+        if not self._beats and self._clock() - self._last_progress >= limit:
             raise Stalled(f"Stalled: its process gave no sign of life in its first {limit:g} seconds.")
 
     def check(self) -> None:
-        """A frozen rank has stopped beating. One that is stuck has come to fewer collectives than those that wait."""
-        if not self._beats or self._clock() - self._moved < self._limit:
+        """Raise `Stalled` if no rank has made progress within the limit, and name the ranks at fault.
+
+        A frozen rank has stopped beating. One that is stuck has come to fewer collectives than those that wait.
+        """
+        if not self._beats or self._clock() - self._last_progress < self._limit:
             return
         beats = list(self._beats.values())
         silence = min(_SILENT_SECONDS, self._limit / 2)
         fewest = min(beat.heartbeat.collectives for beat in beats)
-        stalled = [beat for beat in beats if self._clock() - self._heard[beat.rank] > silence]
+        stalled = [beat for beat in beats if self._clock() - self._last_heard[beat.rank] > silence]
         stalled = stalled or [beat for beat in beats if beat.heartbeat.collectives == fewest]
         names = ", ".join(f"rank {beat.rank} (process {beat.pid} on {beat.host})" for beat in stalled[:8])
         raise Stalled(f"Stalled: {names} made no progress for cluster.stall_seconds={self._limit:g}.")

@@ -34,6 +34,8 @@ _IN_A_NEW_PROCESS = {"num_gpus": 1, "max_calls": 1, "runtime_env": {"env_vars": 
 
 
 class RayLauncher(Launcher):
+    """Runs a job on the Ray cluster that the environment names, or else on a private Ray on this machine."""
+
     def __init__(self) -> None:
         super().__init__()
         self._embedded = not start.names_a_cluster()
@@ -42,7 +44,10 @@ class RayLauncher(Launcher):
         self._on_gpus: dict[tuple[object, ...], bool] = {}
 
     def uses_gpus(self, cluster: Cluster) -> bool:
-        """This is decided once, so that a cluster that later loses its GPU nodes is waited for."""
+        """Return whether the workers get GPUs.
+
+        This is decided once, so that a cluster that later loses its GPU nodes is waited for.
+        """
         needs = cluster.device, cluster.fewest, cluster.cpus_per_worker, cluster.autoscale
         if needs not in self._on_gpus:
             self._on_gpus[needs] = self._check_room(cluster)
@@ -65,7 +70,7 @@ class RayLauncher(Launcher):
         return max(min(gpus, cpus // (cluster.cpus_per_worker or 1)), 1)
 
     def range_of_workers(self, useful: int) -> int | tuple[int, int]:
-        """Other jobs may hold some of a cluster's GPUs. The run then starts on the free ones, and grows."""
+        """Return a range on a cluster, where other jobs may hold GPUs. The run starts on the free ones, and grows."""
         return useful if self._embedded or useful == 1 else (1, useful)
 
     def room_for_trials(self, cluster: Cluster) -> int:
@@ -95,7 +100,8 @@ class RayLauncher(Launcher):
         from vda_dist.launchers.ray import nodes
 
         if cluster.autoscale and cluster.device == "auto" and not gpus:
-            if (most := nodes.most_resources()) is None:
+            most = nodes.most_resources()
+            if most is None:
                 raise UserError(
                     "cluster.autoscale=true, and the cluster has no GPU now and does not tell whether it can add one. "
                     "Set cluster.device=cuda or cluster.device=cpu."
@@ -119,7 +125,8 @@ class RayLauncher(Launcher):
             return list(map(function, part))
 
         options: dict[str, Any] = _IN_A_NEW_PROCESS if gpu else {"max_calls": 0}  # A worker keeps what it has loaded.
-        task, offer = ray.remote(num_cpus=1, **options)(call), dict(offers.current)
+        task = ray.remote(num_cpus=1, **options)(call)
+        offer = dict(offers.current)
         size = math.ceil(len(items) / (_TASKS_A_GPU * max(ray.cluster_resources().get("GPU", 0), 1))) if gpu else 1
         waiting = (items[at : at + size] for at in range(0, len(items), size))
         running = [task.remote(part, offer) for part in islice(waiting, _MAX_TASKS_IN_FLIGHT)]
@@ -136,7 +143,8 @@ class RayLauncher(Launcher):
                 raise
 
     def run(self, task: Task[T], cluster: Cluster, listen: Listener) -> T:
-        on_gpus, stop = self.uses_gpus(cluster), threading.Event()
+        on_gpus = self.uses_gpus(cluster)
+        stop = threading.Event()
         self._wait_for_a_node(cluster, listen)
         from vda_dist.launchers.ray.train import WorkerGroup
 
@@ -144,7 +152,8 @@ class RayLauncher(Launcher):
             return WorkerGroup(task, cluster, on_gpus, listen, stop).run()
 
     def search(self, planner: "Planner", cluster: Cluster, listen: Listener) -> None:
-        on_gpus, stop = self.uses_gpus(cluster), threading.Event()
+        on_gpus = self.uses_gpus(cluster)
+        stop = threading.Event()
         self._wait_for_a_node(cluster, listen)
         from vda_dist.launchers.ray.tune import run_trials
 
@@ -152,7 +161,7 @@ class RayLauncher(Launcher):
             run_trials(planner, cluster, on_gpus, listen, stop)
 
     def on_every_machine(self, function: Callable[[], T]) -> list[T]:
-        """A node that does not answer is left to the job, which can lose nodes."""
+        """Return each node's result. A node that does not answer is left to the job, which can lose nodes."""
         self._connect()
         from vda_dist.launchers.ray.nodes import run_on_every_node
 
@@ -168,12 +177,15 @@ class RayLauncher(Launcher):
         return replace(cluster, workers=(cluster.fewest, int(room))) if room > cluster.most else cluster
 
     def _wait_for_a_node(self, cluster: Cluster, listen: Listener) -> None:
-        """A worker's share of the CPUs follows from its node, and a cluster that scales from zero has none yet."""
+        """Wait until the cluster has a node for a worker, as a worker's share of the CPUs follows from its node."""
         self._connect()
         from vda_dist.launchers.ray import nodes
         from vda_dist.launchers.ray.waiting import Wait, describe_need
 
-        if not cluster.cpus_per_worker and not nodes.has_room_for_a_worker(on_gpus := self.uses_gpus(cluster)):
+        if cluster.cpus_per_worker:
+            return
+        on_gpus = self.uses_gpus(cluster)
+        if not nodes.has_room_for_a_worker(on_gpus):
             wait = Wait(f"a node with {describe_need(1, on_gpus)}", listen)
             wait.announce()
             wait.for_first(nodes.ask_for_room(cluster.fewest, 1, on_gpus))

@@ -7,10 +7,16 @@ class Mailbox:
         self._stop = False
 
     def put(self, message: object) -> bool:
-        """Whether the workers are to save and stop. An actor keeps the order of each caller's messages."""
+        """Queue a message, and return whether the workers are to save and stop.
+
+        An actor keeps the order of each caller's messages.
+        """
         self._messages.append(message)
         return self._stop
 
     def take(self, stop: bool) -> list[object]:
-        messages, self._messages, self._stop = self._messages, [], stop
+        """Return the queued messages and empty the queue. `stop` is the answer that `put` gives from now on."""
+        messages = self._messages
+        self._messages = []
+        self._stop = stop
         return messages

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import ray
 
+from vda_dist.core.events import counted
+
 _MAX_DEFAULT_CPUS = 16
 _ANSWER_SECONDS = 120
 _ALL_GPUS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
@@ -13,7 +15,7 @@ T = TypeVar("T")
 
 
 def on_node(node_id: str) -> dict[str, Any]:
-    """The options of a task or an actor that runs on that node, however busy it is."""
+    """Return the options of a task or an actor that runs on that node, however busy it is."""
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node_id}}
 
 
@@ -22,19 +24,22 @@ def has_room_for_a_worker(on_gpus: bool) -> bool:
 
 
 def most_resources() -> dict[str, float] | None:
-    """What the autoscaler could grow the cluster to. Only Ray's second autoscaler tells."""
+    """Return the resources that the autoscaler could grow the cluster to, or None. Only autoscaler v2 tells."""
     most = ray._private.state.state.get_max_resources_from_cluster_config()
     return None if most is None else dict(most)
 
 
 def ask_for_room(workers: int, cpus: int, on_gpus: bool) -> list[Any]:
-    """Empty tasks of a worker's size, which an autoscaler adds nodes for. Unlike a request, they end with the job."""
+    """Submit empty tasks of a worker's size, so that an autoscaler adds nodes for them.
+
+    Unlike a request for resources, they end with the job.
+    """
     task = ray.remote(num_cpus=cpus, num_gpus=int(on_gpus))(lambda: None)
     return [task.remote() for _ in range(workers)]
 
 
 def is_draining() -> bool:
-    """Whether this node has been warned of its end: by SIGTERM, an autoscaler or `ray drain-node`."""
+    """Return whether this node has been warned of its end: by SIGTERM, an autoscaler or `ray drain-node`."""
     return ray.get_runtime_context().get_node_id() in _draining()
 
 
@@ -43,7 +48,7 @@ def _draining() -> set[str]:
 
 
 def default_cpus(workers: int, on_gpus: bool) -> int:
-    """A worker's fair share of the smallest node that can hold one, for decoding and for torch's threads."""
+    """Return a worker's fair share of the CPUs of the smallest node that can hold one."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     nodes = [node for node in nodes if node.get("GPU" if on_gpus else "CPU")]
     if not nodes:
@@ -53,7 +58,7 @@ def default_cpus(workers: int, on_gpus: bool) -> int:
 
 
 def free_places(cpus: int, on_gpus: bool) -> int:
-    """How many more workers would fit now."""
+    """Return how many more workers would fit now."""
     leaving = _draining()
     nodes = [free for node, free in ray._private.state.available_resources_per_node().items() if node not in leaving]
     return int(sum(min(node.get("CPU", 0) // cpus, node.get("GPU", 0) if on_gpus else 1e9) for node in nodes))
@@ -76,7 +81,7 @@ def describe_cluster() -> str:
     total = ray.cluster_resources()
     free = ray.available_resources()
     room = " and ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}s" for name in ("CPU", "GPU"))
-    return f"{count} node{'s' * (count != 1)}, with {room} free"
+    return f"{counted(count, 'node')}, with {room} free"
 
 
 def run_on_every_node(

@@ -12,12 +12,13 @@ current: Offer = {}
 
 
 def publish() -> None:
+    """Put the driver's new downloads into the object store."""
     for name in downloads.fetched.keys() - current.keys():
         current[name] = ray.put(downloads.files_of(name))
 
 
 def accept(offer: Offer) -> None:
-    """In a worker. A trial passes the offer on to its own workers."""
+    """Let this worker load the offered downloads. A trial passes the offer on to its own workers."""
     current.update(offer)
     downloads.offered.update({name: partial(_take, reference) for name, reference in offer.items()})
 

@@ -68,11 +68,13 @@ class Model:
 
 
 def _listen_only_on_the_nodes_address() -> None:
-    """Once a replica is built, Serve opens a gRPC port for it on every interface, and no setting changes that.
+    """Make the replica's gRPC port listen only on the node's address, which on a private Ray is loopback.
 
-    Its peers use only the node's address, which on a private Ray is loopback.
+    Once a replica is built, Serve opens that port on every interface, and no setting changes that. Its peers use only
+    the node's address.
     """
-    add_port, host = replica.add_port_to_grpc_server, get_node_ip_address()
+    add_port = replica.add_port_to_grpc_server
+    host = get_node_ip_address()
     address = f"[{host}]:0" if ":" in host else f"{host}:0"
     replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
 

@@ -22,12 +22,12 @@ _OBJECT_STORE_BYTES = 256 << 20  # Only small results pass through it.
 
 
 def names_a_cluster() -> bool:
-    """Whether there is a Ray to join: `ray job submit` sets RAY_ADDRESS, or the caller has started one."""
+    """Return whether there is a Ray to join: `ray job submit` sets RAY_ADDRESS, or the caller has started one."""
     return os.environ.get("RAY_ADDRESS", "local") not in ("", "local") or _connected()
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """The variables that keep a Ray head on loopback and silent. Ray reads some of them on import."""
+    """Return the variables that keep a Ray head on loopback and silent. Ray reads some of them on import."""
     # Without this file in its HOME, the head asks the cloud metadata services where it is.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
@@ -46,7 +46,7 @@ def private_environment(home: Path) -> dict[str, str]:
 
 @contextmanager
 def connect(listen: Listener = log) -> Iterator[None]:
-    """If the block fails on a private Ray, `listen` hears where its logs are kept."""
+    """Connect to Ray for the block. If the block fails on a private Ray, `listen` hears where its logs are kept."""
     if _connected():
         yield
     else:
@@ -78,7 +78,9 @@ def _joined() -> Iterator[None]:
 
 @contextmanager
 def _embedded(listen: Listener) -> Iterator[None]:
-    home, saved = os.path.expanduser("~"), dict(os.environ)
+    """Run a private Ray on this machine during the block, and restore the environment afterwards."""
+    home = os.path.expanduser("~")
+    saved = dict(os.environ)
     # Not under TMPDIR, whose path may be too long for Ray's Unix sockets.
     with scratch_folder("/tmp") as folder:
         private = private_environment(Path(folder))
@@ -119,7 +121,7 @@ def _embedded(listen: Listener) -> Iterator[None]:
 
 
 def _processes_of(folder: str) -> set[psutil.Process]:
-    """The processes of the Ray that keeps its files in `folder`, and none that the calling program started.
+    """Return the processes of the Ray that keeps its files in `folder`, and none that the calling program started.
 
     Each of Ray's services has that folder in its command line, and the workers are their descendants.
     """
@@ -132,7 +134,10 @@ def _processes_of(folder: str) -> set[psutil.Process]:
 
 
 def _end(started: set[psutil.Process]) -> None:
-    """Ray's own shutdown can leave workers behind, and knows nothing of a start that was interrupted."""
+    """Shut Ray down and kill its `started` processes.
+
+    Ray's own shutdown can leave workers behind, and knows nothing of a start that was interrupted.
+    """
     import ray
 
     ray.shutdown()

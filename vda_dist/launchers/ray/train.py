@@ -17,7 +17,7 @@ from ray.train.v2.api.config import FailureConfig
 from vda_dist.config.schema import Cluster
 from vda_dist.core.distributed import DistributedContext, stay_on_loopback
 from vda_dist.core.errors import Stopped, VdaError
-from vda_dist.core.events import Listener, Note, Progress, Restarted, Saved, TrialEvent
+from vda_dist.core.events import Listener, Note, Progress, Restarted, Saved, TrialEvent, counted
 from vda_dist.core.temporary import scratch_folder
 from vda_dist.launchers.base import Task
 from vda_dist.launchers.ray import offers
@@ -56,18 +56,24 @@ class WorkerGroup(Generic[T]):
     """
 
     def __init__(self, task: Task[T], cluster: Cluster, on_gpus: bool, listen: Listener, stop: threading.Event) -> None:
-        self._task, self._cluster, self._on_gpus, self._listen, self._stop = task, cluster, on_gpus, listen, stop
+        self._task = task
+        self._cluster = cluster
+        self._on_gpus = on_gpus
+        self._listen = listen
+        self._stop = stop
         self._cpus = cluster.cpus_per_worker or default_cpus(cluster.most, on_gpus)
-        self._losses = 0  # Since the last checkpoint
-        self._asked: list[Any] = []  # For room that an autoscaler has yet to add
+        self._worker_losses = 0  # How often workers were lost since the last checkpoint
+        self._room_requests: list[Any] = []  # Empty tasks that wait for an autoscaler to add nodes
 
     def run(self) -> T:
-        cluster, size = self._cluster, None
+        cluster = self._cluster
+        size = None
         while True:
-            is_first, size = size is None, self._size()
+            is_first = size is None
+            size = self._size()
             if not is_first:
                 self._listen(Restarted())
-                self._listen(Note(f"Going on with {size} worker{'s' * (size > 1)}."))
+                self._listen(Note(f"Going on with {counted(size, 'worker')}."))
             try:
                 return self._attempt(size)
             except _Regroup as reason:
@@ -75,18 +81,19 @@ class WorkerGroup(Generic[T]):
             except (ray.train.TrainingFailedError, ray.exceptions.RayActorError) as error:
                 if self._stop.is_set():
                     raise Stopped from error
-                self._losses += 1
-                if self._losses > cluster.restarts:
+                self._worker_losses += 1
+                if self._worker_losses > cluster.restarts:
                     raise VdaError(
-                        f"Workers were lost {self._losses} times with no checkpoint between, and cluster.restarts="
-                        f"{cluster.restarts}. Repeat the command to resume. The last cause: {error}"
+                        f"Workers were lost {self._worker_losses} times with no checkpoint between, and "
+                        f"cluster.restarts={cluster.restarts}. Repeat the command to resume. The last cause: {error}"
                     ) from error
                 self._listen(Note("A worker was lost. Starting new ones."))
             finally:
-                while self._asked:
-                    ray.cancel(self._asked.pop())
+                while self._room_requests:
+                    ray.cancel(self._room_requests.pop())
 
     def _size(self) -> int:
+        """Return how many workers to start: as many as fit now, within the range of `cluster.workers`."""
         cluster = self._cluster
         if cluster.fewest < cluster.most:
             wait_for_live_nodes()
@@ -94,9 +101,13 @@ class WorkerGroup(Generic[T]):
         return min(max(free_places(self._cpus, self._on_gpus), cluster.fewest), cluster.most)
 
     def _attempt(self, size: int) -> T:
+        """Start `size` workers and run the task on them once."""
         # A folder of its own each time: Ray Train would silently resume a run of the same name and place.
         with scratch_folder() as scratch, open_mailbox() as mailbox:
-            task, cpus, cluster, offer = self._task, self._cpus, self._cluster, dict(offers.current)
+            task = self._task
+            cpus = self._cpus
+            cluster = self._cluster
+            offer = dict(offers.current)
             meeting_file = f"{scratch}/ranks" if ray.util.get_node_ip_address().startswith("127.") else None
             # The fewest workers are waited for. A larger group that cannot start is sized again.
             failures = FailureConfig(
@@ -119,15 +130,20 @@ class WorkerGroup(Generic[T]):
             return self._relay(_in_background(trainer), mailbox, size, start)
 
     def _relay(self, training: "Future[object]", mailbox: Any, size: int, start: Wait) -> T:
-        watchdog, failure, returned, finished = Watchdog(self._cluster.stall_seconds), None, None, False
-        grows, next_look = False, time.monotonic() + _SECONDS_BETWEEN_GROWTHS
+        """Pass the workers' messages on until `training` ends, and return the task's result or raise its error."""
+        watchdog = Watchdog(self._cluster.stall_seconds)
+        failure = None
+        returned = None
+        finished = False
+        grows = False
+        next_look = time.monotonic() + _SECONDS_BETWEEN_GROWTHS
         while not finished:
             finished = bool(wait([training], _POLL_SECONDS).done)
             if size < self._cluster.most and watchdog.stepping and time.monotonic() > next_look and not finished:
                 grows = grows or free_places(self._cpus, self._on_gpus) > 0
                 next_look = time.monotonic() + _SECONDS_BETWEEN_GROWTHS
-                if self._cluster.autoscale and not grows and not self._asked:
-                    self._asked = ask_for_room(self._cluster.most - size, self._cpus, self._on_gpus)
+                if self._cluster.autoscale and not grows and not self._room_requests:
+                    self._room_requests = ask_for_room(self._cluster.most - size, self._cpus, self._on_gpus)
             for message in ray.get(mailbox.take.remote(self._stop.is_set() or grows)):
                 if isinstance(message, RankStatus):
                     watchdog.record(message)
@@ -136,7 +152,8 @@ class WorkerGroup(Generic[T]):
                 elif isinstance(message, Returned):
                     returned = message
                 else:
-                    self._losses = 0 if _is_kept_work(message) else self._losses
+                    if _is_kept_work(message):
+                        self._worker_losses = 0
                     self._listen(message)
             if self._stop.is_set() and not watchdog.stepping:
                 raise failure or Stopped()
@@ -154,7 +171,7 @@ class WorkerGroup(Generic[T]):
 
 
 def _is_kept_work(event: object) -> bool:
-    """Whether the event tells of work that a restart keeps: a checkpoint, or a shard of the cache."""
+    """Return whether the event tells of work that a restart keeps: a checkpoint, or a shard of the cache."""
     if isinstance(event, TrialEvent):
         return _is_kept_work(event.event)
     return isinstance(event, Saved) or (isinstance(event, Progress) and event.kept)

@@ -41,13 +41,17 @@ _ENVIRONMENT = {
 
 
 class _Trial(tune.Trainable):
-    """A step takes the trial to its next rung. Between steps it holds no workers, so stopping it leaks none."""
+    """A trial in its own process.
+
+    A step takes it to its next rung. Between steps it holds no workers, so stopping it leaks none.
+    """
 
     def step(self) -> dict[str, Any]:
         trial_step, cluster, on_gpus, mailbox, offer = self.config["work"].parts
         offers.accept(offer)
         if cluster.most > 1:
-            stop, beats = threading.Event(), count()
+            stop = threading.Event()
+            beats = count()
 
             def listen(event: Event) -> None:
                 if isinstance(event, WaitNote):
@@ -56,7 +60,7 @@ class _Trial(tune.Trainable):
                     post(mailbox, event if isinstance(event, TrialEvent) else TrialEvent(trial_step.number, event))
 
             def beat() -> None:
-                """It shows only that this process lives, as its `WorkerGroup` watches the ranks."""
+                """Show only that this process lives, as its `WorkerGroup` watches the ranks."""
                 alive = Heartbeat(batches=next(beats))
                 if post(mailbox, RankStatus(0, socket.gethostname(), os.getpid(), alive, trial_step.number)):
                     stop.set()
@@ -92,7 +96,7 @@ class _Sealed:
 
 
 def _plain(outcome: Any) -> Any:
-    """The outcome in a form that can be pickled, which not every exception can."""
+    """Return the outcome in a form that can be pickled, which not every exception can."""
     foreign = isinstance(outcome, Exception) and not isinstance(outcome, VdaError)
     return VdaError(f"{type(outcome).__name__}: {outcome}") if foreign else outcome
 
@@ -103,18 +107,23 @@ class _TrialController:
     def __init__(
         self, planner: Planner, cluster: Cluster, on_gpus: bool, mailbox: Any, listen: Listener, stop: threading.Event
     ) -> None:
-        self._planner, self._cluster, self._on_gpus = planner, cluster, on_gpus
-        self._mailbox, self._listen, self._stop = mailbox, listen, stop
+        self._planner = planner
+        self._cluster = cluster
+        self._on_gpus = on_gpus
+        self._mailbox = mailbox
+        self._listen = listen
+        self._stop = stop
         self._running: dict[str, TrialStep] = {}
         self._watchdogs: dict[int, Watchdog] = {}
         self._error: Exception | None = None
         self._wait = Wait(f"a trial that needs {describe_need(cluster.cpus_per_worker or 1, on_gpus)}", listen)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """Tune pickles its searcher and callbacks."""
+        """Pickle as an empty object. Tune pickles its searcher and callbacks, but never needs them back."""
         return object, ()
 
     def start(self, trial_id: str, slots: int) -> Any:
+        """Return the next trial's config, None if no slot is free, or `Searcher.FINISHED` if no more are to start."""
         if len(self._running) >= slots or self._stop.is_set():
             return Searcher.FINISHED if self._stop.is_set() else None
         if not (trial_step := self._planner.ask()):
@@ -123,7 +132,7 @@ class _TrialController:
         return {"work": _Sealed(trial_step, self._cluster, self._on_gpus, self._mailbox, dict(offers.current))}
 
     def goes_on(self, trial_id: str, outcome: Any) -> bool:
-        """An error is kept for `watch`, as here Tune would wrap it in one of its own."""
+        """Return whether the trial continues. An error is kept for `watch` to raise, as here Tune would wrap it."""
         going = outcome_of(partial(self._tell, trial_id, outcome))
         if isinstance(going, Exception):
             self._error = self._error or going
@@ -151,21 +160,24 @@ class _TrialController:
 
     def restarted(self, trial_id: str) -> None:
         self.relay()
-        self._watchdogs.pop(number := self._running[trial_id].number, None)
+        number = self._running[trial_id].number
+        self._watchdogs.pop(number, None)
         self._listen(TrialEvent(number, Restarted()))
         self._listen(Note(f"The process of trial {number} was lost. Starting another."))
 
     def watch(self, trials: list[Any]) -> None:
-        """A stalled trial's process is killed. Tune starts another, up to `cluster.restarts` times."""
+        """Relay messages, and kill a stalled trial's process. Tune starts another, up to `cluster.restarts` times."""
         if self._error:
             raise self._error
         self.relay()
         watchdogs = []
         for trial in trials:
-            if (trial_step := self._running.get(trial.trial_id)) and trial.status == trial.RUNNING:
+            trial_step = self._running.get(trial.trial_id)
+            if trial_step and trial.status == trial.RUNNING:
                 watchdog = self._watchdogs.setdefault(trial_step.number, Watchdog(self._cluster.stall_seconds))
                 watchdogs.append(watchdog)
-                if isinstance(stall := outcome_of(watchdog.check_started) or outcome_of(watchdog.check), Stalled):
+                stall = outcome_of(watchdog.check_started) or outcome_of(watchdog.check)
+                if isinstance(stall, Stalled):
                     self._listen(Note(f"Trial {trial_step.number}: {stall.finding}"))
                     del self._watchdogs[trial_step.number]
                     ray.kill(trial.temporary_state.ray_actor)
@@ -178,9 +190,12 @@ class _TrialController:
 
 
 class _Proposals(Searcher):
+    """Gives Tune the planner's trials, at most `slots` at a time."""
+
     def __init__(self, controller: _TrialController, slots: int) -> None:
         super().__init__()
-        self._controller, self._slots = controller, slots
+        self._controller = controller
+        self._slots = slots
 
     def suggest(self, trial_id: str) -> Any:
         return self._controller.start(trial_id, self._slots)
@@ -215,8 +230,8 @@ class _Watch(tune.Callback):
 def room_for_trials(cluster: Cluster, on_gpus: bool) -> int:
     """Return how many trials the cluster can hold at a time, with the nodes that an autoscaler may add."""
     resources = ray.cluster_resources()
-    if cluster.autoscale and (most := most_resources()):
-        resources = most
+    if cluster.autoscale:
+        resources = most_resources() or resources
     cpus = _cpus_of_a_worker(cluster, on_gpus)
     room = min(resources.get("CPU", 0) // cpus, resources.get("GPU", 0) if on_gpus else float("inf"))
     return min(max(int(room // cluster.most), 1), _MOST_DEFAULT_SLOTS)
@@ -227,6 +242,7 @@ def _cpus_of_a_worker(cluster: Cluster, on_gpus: bool) -> int:
 
 
 def run_trials(planner: Planner, cluster: Cluster, on_gpus: bool, listen: Listener, stop: threading.Event) -> None:
+    """Run the planner's trials on Ray Tune. Raise `Stopped` if `stop` is set before they end."""
     cpus = _cpus_of_a_worker(cluster, on_gpus)
     slots = planner.parallel or room_for_trials(cluster, on_gpus)
     # A trial with several workers only drives them. If it held a CPU too, they might never all get one.

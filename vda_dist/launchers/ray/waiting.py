@@ -4,7 +4,7 @@ import time
 
 import ray
 
-from vda_dist.core.events import Listener, Note
+from vda_dist.core.events import Listener, Note, counted
 from vda_dist.launchers.ray.nodes import describe_cluster
 
 SECONDS_BETWEEN_NOTES = 30.0
@@ -50,4 +50,5 @@ class Wait:
 
 def describe_need(cpus: int, on_gpus: bool) -> str:
     """Return what one worker or task needs, as in "4 CPUs and a GPU"."""
-    return f"{cpus} CPU{'s' * (cpus > 1)}{' and a GPU' * on_gpus}"
+    need = counted(cpus, "CPU")
+    return f"{need} and a GPU" if on_gpus else need

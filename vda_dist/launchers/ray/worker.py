@@ -26,6 +26,8 @@ _LOST_HARDWARE = re.compile(r"gloo|NCCL|Connection (reset|closed)|ECC error|unsp
 
 @dataclass(frozen=True)
 class Returned:
+    """The message that carries the first rank's result to the driver."""
+
     value: Any
 
 
@@ -57,6 +59,8 @@ def serve(task: Task[Any], context: DistributedContext, mailbox: Any) -> None:
 
 
 def heartbeat(context: DistributedContext, mailbox: Any, trial: int = 0) -> AbstractContextManager[None]:
+    """Send this rank's heartbeat during the block, and tell the rank when it is to save and stop."""
+
     def beat() -> None:
         message = RankStatus(context.rank, socket.gethostname(), os.getpid(), replace(context.heartbeat), trial)
         context.heartbeat.stop = post(mailbox, message) or context.heartbeat.stop or is_draining()
