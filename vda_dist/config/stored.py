@@ -85,7 +85,8 @@ class StoredSettings:
         """
         given = {key for key in settings if not isinstance(key, InheritedKey)}
         given |= self._keys_of_experiments(settings)
-        if isinstance(keys_of_a_run := settings.get(KEYS_OF_A_RUN), tuple):
+        keys_of_a_run = settings.get(KEYS_OF_A_RUN)
+        if isinstance(keys_of_a_run, tuple):
             given |= set(keys_of_a_run) - set(AUTOMATIC_KEYS)
         if "backbone" in given and "backbone.name" in given:  # The name is then a label, and tells no preset.
             given |= {"backbone.family", "backbone.architecture"}

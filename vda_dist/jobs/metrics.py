@@ -35,10 +35,14 @@ class _Run:
 
 
 class _Meters:
-    """A trial's series end with it, so the labels are bounded by the trials that run at once."""
+    """Turns a job's events into Prometheus metrics.
+
+    A trial's series end with it, so the number of labels is bounded by the trials that run at once.
+    """
 
     def __init__(self, name: str) -> None:
-        self._name, self._lock = name, threading.Lock()
+        self._name = name
+        self._lock = threading.Lock()
         self._totals: dict[int, dict[str, float]] = {}
         self._gpu_bytes: dict[int, int] = {}
         self._runs = {name: _Run()}
@@ -47,14 +51,17 @@ class _Meters:
     def record(self, event: Event) -> None:
         if isinstance(event, Note):  # It is no progress: a job that waits for workers keeps sending notes.
             return
-        name, event = (
-            (f"{self._name}/{event.number}", event.event) if isinstance(event, TrialEvent) else (self._name, event)
-        )
+        name = self._name
+        if isinstance(event, TrialEvent):
+            name = f"{self._name}/{event.number}"
+            event = event.event
         with self._lock:  # A scrape sees whole reports.
-            run, self._last_event = self._runs.setdefault(name, _Run()), time.monotonic()
+            run = self._runs.setdefault(name, _Run())
+            self._last_event = time.monotonic()
             match event:
                 case StepReport():
-                    run.saved = run.saved if run.report else time.monotonic()  # Packing put nothing at risk.
+                    if not run.report:  # The time before the first step holds no work that could be lost.
+                        run.saved = time.monotonic()
                     run.report = event
                     for rank, work in enumerate(event.work):
                         totals = self._totals.setdefault(rank, dict.fromkeys(_COUNTERS, 0.0))
@@ -112,7 +119,7 @@ class _Meters:
 
 @contextmanager
 def serve_metrics(settings: Metrics, name: str, listen: Listener) -> Iterator[Listener]:
-    """Yields a listener that feeds the endpoint, and passes every event on to `listen`."""
+    """Serve the endpoint during the block. Yield a listener that feeds it and passes every event on to `listen`."""
     meters = _Meters(name)
     try:
         server, _ = start_http_server(settings.port, settings.host, meters)
@@ -139,7 +146,7 @@ def serve_metrics(settings: Metrics, name: str, listen: Listener) -> Iterator[Li
 
 @contextmanager
 def _announced(folder: str | None, address: str) -> Iterator[None]:
-    """A file for Prometheus's `file_sd_configs`, for as long as the job runs."""
+    """Keep a file for Prometheus's `file_sd_configs` in `folder` during the block."""
     if not folder:
         yield
         return

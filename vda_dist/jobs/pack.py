@@ -21,9 +21,11 @@ from vda_dist.launchers.ray.start import names_a_cluster
 def pack_videos(
     videos: str, output: str, selection: Selection, packing: Packing, launcher_kind: str, listen: Listener
 ) -> Dataset:
+    """Pack the videos at the path `videos` into a dataset at `output`, or return the one that is there already."""
     if packing.copy == "auto" or launcher_kind not in ("auto", "ray", "inline"):
         raise UserError("To pack, `copy` must be true or false, and `launcher` must be auto, ray or inline.")
-    source, destination = Location.parse(videos), Location.parse(output)
+    source = Location.parse(videos)
+    destination = Location.parse(output)
     if Dataset.find(source):
         raise UserError(f"{source} is a packed dataset already. Use it as it is, or give the original videos.")
     listing = list_videos(source, selection, packed_videos)

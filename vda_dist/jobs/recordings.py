@@ -48,7 +48,7 @@ _WATCHED = TypeAdapter(stretches.WatchedStretch)
 
 @dataclass(frozen=True, slots=True)
 class _Query:
-    """A video, or one `stretch` of it, about which a task finds something out. That is cached under `key`."""
+    """A question about a video or one `stretch` of it. A task answers it, and the answer is cached under `key`."""
 
     key: int
     owner: int  # The hash of the video's original
@@ -95,7 +95,8 @@ def in_windows(
     if not places:
         return target, 0
     listing = _as_listing(content) if isinstance(content, Dataset) else content
-    if not (recordings := _recordings(target, listing, places, reader, cache, run, listen)):
+    recordings = _recordings(target, listing, places, reader, cache, run, listen)
+    if not recordings:
         return target, 0
 
     entries: list[Entry] = []
@@ -137,14 +138,17 @@ def _recordings(
     if isinstance(target.content, Dataset):
         checksums = target.content.column("checksum")
         for place, hashed in hashes.items():
-            if (member := entries[place].member) and not checksums[place].startswith(f"{hashed:016x}"):
+            member = entries[place].member
+            if member and not checksums[place].startswith(f"{hashed:016x}"):
                 raise damaged(root / member.archive)
 
     videos = {hashed: entries[place] for place, hashed in hashes.items()}
     store = store_of(cache, "lengths", RECIPE, reader.packing.frame_rate)
     queries = [_Query(hashed, hashed, entry) for hashed, entry in videos.items()]
-    if_many = listen if len(queries) > _MEASURED_IN_SILENCE else ignore
-    seconds = _answers(store, queries, partial(_seconds, root, reader.packing), in_tasks, run, if_many, _MEASURING)
+    listen_if_many = listen if len(queries) > _MEASURED_IN_SILENCE else ignore
+    seconds = _answers(
+        store, queries, partial(_seconds, root, reader.packing), in_tasks, run, listen_if_many, _MEASURING
+    )
     long_videos = [query for query in queries if reader.windowing.cut(float(seconds[query.key]))]
 
     store = store_of(cache, "windows", RECIPE, _RECIPE, repr(reader))
@@ -226,6 +230,7 @@ def _answer_and_store(store: Store, answer: Callable[[_Query], str], queries: Se
 
 
 def _seconds(root: Location, packing: Packing, query: _Query) -> str:
+    """Return the video's length in seconds as text, or "0" if it cannot be read."""
     entry = query.entry
     try:
         return str(float(_read_or_stop(root, entry, partial(isolated, seconds_of, Original(root, entry), packing))))
@@ -242,10 +247,10 @@ def _watch(root: Location, reader: WindowReader, query: _Query) -> str:
 
 
 def _divide(root: Location, reader: WindowReader, query: _Query) -> str:
+    """Return the stretches of a recording as JSON."""
     entry = query.entry
-    return _STRETCHES.dump_json(
-        _read_or_stop(root, entry, partial(stretches.divide, reader, Original(root, entry)))
-    ).decode()
+    divided = _read_or_stop(root, entry, partial(stretches.divide, reader, Original(root, entry)))
+    return _STRETCHES.dump_json(divided).decode()
 
 
 def _watch_stretch(root: Location, reader: WindowReader, query: _Query) -> str:

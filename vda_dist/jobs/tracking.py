@@ -53,7 +53,8 @@ def tracking(config: Config, listen: Listener, search: Mapping[str, object] | No
     finally:
         mirror.end(status)
         thread.join(_LAST_ROUND_SECONDS[status])
-        uri, fault = mirror.address, "it is too slow" if thread.is_alive() else mirror.fault
+        uri = mirror.address
+        fault = "it is too slow" if thread.is_alive() else mirror.fault
         if status == "FINISHED" and not fault:
             listen(Note(f"It is in MLflow at {uri}, as the run {mirror.run_id}."))
         elif status == "FINISHED":
@@ -61,9 +62,15 @@ def tracking(config: Config, listen: Listener, search: Mapping[str, object] | No
 
 
 class _Mirror:
+    """Sends a folder's contents to MLflow in rounds. `fault` says why the latest round failed, if it did."""
+
     def __init__(self, config: Config, search: Mapping[str, object] | None) -> None:
-        self._config, self._search, self._folder = config, search, RunFolder(Location.parse(config.output))
-        self._key, self._status, self._ended = _key_of(self._folder), "RUNNING", threading.Event()
+        self._config = config
+        self._search = search
+        self._folder = RunFolder(Location.parse(config.output))
+        self._key = _key_of(self._folder)
+        self._status = "RUNNING"
+        self._ended = threading.Event()
         self._sent_trials: dict[int, Trial] = {}
         self.address = full_address(str(config.tracking.uri))  # Now, as starting Ray changes HOME for a while.
         self.run_id = self.fault = ""
@@ -77,6 +84,7 @@ class _Mirror:
         self._ended.set()
 
     def follow(self) -> None:
+        """Send a round at intervals, and a last one when the job has ended."""
         while True:
             status = self._status
             try:
@@ -117,7 +125,7 @@ class _Mirror:
 
 
 def _key_of(folder: RunFolder) -> str:
-    """The name by which every store knows this run, wherever its folder is moved."""
+    """Return the id by which every store knows this run, wherever its folder is moved."""
     file = folder.location / "tracking.json"
     if not file.is_file():
         write_record(file, {"id": uuid.uuid4().hex})
@@ -130,7 +138,10 @@ def settings_of(config: Config) -> dict[str, object]:
 
 
 def _send_lines(run: MlflowRun, folder: RunFolder, is_over: bool) -> int:
-    """Only steps that are saved are sent, as a restart repeats the others. Returns the last one."""
+    """Send the metrics, and return the last step sent.
+
+    Until the run `is_over`, only saved steps are sent, as a restart repeats the others.
+    """
     saved = checkpoints.last_step(folder.checkpoints) or 0
     lines = [line for line in folder.metrics() if is_over or line.step <= saved]
     run.log_lines(lines)
@@ -153,7 +164,10 @@ def _send_result(run: MlflowRun, folder: RunFolder) -> None:
         scores |= {"test/top1": result.test.top1, "test/mean_class_top1": result.test.mean_class_top1}
     run.log_scores(scores, result.steps)
     tags: dict[str, object] = {"method": result.method}
-    tags |= {"verdict": result.verdict.explanation} if result.verdict else {}
-    run.log_tags(tags | ({"chosen_trial": result.search.chosen} if result.search else {}))
+    if result.verdict:
+        tags["verdict"] = result.verdict.explanation
+    if result.search:
+        tags["chosen_trial"] = result.search.chosen
+    run.log_tags(tags)
     leaderboard = SearchFolder(folder.location).leaderboard_file
     run.log_files([folder.config_file, folder.result_file, folder.report_file, leaderboard])

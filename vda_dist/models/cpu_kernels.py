@@ -81,8 +81,10 @@ def _use_kernels(module: nn.Module, precision: Precision) -> None:
     elif precision == "bf16" and type(module) is nn.Conv2d and _embeds_patches(module):
         linear = OnednnLinear.in_bf16(module.weight.movedim(1, -1).flatten(1), module.bias)
         replace_forward(module, partial(_by_patch, linear, module.stride[0]))
-    elif precision == "bf16" and callable(use_bf16_kernels := getattr(module, "use_bf16_kernels", None)):
-        use_bf16_kernels()
+    elif precision == "bf16":
+        use_bf16_kernels = getattr(module, "use_bf16_kernels", None)
+        if callable(use_bf16_kernels):
+            use_bf16_kernels()
 
 
 def _embeds_patches(conv: nn.Conv2d) -> bool:

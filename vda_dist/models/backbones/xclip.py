@@ -64,7 +64,8 @@ class _MessageBlock(nn.Module):
             return
         # QuickGELU(x) is swish(scale x) / scale, and oneDNN computes swish along with a linear layer.
         scale = QUICK_GELU_SCALE
-        fc1, fc2 = self.mlp.fc1, self.mlp.fc2
+        fc1 = self.mlp.fc1
+        fc2 = self.mlp.fc2
         replace_forward(fc1, OnednnLinear.in_bf16(scale * fc1.weight, scale * fc1.bias, "swish"))
         replace_forward(self.mlp.act, nn.Identity())
         replace_forward(fc2, OnednnLinear.in_bf16(fc2.weight / scale, fc2.bias))
