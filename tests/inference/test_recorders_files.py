@@ -67,7 +67,7 @@ def test_a_file_without_one_clock_is_cut_to_its_end_and_its_segments_pack(make):
 
 
 def test_frames_after_the_last_window_are_reported():
-    results = READER._resuming(Original(filmed(range(6), "mp4"), Entry("v", "")), "v", Cut(3, 1, 1))
+    results = READER._windows_and_gaps(Original(filmed(range(6), "mp4"), Entry("v", "")), "v", Cut(3, 1, 1))
     assert [each.path for each in results if isinstance(each, Skipped)] == ["v after 3.00 s"]
 
 
