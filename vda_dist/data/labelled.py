@@ -67,8 +67,7 @@ def _with_one_spelling(listing: Listing, classes: Sequence[str]) -> Listing:
 def few_of_each_class(videos: DataInput, count: int, seed: int) -> DataInput:
     """Draw `count` videos of each class.
 
-    The draw goes by the videos' names, so the order of a list does not matter, and a larger draw contains a smaller
-    one.
+    The draw goes by the videos' names, so a list's order does not matter, and a larger draw contains a smaller one.
     """
     content = videos.content
     if isinstance(content, Listing):

@@ -33,7 +33,7 @@ _PAIRS_AT_ONCE = 64
 
 
 def flow_key(flow: Flow) -> str:
-    """A hash of all that decides the pictures."""
+    """Return a hash of every setting that decides the flow pictures."""
     return digest(VERSION, estimator_key(flow), flow.size, flow.gap, flow.steady, flow.bound)
 
 
@@ -48,20 +48,23 @@ def estimate_flow(dataset: Dataset, flow: Flow, cache: Location, run: ParallelMa
 
 
 def flow_records(flow: Flow, videos: VideoIndex, device: torch.device) -> Iterator[Record]:
+    """Estimate the flow of each video, and yield it as a record of the cache."""
     decode = build_decoder("pyav", DecodeSettings(flow.size, (0.0,) * 3, (1 / 255,) * 3, CPU, threads=1))
     for row, (key, owner) in enumerate(zip(videos.picture_keys.tolist(), videos.content_ids.tolist(), strict=True)):
-        count, video, pictures = int(videos.frame_counts[row]), videos.read([row]), []
-        pairs = np.unique(pairs_around(np.arange(count), count, flow.gap), axis=0)
-        for at in range(0, len(pairs), _PAIRS_AT_ONCE):
-            whole = Views(pairs[None, at : at + _PAIRS_AT_ONCE], np.array([[0.0, 0, 1, 1]]), np.zeros(1, bool))
+        frame_count = int(videos.frame_counts[row])
+        video = videos.read([row])
+        pictures = []
+        pairs = np.unique(pairs_around(np.arange(frame_count), frame_count, flow.gap), axis=0)
+        for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+            whole = Views(pairs[None, start : start + _PAIRS_AT_ONCE], np.array([[0.0, 0, 1, 1]]), np.zeros(1, bool))
             frames = decode(video, whole)[0].movedim(-3, -1).round().byte().numpy()
             pictures += flow_pictures(frames, float(videos.aspects[row]), flow, device)
-        table = np.array([len(pictures), *np.cumsum([len(each) for each in pictures])], "<u4")
+        table = np.array([len(pictures), *np.cumsum([len(picture) for picture in pictures])], "<u4")
         yield Record(key, owner, b"".join([table.tobytes(), *pictures]))
 
 
 def pictures_in(record: bytes, frames: Rows, count: int, gap: int) -> list[bytes]:
-    """The pictures of some `frames` of a video that has `count`."""
+    """Return the flow pictures of some `frames` from the record of a video that has `count` frames."""
     (stored,) = np.frombuffer(record, "<u4", 1).tolist()
     edges = 4 * (stored + 1) + np.append(0, np.frombuffer(record, "<u4", stored, offset=4))
     return [record[edges[first] : edges[first + 1]] for first in pairs_around(frames.ravel(), count, gap)[:, 0]]

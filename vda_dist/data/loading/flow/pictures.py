@@ -24,29 +24,31 @@ _QUALITY = 90
 
 
 def pair_sampling(sampling: Sampling, flow: Flow) -> PairSampling:
-    """The whole frames from which the flow of the frames of `sampling` is estimated."""
+    """Return the sampling of the whole frames from which the flow of the frames of `sampling` is estimated."""
     return PairSampling(
         sampling.clips, sampling.frames, sampling.stride, flow.size, "stretch", apart=sampling.apart, gap=flow.gap
     )
 
 
 def flow_pictures(pairs: Pairs, aspect: float, flow: Flow, device: torch.device) -> list[bytes]:
-    """One for each of `pairs` [N, 2, S, S, 3]. `aspect` is the video's width over its height."""
+    """Return a JPEG of the flow of each of `pairs` [N, 2, S, S, 3]. `aspect` is the video's width over height."""
     vectors = np.moveaxis(estimator(flow, device)(pairs), -1, 1)
     if flow.steady:  # Most of the picture moves with the camera.
         vectors = vectors - np.median(vectors[..., ::4, ::4], (2, 3), keepdims=True)
     scale = np.maximum([aspect, 1 / aspect], 1)[:, None, None] * SHORT_SIDE / flow.size / flow.bound
     levels = np.rint(128 + 127 * np.clip(vectors * scale, -1, 1)).astype(np.uint8)
-    return [_jpeg(each.reshape(-1, flow.size)) for each in levels]
+    return [_jpeg(picture.reshape(-1, flow.size)) for picture in levels]
 
 
 def flow_clips(pictures: Sequence[bytes], views: Views, size: int) -> Tensor:
-    """The `pictures` of all the frames of `views`, in order, as clips [B, clips, frames, 3, size, size] from 0 to 1.
+    """Turn the `pictures` of all frames of `views` into clips [B, clips, frames, 3, size, size] from 0 to 1.
 
     The channels are the motion to the right, the motion downward, and the speed. A mirror reverses the first.
     """
-    grey = torch.from_numpy(np.stack([np.asarray(Image.open(io.BytesIO(each))) for each in pictures]))
-    side, by_clip, clips = grey.shape[-1], views.by_clip(), []
+    grey = torch.from_numpy(np.stack([np.asarray(Image.open(io.BytesIO(picture))) for picture in pictures]))
+    side = grey.shape[-1]
+    by_clip = views.by_clip()
+    clips = []
     vectors = ((grey.float() - 128) / 127).view(len(by_clip.frames), -1, 2, side, side)
     for clip, box, flip in zip(vectors, by_clip.boxes, by_clip.flips, strict=True):
         rows, columns = crop_slices(box, side, side)
@@ -57,5 +59,6 @@ def flow_clips(pictures: Sequence[bytes], views: Views, size: int) -> Tensor:
 
 
 def _jpeg(levels: np.ndarray) -> bytes:
-    Image.fromarray(levels).save(buffer := io.BytesIO(), "JPEG", quality=_QUALITY)
+    buffer = io.BytesIO()
+    Image.fromarray(levels).save(buffer, "JPEG", quality=_QUALITY)
     return buffer.getvalue()

@@ -15,9 +15,9 @@ from vda_dist.video.views import Rows
 
 
 class FlowReader(ClipReader):
-    """It gives the same frames, crops and flips as a `ClipReader`, in the form that `decoder` would give them.
+    """Reads flow with the same frames, crops and flips as a `ClipReader`, in the form that `decoder` gives.
 
-    The flow comes from the `cache`. What that has lost, or all if there is none, is estimated here.
+    The flow comes from the `cache`. Flow that the cache has lost, or all flow if there is no cache, is estimated here.
     """
 
     def __init__(
@@ -30,18 +30,21 @@ class FlowReader(ClipReader):
         cache: Location | None,
     ) -> None:
         super().__init__(index, sampling, decoder, crop_apart)
-        self._flow, self._records = flow, None
+        self._flow = flow
+        self._records = None
         if cache:
-            store, keys = flow_store(cache, flow), index.picture_keys
-            self._records, self.is_remote = Records(store, keys, store.locate(keys)), bool(cache.scheme)
+            store = flow_store(cache, flow)
+            keys = index.picture_keys
+            self._records = Records(store, keys, store.locate(keys))
+            self.is_remote = bool(cache.scheme)
 
     def read(self, rows: Rows, seeds: Seeds | None) -> Loaded:
-        views, settings = self.views(rows, seeds), self.decoder.settings
-        records = (
-            self._records.read(rows, self._estimated)
-            if self._records
-            else [each.content for each in self._estimated(rows)]
-        )
+        views = self.views(rows, seeds)
+        settings = self.decoder.settings
+        if self._records:
+            records = self._records.read(rows, self._estimated)
+        else:
+            records = [record.content for record in self._estimated(rows)]
         videos = zip(records, views.frames, self.index.frame_counts[rows].tolist(), strict=True)
         pictures = [picture for video in videos for picture in pictures_in(*video, self._flow.gap)]
         clips = flow_clips(pictures, views, settings.size).to(settings.device)
