@@ -75,9 +75,11 @@ class DetectedBoxes:
     def reader(self, videos: VideoIndex) -> Callable[[Rows], Boxes]:
         keys = videos.picture_keys
         records = Records(self.store, keys, self.store.locate(keys))
-        return lambda rows: unpacked(
-            records.read(rows, lambda lost: _detect_records(self.masks, videos.part(lost), CPU))
-        )
+
+        def detect_again(lost: Rows) -> list[Record]:
+            return _detect_records(self.masks, videos.part(lost), CPU)
+
+        return lambda rows: unpacked(records.read(rows, detect_again))
 
 
 def box_store(cache: Location, masks: Masks) -> Store:

@@ -28,8 +28,9 @@ ABSENT = 0  # The shard of a record that the store lacks
 # What `find` gives in an empty store. `Schema.empty_table` would make PyArrow import pandas, which is slow.
 NOTHING = pa.Table.from_batches([], SCHEMA.append(pa.field("shard", pa.uint64())))
 SHARD_NAME = re.compile(r"[0-9a-f]{16}\.(shard|tar)")
+# A shard that is below both of these sizes is merged with others.
 _SMALL_RECORDS = 128
-_SMALL_BYTES = 1 << 24  # A shard that is below both is merged with others.
+_SMALL_BYTES = 1 << 24
 _MERGED_AT_ONCE = 8
 _MERGED_BYTES = 1 << 28
 
@@ -203,7 +204,7 @@ def _groups(tables: Mapping[int, pa.Table]) -> Iterator[dict[int, pa.Table]]:
     size = 0
     for shard, table in tables.items():
         group[shard] = table
-        size = size + _bytes_in(table)
+        size += _bytes_in(table)
         if size >= _MERGED_BYTES:
             yield group
             group = {}

@@ -92,8 +92,9 @@ def survey(cache: Location, limit: int) -> CacheContents:
     for claim, ids in claims.items():
         name, used = claim.name_and_last_use()
         kinds = Counter[str]()
-        for store in stores:
-            kinds[store.store.folder.parent.name] += store.of(ids)
+        for sizes in stores:
+            kind = sizes.store.folder.parent.name
+            kinds[kind] += sizes.of(ids)
         size = kinds.total() + folder_sizes[claim.folder.name]
         when = datetime.fromtimestamp(used, UTC).isoformat()
         kinds["features"] += kinds.pop("flow", 0)

@@ -115,11 +115,8 @@ class FeatureCache:
 
     def _fill(self, keys: Keys, missing: Positions, task: str, listen: Listener, others: Sequence["Other"]) -> None:
         """Compute and store the records at the `missing` positions. The ranks take turns by shard."""
-        companions = [
-            companion
-            for companion in (cache._as_companion(extract) for cache, extract in others)
-            if companion.is_missing.any()
-        ]
+        candidates = [cache._as_companion(extract) for cache, extract in others]
+        companions = [companion for companion in candidates if companion.is_missing.any()]
         context = self._context
         size = min(max(32, math.ceil(len(missing) / self._views / 512)), 512)
         shards = [missing[at : at + size] for at in range(0, len(missing), size)]
@@ -166,21 +163,18 @@ class FeatureCache:
             rows = part % len(self.index)
             served = [companion for companion in companions if not view and companion.is_missing[rows].all()]
             if served:
-                return (
-                    part,
-                    served,
-                    read_together([self._clips, *(companion.cache._clips for companion in served)], rows),
-                )
+                readers = [self._clips, *(companion.cache._clips for companion in served)]
+                return part, served, read_together(readers, rows)
             return part, [], [self._clips.read(rows, self._seeds(rows, view) if view else None).inputs]
 
         size = min(cache._clips.pass_size for cache in (self, *(companion.cache for companion in companions)))
         positions_by_view = np.split(positions, np.flatnonzero(np.diff(positions // len(self.index))) + 1)
         parts = [of_view[at : at + size] for of_view in positions_by_view for at in range(0, len(of_view), size)]
-        loaded = prefetch(load, parts, depth=1) if ahead else map(load, parts)
-        for part, served, (clips_of_stream, *companion_clips) in loaded:
+        for part, served, stream_clips in prefetch(load, parts, depth=1) if ahead else map(load, parts):
+            main_clips, *companion_clips = stream_clips
             for companion, clips in zip(served, companion_clips, strict=True):
                 companion.pending.extend(companion.cache._extracted(companion.keys, part, clips))
-            yield from self._extracted(keys, part, clips_of_stream)
+            yield from self._extracted(keys, part, main_clips)
 
     def _extracted(self, keys: Keys, part: Positions, clips: Tensor) -> Iterator[Record]:
         extract = self._extract.to(self._context.device)
