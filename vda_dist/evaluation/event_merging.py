@@ -1,4 +1,7 @@
-"""Merging the predictions of sliding windows into events, as they arrive."""
+"""Merging the predictions of sliding windows into events, as they arrive.
+
+A single window of another class does not split an event, but another class that lasts begins a new one.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,8 @@
-"""Deciding `pack.copy=auto`: whether a job's raw videos keep their own packets, or are encoded to be read often."""
+"""Deciding `pack.copy=auto`: whether a job's raw videos keep their own packets, or are encoded to be read often.
+
+With frozen layers, a video is read once for each of `backbone.views`, and for person detection. If the whole backbone
+learns, the reads are the times that the steps of all trials draw a video, on average.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

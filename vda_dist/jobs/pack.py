@@ -1,4 +1,7 @@
-"""The `vda pack` job."""
+"""The `vda pack` job.
+
+Without a cluster it runs on threads by default, because starting a private Ray takes about 8 seconds.
+"""
 
 from contextlib import ExitStack
 

@@ -1,4 +1,8 @@
-"""Turning a request into predictions. Each request has its own thread and decoder, and all share the network."""
+"""Turning a request into predictions. Each request has its own thread and decoder, and all share the network.
+
+The decoder is a separate process, so one that crashes or hangs harms no other request. A long video takes turns with
+short ones, and work stops when its client leaves. An upload stays in memory, once here and once in its decoder.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator

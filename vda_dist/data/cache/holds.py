@@ -1,4 +1,7 @@
-"""Which inputs the running jobs use. Each job keeps rewriting a file that names them, and nothing frees those."""
+"""Which inputs the running jobs use. Each job keeps rewriting a file that names them, and nothing frees those.
+
+A killed job counts as running for one more minute on its own machine, and for ten minutes elsewhere.
+"""
 
 import os
 import socket

@@ -1,4 +1,33 @@
-"""Where things lie in the cache, and which of its files vda_dist wrote. docs/formats.md describes them."""
+"""Where things lie in the cache, and which of its files vda_dist wrote. docs/formats.md lists the files.
+
+A record is owned by its video's `content_id`. A release that changes how a kind of record is made gives its folder a
+new name, so those records are computed again. These are the kinds:
+
+`hashes` holds a file's hash, under its path, size and times.
+
+`videos` holds an encoded or copied video, or why there is none, under the `content_id` and whether it is copied. Its
+settings are `pack.*`, except `pack.copy`. The `.shard` files of videos that release 0.2.0 wrote are read too.
+
+`features` holds one view's features or motion as `.npy`, under the `content_id`, the packed video's checksum and the
+view. Its settings are the frozen weights, their precision, the sampling and the decoder.
+
+`boxes` holds an array [key frames, 8, 5] in half precision: left, top, right, bottom and score. Its key is the
+`content_id` and the checksum, and its settings are the detector's weights and settings.
+
+`flow` holds the number of a video's pictures and where each ends, as 32-bit integers, and then a grey JPEG for each
+pair of frames. It has the key of `boxes`, and its settings are the estimator, `flow.size`, `flow.gap`, `flow.steady`
+and `flow.bound`.
+
+`stillness` holds whether a source video is still, under the same key.
+
+`lengths` and `windows` hold a target video's seconds, and a long one's windows in which something moves, under the
+file's hash. Their settings are how recordings are cut.
+
+`names` holds one vector for each class, under the sentences that were read. Its settings are the backbone's weights.
+
+An input's folder has `name.json` with its name and last use, `*.ids` with the content ids that it has had, and an index
+and a manifest for each of its last eight states or subsets.
+"""
 
 import os
 import re

@@ -1,4 +1,13 @@
-"""Freeing the cache, beside the jobs that use it."""
+"""Freeing the cache, beside the jobs that use it.
+
+To meet the bound, a job frees these in turn: leftovers; inputs and backbones that no job is using, those used longest
+ago first; videos that the job's inputs once had but that it did not use; and the features, flow and boxes of settings
+that no running job has opened. A video that two inputs share stays until neither is left.
+
+Leftovers are an earlier release's unreadable files, the unfinished files of dead jobs, and the vectors of class names.
+Removing an input deletes them too, because an earlier release's files do not say which data they came from. Only files
+with names that vda_dist gives are deleted, so the cache's folder may hold others.
+"""
 
 import os
 import time

@@ -2,6 +2,8 @@
 
 A shard never changes, and any number of jobs may add shards at once. Records that are merged, repaired or spared go
 into a new shard before the old one is deleted, so a reader that misses a shard looks its keys up again.
+
+With shards, even a large dataset takes only a few objects in a bucket. Small shards are merged, eight at a time.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""A packed dataset: WebDataset shards, a Parquet index and a manifest. docs/formats.md describes them."""
+"""A packed dataset: WebDataset shards, a Parquet index and a manifest. docs/formats.md describes them.
+
+The `content_id` of a folder of frames covers its pictures and their names. A dataset without `SHA256SUMS` is checked
+against its fingerprints, and there the `content_id` of a segment or a folder of frames is the hash of the packed video.
+"""
 
 import hashlib
 import json

@@ -3,6 +3,9 @@
 A copied video has few key frames, so one view of it costs nearly as much as all of its frames. The plan tells which
 views later steps will take. Those are cropped from the same decoding, and kept in memory until their steps come. The
 pixels are the same with and without this, so nothing of it has to be saved.
+
+This helps most where one worker trains on a few thousand videos: a view of 8 frames at 224 pixels takes 1.2 MB, and
+workers do not share theirs.
 """
 
 import threading

@@ -1,4 +1,7 @@
-"""A video's identity: the hash of its original, and for a segment its times. No name or folder is part of it."""
+"""A video's identity: the hash of its original, and for a segment its times. No name or folder is part of it.
+
+A file is hashed again when its path, size, modification time or change time differs.
+"""
 
 import hashlib
 import math

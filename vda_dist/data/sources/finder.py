@@ -1,4 +1,9 @@
-"""Finding a list's videos on disk: at their paths or, where the list gives only names, wherever they are."""
+"""Finding a list's videos on disk: at their paths or, where the list gives only names, wherever they are.
+
+A path that is not there is looked for in its folder under any ending, and a name with no ending in any subfolder. If
+none of the list's absolute paths exists, they are looked for by name. If none of its relative paths exists, they are
+tried from the list's folder, and then as the end of a video's path. A name that fits two videos is an error.
+"""
 
 import os
 import re

@@ -1,4 +1,9 @@
-"""Finding the videos in a folder: video files or else WebDataset shards, and folders of frames."""
+"""Finding the videos in a folder: video files or else WebDataset shards, and folders of frames.
+
+Shards are read only if their folder has no video files, or if a list names their videos. Links are followed, unless
+they lead in a circle. Hidden files, those of a system or a NAS, and this project's outputs are left out silently. Other
+files that are left out, such as stills, backups and other programs' caches, are reported.
+"""
 
 import os
 import sys

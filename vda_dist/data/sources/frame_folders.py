@@ -1,4 +1,8 @@
-"""Telling the folders of pictures that are videos from those with thumbnails, masks or extracted frames."""
+"""Telling the folders of pictures that are videos from those with thumbnails, masks or extracted frames.
+
+Where there are video files too, a folder of pictures is not a video if it is named after one (`a/` beside `a.mp4`), or
+if its name suggests still pictures (`thumbnails/`).
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Checking that the names which a class file gives to numbers are those that the data means."""
+"""Checking that the names which a class file gives to numbers are those that the data means.
+
+It is an error if most videos of a number have another class in their folder, their file's name or a column such as
+`verb`, or if the labels count from 0 and the names from 1.
+"""
 
 import os
 import re

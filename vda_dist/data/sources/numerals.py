@@ -1,4 +1,7 @@
-"""Reading the numbers and times in a table, which may have a decimal point or a decimal comma."""
+"""Reading the numbers and times in a table, which may have a decimal point or a decimal comma.
+
+A number such as `1,250` is an error, unless semicolons or the other numbers show that it is a fraction.
+"""
 
 import re
 import unicodedata

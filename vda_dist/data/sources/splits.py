@@ -1,4 +1,8 @@
-"""Noticing that a dataset's first folders are its splits, and that its classes lie one level further down."""
+"""Noticing that a dataset's first folders are its splits, and that its classes lie one level further down.
+
+Splits are recognised because they have the same subfolders. Real classes may share subfolders too, if those are
+numbered, such as `cam1/`, or if they tell how the videos were filmed.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -8,7 +12,7 @@ from vda_dist.data.sources.tables import clean_name
 
 _SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?![a-z])", re.IGNORECASE)
-# Classes may share subfolders with these names, which tell how the videos were filmed. docs/data.md lists them.
+# Classes may share subfolders with these names, which tell how the videos were filmed.
 _FILMING_NAMES = ("day", "night", "indoor", "indoors", "outdoor", "outdoors", "rgb", "ir", "thermal", "depth", "flow")
 # They may also share subfolders that have one of these words in their names, such as cam_front.
 _CAMERA_WORDS = frozenset({"cam", "camera", "view"})

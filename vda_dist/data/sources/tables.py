@@ -1,4 +1,8 @@
-"""Reading text tables as spreadsheets, annotation tools and people save them."""
+"""Reading text tables as spreadsheets, annotation tools and people save them.
+
+A table may have a byte-order mark, title rows, blank rows and a `Total` row, and may use commas, semicolons, tabs or
+`|`. Labels are text, so `007` and `NA` stay as they are. Only in a column of whole numbers is `3.0` read as `3`.
+"""
 
 import csv
 import json

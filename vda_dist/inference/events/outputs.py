@@ -1,4 +1,8 @@
-"""Writing events as they come, as CSV and as WebVTT subtitles. An earlier file stays until there is something new."""
+"""Writing events as they come, as CSV and as WebVTT subtitles. An earlier file stays until there is something new.
+
+An earlier output is replaced only when the first event is found, or when the command ends successfully. A file of
+another kind, such as the user's own subtitles, is never replaced.
+"""
 
 import html
 import os

@@ -2,6 +2,10 @@
 
 A video is copied only if both decoders then give the frames that encoding would have been given. Any doubt, including
 any sign of damage, leaves it to the encoder, which decodes it whole and names what is wrong.
+
+So the video must be progressive 8-bit 4:2:0 in limited range, with BT.601 or unstated colours, in MP4, Matroska or a
+like container. It must be upright with even sides, and show every frame at a constant rate that needs no thinning. The
+check for damage reads all of a VP9 video, but only the slice headers of H.264.
 """
 
 import io

@@ -1,4 +1,10 @@
-"""Encoding frames into the packed form: upright, BT.601 4:2:0, with a key frame every eight frames."""
+"""Encoding frames into the packed form: upright, BT.601 4:2:0, with a key frame every eight frames.
+
+There are no B-frames, so any frame costs at most eight to decode. One colour conversion suits every decoder, and the
+constant rate lets frame numbers mean time. At CRF 23, Kinetics stays near its own size. Both sides are multiples of 16,
+because NVDEC starts a new decoder for each new size. The index keeps the true shape, so that rounding does not distort
+a crop.
+"""
 
 import io
 from collections.abc import Callable, Iterable

@@ -1,4 +1,8 @@
-"""Finding which of a folder's pictures are the frames of its video, and putting them in order."""
+"""Finding which of a folder's pictures are the frames of its video, and putting them in order.
+
+Frames are ordered by the number in their names, which may be a decimal or a date and time. Pictures outside the series,
+masks, depth, optical flow and copies are left out. The frames of several videos in one folder are an error.
+"""
 
 import errno
 import os

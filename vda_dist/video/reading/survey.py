@@ -1,4 +1,8 @@
-"""Finding a video's start, end and rate without decoding: from its header if that is reliable, or from its packets."""
+"""Finding a video's start, end and rate without decoding: from its header if that is reliable, or from its packets.
+
+MP4 and AVI files, and Matroska files of 24 pictures a second or more, are read only around a segment if their header
+can be trusted. The packets of other files are read once, and their segments are then reached by seeking.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

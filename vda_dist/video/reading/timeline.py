@@ -1,7 +1,12 @@
 """Reading a video file, or a segment of it, as frames at a constant rate. Packing and prediction both read this way.
 
 Times count as a player's do. The whole video's frames lie on one grid, which begins at its first picture, and a segment
-is a stretch of that grid. docs/data.md has the rules.
+is a stretch of that grid. docs/data.md has the rules that users may notice.
+
+Time 0 is where an edit list begins, or else the file's start, unless the first picture follows that within 0.15
+seconds. A video of variable rate gets the highest rate that it keeps up for several pictures, and a pause shows the
+picture before it. A segment begins with the frame nearest to its start or, in a video that is thinned, with the nearest
+of the original's pictures.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Reading a stream from one connection to the next, with times on one clock."""
+"""Reading a stream from one connection to the next, with times on one clock.
+
+Time without a connection counts too. A lost connection is tried again after half a second, and the wait doubles after
+each failure, up to 30 seconds. A file is known by a stated length, or by coming much faster than it plays.
+"""
 
 import math
 import os
