@@ -7,8 +7,11 @@ from tests.support import assert_same_weights, final_weights, train_inline
 from vda_dist.config.parsing import parse_config
 from vda_dist.config.settings import from_arguments
 from vda_dist.core.errors import UserError
-from vda_dist.jobs import copy_choice
+from vda_dist.core.events import ignore
+from vda_dist.jobs import copy_choice, sizing
 from vda_dist.jobs.job_data import find_data
+from vda_dist.jobs.preflight import Preflight
+from vda_dist.launchers.inline import InlineLauncher
 
 
 @pytest.mark.parametrize(
@@ -27,6 +30,14 @@ from vda_dist.jobs.job_data import find_data
 def test_the_choice_follows_how_often_a_video_is_read(settings, given, trials, expected):
     config = parse_config(from_arguments(settings) | given)
     assert copy_choice.copies_videos([config], find_data(config, None), trials) is expected
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(1, True), (8, False)])
+def test_a_batch_that_grows_with_the_gpus_counts(videos, tmp_path, monkeypatch, scale, expected):
+    monkeypatch.setattr(sizing, "batch_scale", lambda *_: scale)
+    places = {"source": str(videos / "source"), "target": str(videos / "target"), "output": str(tmp_path)}
+    config = parse_config(places | {"method": "dann", "backbone": "tiny", "train.steps": 2})
+    assert Preflight([config], InlineLauncher()).job(ignore).config.pack.copy is expected
 
 
 def test_a_run_records_its_choice_and_resumes_with_it(settings, tmp_path, monkeypatch):

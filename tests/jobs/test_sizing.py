@@ -17,6 +17,7 @@ from tests.support import (
 )
 from vda_dist.api import gather
 from vda_dist.config.parsing import parse_config
+from vda_dist.config.plain import to_plain, to_yaml
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Note, ignore
 from vda_dist.jobs import sizing
@@ -33,7 +34,7 @@ def sized(settings, videos, tmp_path, monkeypatch, gpus=8, cores=96, in_a_cluste
     launcher = ray_launcher.RayLauncher()
     datasets = dict.fromkeys(("source", "target"), SimpleNamespace(videos=videos))
     config = configure(["source=a", "target=b", f"output={tmp_path}", *settings.split()])
-    config = sizing.with_batch_chosen(config, datasets, launcher)
+    config = sizing.with_batch_chosen(config, dict.fromkeys(datasets, videos), launcher)
     cluster = sizing.cluster_for(SimpleNamespace(config=config, datasets=datasets), launcher)
     return cluster.workers, config.train.batch_size, config.train.lr
 
@@ -62,6 +63,14 @@ def sized(settings, videos, tmp_path, monkeypatch, gpus=8, cores=96, in_a_cluste
 )
 def test_a_run_takes_the_gpus_that_make_it_faster(settings, videos, place, expected, tmp_path, monkeypatch):
     assert sized(settings, videos, tmp_path, monkeypatch, **place) == expected
+
+
+@pytest.mark.parametrize(("stated", "batch"), [("train.batch_size=32", 32), ("experiment=sava_paper", 72)])
+def test_a_scale_that_is_not_applied_is_not_recorded(stated, batch, tmp_path):
+    config = configure(["source=a", "target=b", stated, "cluster.batch_scale=4"])
+    assert (config.train.batch_size, config.cluster.batch_scale) == (batch, 1)
+    (tmp_path / "config.yaml").write_text(to_yaml(to_plain(config)))
+    assert parse_config(gather(tmp_path / "config.yaml", None)).train == config.train
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ def parse_config(settings: Settings) -> Config:
     settable = flatten(values).keys() - {"method.name", "method._target_"}
     _refuse_unknown(overrides, [*settable, *GROUPS])
     stated = set(overrides).union(*map(keys_of_experiment, experiments_of(settings)))
-    return _with_batch_settled(from_plain(_with_overrides(values, overrides)), stated)
+    usual_batch = values["train"]["batch_size"]
+    return _with_batch_settled(from_plain(_with_overrides(values, overrides)), stated, usual_batch)
 
 
 def parse_output(settings: Settings) -> str:
@@ -63,16 +64,18 @@ def experiments_of(settings: Settings) -> list[str]:
     return names
 
 
-def _with_batch_settled(config: Config, stated: Collection[str]) -> Config:
+def _with_batch_settled(config: Config, stated: Collection[str], usual_batch: int) -> Config:
     """Keep a batch or a rate that is among the `stated` keys from being scaled, and apply a scale that is given.
 
-    Beside a stated batch, a scale is only a record, as it is in a run's own `config.yaml`.
+    Beside a stated batch, a scale is only a record, as it is in a run's own `config.yaml`. It is kept only if that
+    batch really is so many times the `usual_batch` of the presets.
     """
     if "train.lr" in stated and "cluster.scale_lr" not in stated:
         config = replace(config, cluster=replace(config.cluster, scale_lr=False))
     scale = config.cluster.batch_scale
     if "train.batch_size" in stated:
-        return with_batch_scale(config, 1) if scale == "auto" else config
+        is_true_record = scale != "auto" and config.train.batch_size == scale * usual_batch
+        return config if is_true_record else with_batch_scale(config, 1)
     return config if scale == "auto" else with_batch_scale(config, scale)
 
 

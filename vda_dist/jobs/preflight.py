@@ -64,20 +64,24 @@ class Preflight:
                 start.check(config)
 
         found = find_data(first, validation, start)
-        packing = replace(first.pack, copy=copies_videos(configs, found, trials))
-        self._config = replace(first, pack=packing)
-        data = {
-            role: replace(given, packing=packing) if given.packing == first.pack else given
-            for role, given in found.items()
-        }
-        self._data = data
-        self._classes = classes_of(first, data, start)
+        self._classes = classes_of(first, found, start)
 
         for config in configs:  # This refuses too few steps for a method's stages.
             schedule.plan_of(Recipe.of(config).stages(), config.train, videos=1)
         if first.engine.offload and not first.engine.zero:
             raise UserError("engine.offload=true needs ZeRO. Set engine.zero to 1, 2 or 3.")
         self.on_gpus = launcher.uses_gpus(first.cluster)
+
+        # In a given number of steps, a batch that has grown with the GPUs reads each video more often.
+        listed = {role: given.count for role, given in found.items()}
+        sized = [with_batch_chosen(config, listed, launcher) for config in configs]
+        packing = replace(first.pack, copy=copies_videos(sized, found, trials))
+        self._config = replace(first, pack=packing)
+        data = {
+            role: replace(given, packing=packing) if given.packing == first.pack else given
+            for role, given in found.items()
+        }
+        self._data = data
         codecs = {given.packing.codec for given in data.values()}
         self._decoder = choose_decoder(first.loader.decoder, self.on_gpus, codecs)
 
@@ -135,8 +139,9 @@ class Preflight:
         for role, source in self._box_sources.items():
             boxes[role] = source.prepare(datasets[role], cache, run, self.on_gpus, listen)
             self._check_people_are_seen(role, datasets[role], boxes[role], listen)
+        videos = {role: dataset.videos for role, dataset in datasets.items()}
         return Job(
-            config=with_batch_chosen(self._config, datasets, self._launcher),
+            config=with_batch_chosen(self._config, videos, self._launcher),
             datasets=datasets,
             boxes=boxes,
             cache=cache,

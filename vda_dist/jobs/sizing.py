@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from vda_dist.config.batch_scale import with_batch_scale
 from vda_dist.config.schema import Cluster, Config
-from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.domains import kind_of
 from vda_dist.launchers.base import Launcher
 from vda_dist.methods.recipe import Recipe
@@ -17,11 +16,14 @@ FEWEST_FRAMES_A_GPU = 32  # Of one domain in a step. With fewer, a step is all P
 FEWEST_VIDEOS_A_GPU = 250  # With a frozen backbone. Fewer take less time than a worker needs to start.
 
 
-def with_batch_chosen(config: Config, datasets: Mapping[str, Dataset], launcher: Launcher) -> Config:
-    """Return `config` with the batch and the rate that the run keeps, on any number of workers from then on."""
+def with_batch_chosen(config: Config, videos: Mapping[str, int], launcher: Launcher) -> Config:
+    """Return `config` with the batch and the rate that the run keeps, on any number of workers from then on.
+
+    `videos` has the size of each of the run's datasets, by role.
+    """
     if config.cluster.batch_scale != "auto":
         return config
-    counts = [dataset.videos for role, dataset in datasets.items() if kind_of(role) in ("source", "target")]
+    counts = [count for role, count in videos.items() if kind_of(role) in ("source", "target")]
     gpus = launcher.room_for_workers(config.cluster) if launcher.uses_gpus(config.cluster) else 1
     return with_batch_scale(config, batch_scale(config, counts, gpus))
 
