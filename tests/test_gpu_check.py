@@ -1,18 +1,25 @@
 """`make gpu-check` and `make gpu-bundle`, without a GPU or a network."""
 
+import io
 import json
 import os
 import time
 import zipfile
+from dataclasses import replace
 from functools import partial
 
+import av
+import numpy as np
 import pytest
 import torch
 
-from tests.gpu_check import agreement, bundle, running
+from tests.gpu_check import agreement, bundle, decoding, running
 from tests.gpu_check.__main__ import main
 from tests.gpu_check.running import Check, only, run_checks
 from tests.gpu_check.setting import Setting
+from vda_dist.data.decoding.check import generated_videos
+from vda_dist.data.decoding.decoder import DecodeSettings
+from vda_dist.data.decoding.factory import build_decoder
 
 
 @pytest.mark.slow
@@ -30,6 +37,21 @@ def test_other_weights_than_the_references_fail(tmp_path):
     assert agreement.reference(setting, "dann", keys)["passed"]
     found = agreement.judge(setting, setting.train("too fast", keys | {"train.lr": 0.024}), "dann")
     assert not found["passed"] and found["weights_apart"] > agreement.LIMITS["fp32"][0]
+
+
+def test_a_decoder_that_gives_a_copys_frames_in_their_stored_order_fails():
+    pyav = build_decoder("pyav", DecodeSettings(64, (0.0,) * 3, (1.0,) * 3, torch.device("cpu"), 1))
+    encoded, copied = generated_videos("h264")
+
+    def in_stored_order(videos, views):
+        with av.open(io.BytesIO(videos[0])) as container:
+            times = [packet.pts for packet in container.demux(video=0) if packet.size]
+        numbers = np.argsort(np.argsort(times))
+        return pyav(videos, replace(views, frames=numbers[views.frames]))
+
+    assert decoding.gives_the_right_frames(pyav, pyav, copied)
+    assert decoding.gives_the_right_frames(in_stored_order, pyav, encoded)
+    assert not decoding.gives_the_right_frames(in_stored_order, pyav, copied)
 
 
 def test_it_goes_on_after_any_failure_and_calls_no_skipped_check_passed(monkeypatch):
@@ -53,11 +75,20 @@ def test_it_goes_on_after_any_failure_and_calls_no_skipped_check_passed(monkeypa
     assert "within 3 seconds" in results["hangs"]["error"]
 
 
-def test_it_replaces_no_other_file(tmp_path):
+@pytest.mark.parametrize("output", ["result.json", "."])
+def test_it_replaces_no_other_file(tmp_path, output):
     (tmp_path / "result.json").write_text("{}")
     with pytest.raises(SystemExit):
-        main(["--device", "cpu", "--output", str(tmp_path / "result.json")])
+        main(["--device", "cpu", "--output", str(tmp_path / output)])
     assert (tmp_path / "result.json").read_text() == "{}"
+
+
+def test_the_bundle_deletes_no_wheels_of_the_users(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle, "collect", lambda *_: None)
+    (tmp_path / "mine-1-py3-none-any.whl").write_text("")
+    with pytest.raises(SystemExit):
+        bundle.main(["--output", str(tmp_path)])
+    assert (tmp_path / "mine-1-py3-none-any.whl").exists()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

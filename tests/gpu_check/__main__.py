@@ -37,7 +37,8 @@ def parse(arguments):
         options.device = choose_device(options.device, log)
     except UserError as error:
         parser.error(str(error))
-    if options.output.exists() and not options.output.read_text(errors="replace").startswith('{\n "card":'):
+    is_a_result = options.output.is_file() and options.output.read_bytes().startswith(b'{\n "card":')
+    if options.output.exists() and not is_a_result:
         parser.error(f"{options.output} is not a result of this check. Give another --output.")
     return options
 

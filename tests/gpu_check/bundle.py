@@ -16,6 +16,8 @@ from tempfile import TemporaryDirectory
 from pip._vendor.packaging.requirements import Requirement
 from pip._vendor.packaging.utils import canonicalize_name
 
+from tests.gpu_check.with_bundle import BUNDLE
+
 ROOT = Path(__file__).parents[2]
 # What the check imports. Ray and DALI are optional, and too large to carry.
 NEEDED = (
@@ -99,15 +101,16 @@ def _python_version(text):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="make gpu-bundle GPU_BUNDLE=...", description=__doc__)
     parser.add_argument("--python", type=_python_version, default="3.12", help="The GPU machine's version of Python.")
     parser.add_argument("--machine", choices=("x86_64", "aarch64"), default="x86_64", help="Its kind of processor.")
     parser.add_argument("--installed", type=Path, help="A file with the output of `pip freeze` on the GPU machine.")
-    parser.add_argument("--output", type=Path, default=ROOT / "gpu-bundle")
+    parser.add_argument("--output", type=Path, default=BUNDLE, help="A new folder, in place of gpu-bundle/.")
     options = parser.parse_args(arguments)
     earlier = list(options.output.glob("*"))
-    if options.output.is_file() or any(file.suffix != ".whl" for file in earlier):
-        parser.error(f"{options.output} holds other files than wheels. Give another --output.")
+    is_a_bundle = options.output.resolve() == BUNDLE.resolve() and all(file.suffix == ".whl" for file in earlier)
+    if options.output.is_file() or (earlier and not is_a_bundle):
+        parser.error(f"{options.output} holds files that are not an earlier bundle's. Give a new folder as --output.")
     try:
         installed = USUALLY_INSTALLED
         if options.installed:
@@ -126,7 +129,8 @@ def main(arguments=None):
             file.unlink()
         shutil.copytree(scratch, options.output, dirs_exist_ok=True)
     size = sum(file.stat().st_size for file in options.output.iterdir())
-    print(f"{size / 1e6:6.1f} MB  in {options.output}. Copy the project with that folder, and run `make gpu-check`.")
+    print(f"{size / 1e6:6.1f} MB  in {options.output}")
+    print(f"Copy the project with these wheels in its folder {BUNDLE.name}/, and run `make gpu-check` there.")
 
 
 if __name__ == "__main__":

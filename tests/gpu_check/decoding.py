@@ -2,18 +2,14 @@
 
 import json
 from functools import partial
-from io import BytesIO
 
 import numpy as np
 import torch
 
 from tests.gpu_check.running import Check
-from vda_dist.config.schema import Packing
-from vda_dist.data.decoding.check import compare_on_a_generated_video
+from vda_dist.data.decoding.check import compare_on_a_generated_video, generated_videos
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder, choose_decoder
-from vda_dist.data.synthetic import DAY, draw, encode
-from vda_dist.video.packed.transcode import transcode
 from vda_dist.video.views import Views
 
 
@@ -22,19 +18,27 @@ def is_installed():
 
 
 def pixels(setting, codec):
-    """They must be near PyAV's, or the comparison raises. Leaving packets out must change none of them."""
+    """They must be near PyAV's, or the comparison raises. The frames of an encoded and a copied video must be right."""
     difference = compare_on_a_generated_video(setting.device, codec)
-    video = transcode(BytesIO(encode(draw(0, DAY, np.random.default_rng(0)).frames)), Packing(codec))
-    decoder = build_decoder("dali", DecodeSettings(64, (0.0,) * 3, (1.0,) * 3, setting.device, 2))
+    settings = DecodeSettings(64, (0.0,) * 3, (1.0,) * 3, setting.device, 2)
+    dali = build_decoder("dali", settings)
+    pyav = build_decoder("pyav", settings)
+    passed = all(gives_the_right_frames(dali, pyav, video) for video in generated_videos(codec))
+    return {"passed": passed, "apart_from_pyav_of_255": difference}
 
-    def decoded(frames):
-        return decoder([video.content], Views(np.array([[frames]]), np.array([[0.0, 0, 1, 1]]), np.zeros(1, bool)))[
-            0, 0
-        ]
 
-    every = decoded(range(video.frames))
-    same = all(torch.equal(decoded(some), every[some]) for some in ([0], [9], [20, 2, 2, 17], [7, 8, 23]))
-    return {"passed": same, "apart_from_pyav_of_255": difference}
+def gives_the_right_frames(decoder, reference, video):
+    """Each frame must be nearest to the same one of the `reference`, and leaving packets out must change no pixel."""
+
+    def decoded(decode, frames):
+        views = Views(np.array([[frames]]), np.array([[0.0, 0, 1, 1]]), np.zeros(1, bool))
+        return decode([video.content], views)[0, 0].flatten(1)
+
+    every = decoded(decoder, range(video.frames))
+    nearest = torch.cdist(every, decoded(reference, range(video.frames))).argmin(1)
+    selections = [0], [9], [20, 2, 2, 17], [7, 8, 23]
+    is_in_order = nearest.tolist() == list(range(video.frames))
+    return is_in_order and all(torch.equal(decoded(decoder, frames), every[frames]) for frames in selections)
 
 
 def training(setting, codec):

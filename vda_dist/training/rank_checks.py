@@ -8,14 +8,16 @@ import numpy as np
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
+from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.decoding.check import DaliFault, compare_with_pyav, instead_of_dali
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.loading.streams import Stream, StreamOpener
 from vda_dist.training.job import Job
 from vda_dist.video.view_plan import plan_views
-from vda_dist.video.views import DecoderName
+from vda_dist.video.views import DecoderName, Rows
 
-_VIDEOS_COMPARED = 2
+_VIDEOS_COMPARED = 2  # Of each form in which a dataset holds them
+_VIDEOS_SEARCHED = 1000
 _checked: dict[tuple[str, bool], DecoderName] = {}
 
 
@@ -79,10 +81,18 @@ def _dali_fault(job: Job, stream: Stream, context: DistributedContext, who: str)
     for role in (*job.roles("source"), *job.roles("target")):
         dataset = job.datasets[role]
         index = dataset.index()
-        rows = np.arange(min(dataset.videos, _VIDEOS_COMPARED))
+        rows = _rows_of_both_forms(dataset)
         views = plan_views(index.frame_counts[rows], index.aspects[rows], stream.sampling, None)
         try:
             compare_with_pyav(settings, index.read(rows), views)
         except DaliFault as fault:
             return f"For {who}, {fault}"
     return None
+
+
+def _rows_of_both_forms(dataset: Dataset) -> Rows:
+    """Return the rows of a few copied videos and of a few encoded ones. Only the former can have B-frames."""
+    is_copied = np.array(dataset.first(_VIDEOS_SEARCHED).column("copied"), bool)
+    copied = np.flatnonzero(is_copied)
+    encoded = np.flatnonzero(~is_copied)
+    return np.concatenate([copied[:_VIDEOS_COMPARED], encoded[:_VIDEOS_COMPARED]])

@@ -23,6 +23,7 @@ from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.packing import packer
+from vda_dist.training import rank_checks
 from vda_dist.video.entries import Entry, Span
 from vda_dist.video.originals import Original, timeline_of
 from vda_dist.video.packed.copying import copy_packets
@@ -215,6 +216,13 @@ def test_pack_copies_what_it_can_and_says_so_in_the_format(mixed, tmp_path):
     np.testing.assert_array_equal(decoded(plain["mp4"]), decoded(filmed()))
     with pytest.raises(vda_dist.UserError, match="holds a different dataset"):
         vda_dist.pack(mixed, tmp_path / "copied", ignore)
+
+
+def test_a_rank_tries_dali_on_videos_of_both_forms(mixed, tmp_path):
+    for number in range(6):
+        (mixed / f"walk/{number}.mp4").write_bytes(filmed(times=range(10 + number)))
+    dataset = pack_folder(mixed, tmp_path / "copied", copy=True)
+    assert np.array(dataset.column("copied"))[rank_checks._rows_of_both_forms(dataset)].tolist() == [True, True, False]
 
 
 def in_the_cache(folder, cache, copy):

@@ -17,7 +17,11 @@ from vda_dist.core.events import Listener, warning
 from vda_dist.data.decoding.decoder import DecodeSettings, WantedDecoder
 from vda_dist.data.decoding.factory import build_decoder
 from vda_dist.data.synthetic import DAY, draw, encode
+from vda_dist.video.packed.copying import copy_packets
+from vda_dist.video.packed.encoding import PackedVideo
 from vda_dist.video.packed.transcode import transcode
+from vda_dist.video.reading.container import VideoFile
+from vda_dist.video.reading.timeline import no_tick
 from vda_dist.video.views import DecoderName, Views
 
 TOLERANCE = 4.0  # Of 255. Two right decoders differ by about 1, in how they scale and upsample colour.
@@ -58,8 +62,11 @@ def compare_with_pyav(settings: DecodeSettings, videos: list[bytes], views: View
 
 def compare_on_a_generated_video(device: torch.device, codec: Codec) -> float:
     """Run `compare_with_pyav` on a view that skips some frames and repeats others."""
-    views = Views(np.array([[[1, 2, 3], [2, 3, 4], [17, 18, 20]]]), np.array([[0.1, 0.1, 0.9, 0.9]]), np.ones(1, bool))
-    return compare_with_pyav(DecodeSettings(224, (0.0,) * 3, (1.0,) * 3, device, 1), [_generated(codec)], views)
+    videos = [video.content for video in generated_videos(codec)]
+    frames = np.array([[[1, 2, 3], [2, 3, 4], [17, 18, 20]]] * len(videos))
+    boxes = np.array([[0.1, 0.1, 0.9, 0.9]] * len(videos))
+    views = Views(frames, boxes, np.ones(len(videos), bool))
+    return compare_with_pyav(DecodeSettings(224, (0.0,) * 3, (1.0,) * 3, device, 1), videos, views)
 
 
 def instead_of_dali(fault: str, wanted: WantedDecoder, key: str, listen: Listener) -> DecoderName:
@@ -71,9 +78,13 @@ def instead_of_dali(fault: str, wanted: WantedDecoder, key: str, listen: Listene
 
 
 @cache
-def _generated(codec: Codec) -> bytes:
+def generated_videos(codec: Codec) -> list[PackedVideo]:
+    """Return one generated video in its encoded form and, for H.264, also as a copy, which has B-frames."""
     frames = draw(0, DAY, np.random.default_rng(0)).frames.repeat(4, 1).repeat(4, 2)
-    return transcode(BytesIO(encode(frames)), Packing(codec)).content
+    original = encode(frames)
+    encoded = transcode(BytesIO(original), Packing(codec))
+    copied = copy_packets(VideoFile(BytesIO(original)), Packing(codec), None, no_tick)
+    return [encoded, copied] if copied else [encoded]
 
 
 def _cause(error: Exception) -> str:
