@@ -1,5 +1,7 @@
 """Fitting a step into a GPU's memory. The CPU stands in for the card, as the count of bytes is the same on both."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -40,6 +42,16 @@ def test_two_small_steps_predict_what_a_large_one_allocates(settings, tmp_path):
     allocated += 5 * sum(videos.inputs.nbytes for videos in batch.videos)  # Those that the loader holds
     predicted = memory.measure_step(loaded, stage, loaded.starting_weights())
     assert 48 * predicted.per_video == pytest.approx(allocated, rel=0.2)
+
+
+def test_the_videos_that_keep_many_cores_busy_are_counted(settings, tmp_path):
+    loaded = load([*settings, *STEADY, "cluster.cpus_per_worker=1"], tmp_path)
+    (stage,) = loaded.builder.recipe.stages()
+    bytes_a_video = sum(videos.inputs[0].nbytes for videos in first_batch(loaded, stage).videos)
+    on_one_core = memory.measure_step(loaded, stage, loaded.starting_weights())
+    loaded.context = replace(loaded.context, threads=9)
+    on_nine_cores = memory.measure_step(loaded, stage, loaded.starting_weights())
+    assert on_nine_cores.fixed - on_one_core.fixed == 2 * 8 * bytes_a_video
 
 
 @pytest.mark.parametrize("method", choices("method"))

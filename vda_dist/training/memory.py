@@ -92,7 +92,9 @@ def measure_step(loaded: LoadedJob, stage: Stage[Any], weights: Weights) -> Step
         peaks.append(_peak_of_a_step(network, stage, batch, config) + held_batches)
     fewer, more = _MEASURED_VIDEOS
     per_video = (peaks[1] - peaks[0]) // (more - fewer)
-    return StepMemory(peaks[0] - fewer * per_video + _bytes_of_state(network, config, context.world_size), per_video)
+    loaded_ahead = loaded.loader(stage).fewest_videos_ahead * _bytes_of_inputs(batch) // more
+    fixed = peaks[0] - fewer * per_video + loaded_ahead + _bytes_of_state(network, config, context.world_size)
+    return StepMemory(fixed, per_video)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Decoding a copied video once for several epochs changes no batch."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -79,6 +80,13 @@ def test_no_more_is_kept_than_the_memory_allows(index, decodings, monkeypatch):
     monkeypatch.setattr(loader, "_LOOK_AHEAD_BYTES_A_CORE", 2 * BYTES_A_VIEW)
     clips_of(index, range(2), batch_size=VIDEOS)
     assert len(decodings) == 2 * VIDEOS - 2
+
+
+def test_a_machine_with_little_memory_keeps_less(index, decodings, monkeypatch):
+    monkeypatch.setattr(loader, "cpu_count", lambda: 16)
+    monkeypatch.setattr(loader.psutil, "virtual_memory", lambda: SimpleNamespace(total=16 * 4 * BYTES_A_VIEW))
+    clips_of(index, range(2), batch_size=VIDEOS)
+    assert len(decodings) == 2 * VIDEOS - 1
 
 
 def test_many_threads_get_the_same_clips_from_helper_processes(index, monkeypatch):

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
+from joblib import cpu_count
 from numpy.typing import NDArray
 
 from vda_dist.config.schema import Loader, Train
@@ -16,12 +18,13 @@ from vda_dist.core.seeds import Seeds, derive
 from vda_dist.data.batch import Batch
 from vda_dist.data.loading.plan import balanced_rows_at, rows_at, share_of
 from vda_dist.data.loading.prefetch import prefetch
-from vda_dist.data.loading.readers import ClipReader
+from vda_dist.data.loading.readers import ClipReader, Reader
 from vda_dist.data.loading.split import Split
 from vda_dist.video.views import Rows
 
 _DRAWS_FORESEEN = 1 << 16  # How many draws of each split are planned ahead at a time
 _LOOK_AHEAD_BYTES_A_CORE = 1 << 29
+_LOOK_AHEAD_SHARE_OF_MEMORY = 0.25  # This is the tighter limit on a machine with many cores and little memory.
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,11 @@ class BatchLoader:
 
     def batches(self, steps: range, schedule: range) -> Generator[MicroBatch, None, None]:
         """Yield this rank's batches for `steps`, which lie within those of the `schedule`."""
-        readers = {reader for split in self.splits for reader in split.readers.values()}
-        decoding = [reader for reader in readers if type(reader) is ClipReader and reader.decoder.name == "pyav"]
-        depth = self.settings.prefetch
-        if decoding:  # A video takes one core, so small batches are loaded further ahead.
-            depth = max(depth, math.ceil(2 * self.context.threads / self._videos_a_batch))
+        decoding = self._pyav_readers
+        depth = max(self.settings.prefetch, math.ceil(self.fewest_videos_ahead / self._videos_a_batch))
         # From an object store, one batch is fetched while another is decoded. With PyAV, the cores that have finished
         # their videos of one batch go on to the next.
-        threads = depth if decoding or any(reader.is_remote for reader in readers) else 1
+        threads = depth if decoding or any(reader.is_remote for reader in self._readers) else 1
         copy_readers = [reader for reader in decoding if reader.index.has_copies]
         steps_a_part = (
             max(_DRAWS_FORESEEN // (self._videos_a_batch * self.train.accumulation), 1) if copy_readers else steps.stop
@@ -80,6 +80,22 @@ class BatchLoader:
             turns.append((splits[place], rounds * period + step % period))
             period *= len(splits)
         return turns
+
+    @property
+    def fewest_videos_ahead(self) -> int:
+        """Return how many videos of each split are loaded ahead, however small a batch is.
+
+        PyAV decodes a video on one core, so this many keep all cores busy.
+        """
+        return 2 * self.context.threads if self._pyav_readers else 0
+
+    @property
+    def _readers(self) -> set[Reader]:
+        return {reader for split in self.splits for reader in split.readers.values()}
+
+    @property
+    def _pyav_readers(self) -> list[ClipReader]:
+        return [reader for reader in self._readers if type(reader) is ClipReader and reader.decoder.name == "pyav"]
 
     @property
     def _videos_a_batch(self) -> int:
@@ -109,11 +125,13 @@ class BatchLoader:
     @contextmanager
     def _looking_ahead(self, readers: Sequence[ClipReader], steps: range) -> Iterator[None]:
         """Tell the `readers` what this rank will draw from them in these `steps`."""
+        memory_a_core = psutil.virtual_memory().total / cpu_count()
+        bytes_a_core = min(_LOOK_AHEAD_BYTES_A_CORE, int(_LOOK_AHEAD_SHARE_OF_MEMORY * memory_a_core))
         with ExitStack() as stack:
             for reader in readers:
                 drawn = [self._draws_of(split, steps) for split in self.splits if reader in split.readers.values()]
                 rows, seeds = map(np.concatenate, zip(*drawn, strict=True))
-                memory = _LOOK_AHEAD_BYTES_A_CORE * self.context.threads // len(readers)
+                memory = bytes_a_core * self.context.threads // len(readers)
                 stack.enter_context(reader.expecting(rows, seeds, memory))
             yield
 
