@@ -54,6 +54,8 @@ def test_one_worker_on_this_machine_runs_in_the_callers_process(machine, setting
     assert machine(settings, **place) == expected
 
 
-def test_the_processes_of_torchrun_are_the_workers(machine, monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "8")
+@pytest.mark.parametrize("environment", [{"WORLD_SIZE": "8"}, {"WORLD_SIZE": "1", "TORCHELASTIC_RUN_ID": "none"}])
+def test_the_processes_of_torchrun_are_the_workers(machine, monkeypatch, environment):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
     assert machine("method=dann", gpus=8) == "inline"

@@ -29,7 +29,7 @@ def launcher_for(configs: Sequence[Config], gains_from_ray: bool = False) -> Lau
 
     if configs[0].cluster.launcher != "auto":
         return make_launcher(configs[0].cluster.launcher)
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:  # torchrun has started the workers already.
+    if dist.is_torchelastic_launched() or int(os.environ.get("WORLD_SIZE", 1)) > 1:  # The workers are running already.
         return InlineLauncher()
     clusters = {config.cluster for config in configs}
     if gains_from_ray or names_a_cluster() or not all(map(_is_one_unwatched_worker, clusters)):
