@@ -33,6 +33,7 @@ def test_a_group_and_its_keys_combine_in_any_order():
         ("method._target_=os.system", "Unknown key"),
         ("method=dan", "Unknown method 'dan'. Choose from: "),
         ("sampling.fit=pad", "sampling.fit=pad is not allowed. Input should be 'crop' or 'stretch'"),
+        ("cluster.workers=all", "Input should be a valid integer. It may also be 'auto'"),
         ("engine.zero=4", "engine.zero=4 is not allowed"),
         ("train.steps=0", "train.steps=0 is not allowed"),
         ("train.batch_size=many", "train.batch_size=many is not allowed"),

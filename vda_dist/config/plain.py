@@ -66,7 +66,7 @@ def validate(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     try:
         valid: T = _adapter(cast(type, schema)).validate_python(values)
     except ValidationError as error:
-        first = error.errors()[0]
+        first, *others = error.errors()
         key = prefix + ".".join(str(part) for part in first["loc"][:2] if isinstance(part, str))
         if first["type"] == "missing":
             raise UserError(f"{key} has no value. Give it one in its YAML file.") from error
@@ -74,7 +74,11 @@ def validate(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
             raise UserError(
                 f"{key} is a whole number, and '{first['input']}' is text. Leave out its quotes."
             ) from error
-        raise UserError(f"{key}={first['input']} is not allowed. {first['msg']}.") from error
+        # A key that also takes a word, such as `auto`, has a further error for that.
+        of_this_key = [other for other in others if other["loc"][:2] == first["loc"][:2]]
+        words = [other["ctx"]["expected"] for other in of_this_key if other["type"] == "literal_error"]
+        alternative = f" It may also be {words[0]}." if words and first["type"] != "literal_error" else ""
+        raise UserError(f"{key}={first['input']} is not allowed. {first['msg']}.{alternative}") from error
     return valid
 
 

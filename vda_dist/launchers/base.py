@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from vda_dist.config.schema import Cluster
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Listener, ignore
+from vda_dist.core.events import Listener, counted, ignore
 
 if TYPE_CHECKING:
     from vda_dist.core.distributed import DistributedContext
@@ -87,9 +87,10 @@ def check_room(cluster: Cluster, cpus: int, gpus: int, place: str) -> bool:
         raise UserError(f"cluster.workers={cluster.workers} needs a GPU each, and {place} has {gpus}. Lower it.")
     needed_cpus = cluster.fewest * (cluster.cpus_per_worker or 1)
     if needed_cpus > cpus:
-        raise UserError(
-            f"cluster.workers={cluster.workers} needs {needed_cpus} CPUs, and {place} has {cpus}. Lower it."
-        )
+        wanted = f"cluster.workers={cluster.workers}"
+        if cluster.cpus_per_worker:
+            wanted = f"cluster.cpus_per_worker={cluster.cpus_per_worker} for {counted(cluster.fewest, 'worker')}"
+        raise UserError(f"{wanted} needs {needed_cpus} CPUs, and {place} has {cpus}. Lower it.")
     return on_gpus
 
 
