@@ -3,9 +3,11 @@
 After some CUDA errors every later call of the process fails, and DeepSpeed keeps to one kind of device in a process.
 """
 
+import faulthandler
 import multiprocessing
 import os
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -67,7 +69,7 @@ def _result_of(check, earlier, seconds):
 
 def _in_a_new_process(work, seconds):
     receiver, sender = _PROCESSES.Pipe(duplex=False)
-    process = _PROCESSES.Process(target=_send_figures, args=(work, sender))
+    process = _PROCESSES.Process(target=_send_figures, args=(work, sender, seconds))
     process.start()
     sender.close()
     try:
@@ -84,7 +86,8 @@ def _in_a_new_process(work, seconds):
         process.join()
 
 
-def _send_figures(work, sender):
+def _send_figures(work, sender, seconds):
+    faulthandler.dump_traceback_later(0.98 * seconds, file=sys.__stderr__)  # This shows where a check hangs.
     os.setpgid(0, 0)  # So that the processes that it starts end with it
     multiprocessing.set_start_method(None, force=True)  # A DataLoader then starts its workers as in any program.
     try:
