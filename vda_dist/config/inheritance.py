@@ -1,4 +1,8 @@
-"""The settings that a run takes over from the finished run that `init` names."""
+"""The settings that a run takes over from the finished run that `init` names.
+
+They are its method, backbone, `streams`, classes, `sensitivity` and `background`, and its `flow.*`, `sampling.*`,
+`model.*`, `parts.*`, `masks.*`, `pack.*` and `train.*` keys.
+"""
 
 from vda_dist.config.settings import from_file, layered
 from vda_dist.config.values import InheritedKey, Settings, StoredInit, interpolated, read_value

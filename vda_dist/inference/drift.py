@@ -1,4 +1,10 @@
-"""Noticing that videos no longer look like the target that a model was adapted to."""
+"""Noticing that videos no longer look like the target that a model was adapted to.
+
+Each video is compared with the nearest videos that the model remembers, in the backbone's features. New videos of an
+unchanged camera differ from those in all directions, while drifted ones all differ in the same direction. So the
+measure is the part of that difference which three in four pairs of videos have in common. It is divided by a limit,
+which is wider for few or very similar videos.
+"""
 
 import math
 import threading

@@ -1,4 +1,10 @@
-"""A run as one ONNX file, which is written only if ONNX Runtime agrees with the run."""
+"""A run as one ONNX file, which is written only if ONNX Runtime agrees with the run.
+
+They agree if their log-probabilities on generated inputs are within 0.05. The file takes a batch of any size. `clips`
+and `flow_clips` are [videos, clips, frames, 3, size, size], where the channels of flow are the motion to the right and
+downward, and the speed. `masks` is [videos, clips, rows, columns], with each cell's probability of being a person.
+`motion_clips` is [videos, 8, 5, 3, 112, 112], of the whole frame. `probabilities` is [videos, classes].
+"""
 
 import logging
 import warnings

@@ -1,4 +1,8 @@
-"""Estimating how the features of several sources are shifted against each other."""
+"""Estimating how the features of several sources are shifted against each other.
+
+The offsets are found from the classes that the sources share. A source that shares no class with the others gets none,
+because a difference in appearance cannot then be told from the difference in classes.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

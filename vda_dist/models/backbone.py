@@ -2,6 +2,9 @@
 
 The first layer takes clips [N, frames, 3, H, W] and the last gives one feature map a clip, [N, D, h, w].
 In between, the first dimension may count frames instead of clips, but always runs video by video.
+
+A 2D backbone runs on each frame, and the maps of a clip's frames are averaged. A 3D backbone's map is averaged over
+time.
 """
 
 import hashlib

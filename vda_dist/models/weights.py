@@ -1,4 +1,7 @@
-"""Finding pretrained weights, on Hugging Face or in a file, and loading them strictly."""
+"""Finding pretrained weights, on Hugging Face or in a file, and loading them strictly.
+
+A missing, unknown or misshapen tensor is an error. Files are read without running pickled code.
+"""
 
 import io
 import pickle

@@ -1,4 +1,11 @@
-"""Adapting the source's model to a sample of the target. Shapes: n videos, D channels, K classes."""
+"""Adapting the source's model to a sample of the target. Shapes: n videos, D channels, K classes.
+
+The shift on which the hypotheses agree is removed, and their class proportions become the prior. The fewer classes the
+target has, the less is removed. The larger the shift is, the more the class names count. After self-training, the
+result is blended with the baseline, so that a handful of videos cannot move the model far. The baseline is kept if
+adapting would spread a target that seems to have few classes over more of them, while changing the answers for fewer
+than 25 videos. The result is again one linear layer, so a video's prediction depends on no other video.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

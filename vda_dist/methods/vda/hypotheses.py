@@ -3,6 +3,8 @@
 One scorer cannot tell them apart. But a change of priors moves every scorer the same way, and a shift does not. So a
 Gaussian mixture is fitted to all scorers at once, under several hypotheses about the target, and the evidence for each
 hypothesis gives its probability. Shapes: S scorers, n videos, K classes.
+
+A hypothesis says whether the target is shifted, and whether its classes have even priors, the source's or any.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""The default's network: a linear layer on a few blocks of features, each of which describes a whole video."""
+"""The default's network: a linear layer on a few blocks of features, each of which describes a whole video.
+
+The blocks are the mean of the backbone's features, the video embedding from X-CLIP's temporal head, and motion
+histograms. Each channel is standardised, and each block has the same weight by default.
+"""
 
 from dataclasses import replace
 

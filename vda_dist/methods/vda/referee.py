@@ -1,6 +1,8 @@
 """Making a target's referee, and judging the default's adaptation by it.
 
 The referee is the default itself, adapted once under each plausible hypothesis about the target.
+
+A hypothesis is plausible if its probability is 0.1 or more.
 """
 
 import numpy as np

@@ -1,4 +1,7 @@
-"""Self-training in closed form: a ridge regression from the target's features to the model's own predictions."""
+"""Self-training in closed form: a ridge regression from the target's features to the model's own predictions.
+
+A video's prediction never counts towards its own new score, and the class proportions stay as they were.
+"""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,9 @@
 """Fitting the source's model in closed form.
 
 Every class weighs the same in the fit, and its prior comes back as a bias. Shapes: n videos, D channels, K classes.
+
+The fit needs only sums, which the workers add up, so the source can be of any size. The held-out videos are scored by a
+fit without them, and the model that is shipped then learns from them too. Leave-one-out scores set the temperature.
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""Classifying by the classes' names, and making a model from names and unlabelled target videos alone."""
+"""Classifying by the classes' names, and making a model from names and unlabelled target videos alone.
+
+With no source, a name may score highly because the encoder favours it or because its class is common, and the two
+cannot be told apart. So the scores are centred on the target and self-trained, which assumes even classes.
+"""
 
 import numpy as np
 

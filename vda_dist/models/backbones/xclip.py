@@ -1,6 +1,9 @@
 """X-CLIP's video encoder (Ni et al., ECCV 2022): CLIP's image transformer, in which a video's frames exchange messages.
 
 The messages carry no position, so a clip's map knows what the other clips show, but not in which order.
+
+X-CLIP was trained on its class token alone, so its maps are the patches shifted to have that mean, and its activation
+maps are coarse. HCTransformer takes the patches as they are.
 """
 
 from typing import Any
