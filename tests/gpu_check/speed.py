@@ -22,6 +22,7 @@ LEAST_RATIO_TO_BARE_TORCH = 0.95
 LEAST_COSINE = 0.995
 MOST_ADDED_MILLISECONDS = 15
 LEAST_RATIO_TO_THE_STOCK_LOOP = 2
+_MOST_VIDEOS = 2048  # Of the three epochs, which then take about two minutes for both sides
 _XCLIP_THAT_LEARNS = {"backbone": "xclip", "backbone.frozen": False, "train.lr": 1e-6}
 
 
@@ -93,7 +94,7 @@ def python_of_a_step(setting, method):
 
 
 def three_epochs(setting):
-    videos = epochs.VIDEOS_A_CORE * epochs.cpu_count() if setting.on_gpu else epochs.BATCH
+    videos = min(epochs.VIDEOS_A_CORE * epochs.cpu_count(), _MOST_VIDEOS) if setting.on_gpu else epochs.BATCH
     found = epochs.compare(None, setting.folder / "epochs", setting.device, videos)
     return found | {"passed": found["ratio"] >= LEAST_RATIO_TO_THE_STOCK_LOOP or not setting.on_gpu, "videos": videos}
 
