@@ -1,8 +1,4 @@
-"""The settings that a run takes over from the finished run that `init` names.
-
-They are its method, backbone, `streams`, classes, `sensitivity` and `background`, and its `flow.*`, `sampling.*`,
-`model.*`, `parts.*`, `masks.*`, `pack.*` and `train.*` keys.
-"""
+"""The settings that a run takes over from the finished run that `init` names."""
 
 from vda_dist.config.settings import from_file, layered
 from vda_dist.config.values import InheritedKey, Settings, StoredInit, interpolated, read_value

@@ -2,9 +2,6 @@
 
 The referee holds each video's class probabilities under every plausible hypothesis about the target: balanced or not,
 shifted or not. A model is better only if it wins clearly on average, and loses under none of those hypotheses.
-
-To win clearly, it must lead by 3 points and by two standard errors of a sign test. It needs five standard errors if it
-predicts the classes more evenly than the other model does.
 """
 
 import math

@@ -1,9 +1,6 @@
 """Deciding whether a video fits any of a model's classes, or is rejected as "none of these".
 
-Beside the tests of `ood.py`, the confidence must reach 0.5, or that of the target's least sure tenth if that is lower.
-The distance to videos labelled "none of these" must be at least half that to the nearest labelled action or source
-video. `sensitivity` scales all these limits: 0.25 multiplies them by 0.76, and 0.75 by 1.32. When several runs are
-fused, a video's ratios to their limits are averaged.
+When several runs are fused, a video's ratios to their limits are averaged.
 """
 
 from collections.abc import Sequence

@@ -5,8 +5,7 @@ ago first; videos that the job's inputs once had but that it did not use; and th
 that no running job has opened. A video that two inputs share stays until neither is left.
 
 Leftovers are an earlier release's unreadable files, the unfinished files of dead jobs, and the vectors of class names.
-Removing an input deletes them too, because an earlier release's files do not say which data they came from. Only files
-with names that vda_dist gives are deleted, so the cache's folder may hold others.
+Only files with names that vda_dist gives are deleted, so the cache's folder may hold others.
 """
 
 import os

@@ -1,7 +1,6 @@
 """Noticing that a dataset's first folders are its splits, and that its classes lie one level further down.
 
-Splits are recognised because they have the same subfolders. Real classes may share subfolders too, if those are
-numbered, such as `cam1/`, or if they tell how the videos were filmed.
+Splits are recognised because they have the same subfolders.
 """
 
 import re

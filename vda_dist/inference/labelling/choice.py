@@ -1,8 +1,7 @@
 """Choosing the videos that are most worth labelling: the one nearest to each K-means centre of their features.
 
-As in CLUE (Prabhu et al., ICCV 2021), uncertain videos count more: a video's weight is the square of its prediction's
-entropy. The clusters with the most weight come first, so a user who stops early loses least. A cluster that already has
-a video in the list gets no second one.
+The clusters with the most weight come first, so a user who stops early loses least. A cluster that already has a video
+in the list gets no second one.
 """
 
 import warnings

@@ -1,7 +1,6 @@
 """Reducing grey pictures of over 10 bits, as from thermal and depth cameras, to 8 bits with their contrast kept.
 
-A video's scaling comes from 32 of its pictures, and a stream's from its first. Pictures that use over half of their
-range are not stretched.
+A video's scaling comes from 32 of its pictures, and a stream's from its first.
 """
 
 from collections.abc import Callable, Iterable, Iterator
