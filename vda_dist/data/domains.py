@@ -1,4 +1,8 @@
-"""The domains that a run's videos come from, and the titles that users see for them."""
+"""The domains that a run's videos come from, and the titles that users see for them.
+
+A stage asks for videos by their purpose, which is to be labelled or unlabelled, whereas statistics are kept by domain.
+The two are independent. For example, `target_labels` are labelled videos of a target domain.
+"""
 
 import os
 from collections.abc import Sequence

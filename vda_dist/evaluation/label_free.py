@@ -1,4 +1,7 @@
-"""Scores of a model's predictions on target videos that need no label. Higher is better."""
+"""Scores of a model's predictions on target videos that need no label. Higher is better.
+
+The weights of the combined score were chosen on the development pairs.
+"""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass

@@ -1,6 +1,8 @@
 """Contrast and Mix (Sahoo et al., NeurIPS 2021).
 
 docs/methods.md says what this was built from, and where it departs from that.
+
+The default weights of the two losses are the authors' for UCF and HMDB, times a constant that their code has.
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,7 @@
-"""Joint adaptation networks (Long et al., ICML 2017): one kernel loss on video features and predictions."""
+"""Joint adaptation networks (Long et al., ICML 2017): one kernel loss on video features and predictions.
+
+The loss is the biased quadratic estimate, over the whole global batch.
+"""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,9 @@
 """Multi-modal self-supervised adversarial domain adaptation (Munro and Damen, CVPR 2020).
 
 docs/methods.md says what this was built from, and where it departs from that.
+
+The authors' second stage scales all but the discriminators' losses by 0.2. The same is had here with
+`method.align_lr_scale=0.02 train.discriminator_lr_scale=5`.
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,11 @@
-"""The losses of equations 4 to 11, and the stages that make the prototypes and then minimise them."""
+"""The losses of equations 4 to 11, and the stages that make the prototypes and then minimise them.
+
+The maps lack X-CLIP's class token by default. On the development sets, the cosine between a clip's centred human and
+context means is 0.16 to 0.28 without the token, and 0.81 to 0.89 with it. A ridge regression on the patches alone loses
+4 to 9 points, though.
+
+The context classifier goes on learning on detached features, so that its entropy filter follows the backbone.
+"""
 
 from dataclasses import dataclass, replace
 

@@ -3,6 +3,8 @@
 The domains' means differ for two reasons: the target looks different, and it has its own mix of classes. A mix can
 move the mean only within the span of the class means. So what lies outside that span is removed as a difference of
 domain, and within the span only as much as such a difference would plausibly leave there.
+
+A target keeps the source's scale, because matching each channel's variance did not help on the development pairs.
 """
 
 import math

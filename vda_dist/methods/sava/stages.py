@@ -1,4 +1,24 @@
-"""The procedure of sections 3.3 and 4.2: pre-train, then adapt, first on clips and then on videos."""
+"""The procedure of sections 3.3 and 4.2: pre-train, then adapt, first on clips and then on videos.
+
+Step (i) is the stage `order`. Step (ii) is `clip_source`, `attention` and `clip_align`, and step (iii) is
+`video_source` and `video_align`. The order loss also applies wherever an encoder learns. docs/papers.md lists the
+departures from the paper. Where the paper is silent, these choices were made:
+
+- The target encoder starts as a copy of the source encoder after `clip_source`. `video_align` continues from
+  `clip_align` with a new discriminator, although `video_source` has moved the source side in between.
+- Each encoder's order loss goes through one shared order network, which learns whenever that loss applies. With
+  `method.order=source` or `target`, the first stage sees that domain alone.
+- The clips to order are drawn at random from the video's N clips, so they cost no extra pass.
+- A video with fewer frames than clips adds no order loss, and counts as wrong in the order accuracy. A view also adds
+  none if its clips share both frames and a crop, as those of a cached central view of a short video do.
+- Importance labels are computed on each clip as it is drawn. The GRU reads the clips in time order, and the MLP reads
+  their concatenation.
+- Clip alignment uses all N clips, each at a random place in its segment.
+- With `method.pooling=scores`, the classification loss is on the pooled scores, and the discriminator still sees pooled
+  features.
+- Under `sava_paper`, every stage runs the 40 epochs and the schedule anew, an epoch counts the larger domain, and the
+  batch of 72 is for each domain.
+"""
 
 from dataclasses import dataclass
 from itertools import chain
