@@ -100,6 +100,7 @@ def test_a_run_keeps_the_batch_that_it_chose_wherever_it_resumes(open_batch, tmp
 
     again = parse_config(gather(tmp_path / "run/config.yaml", None))
     assert (again.train.batch_size, again.train.lr) == (128, 0.002)
+    assert (again.cluster.batch_scale, again.cluster.scale_lr) == (4, True)  # With `init`, both are then scaled back.
     successor = parse_config(gather((), {"init": str(tmp_path / "run"), "target": "another"}))
     assert (successor.train.batch_size, successor.train.lr, successor.cluster.batch_scale) == (32, 0.001, "auto")
 

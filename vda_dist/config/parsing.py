@@ -22,8 +22,9 @@ def parse_config(settings: Settings) -> Config:
     settable = flatten(values).keys() - {"method.name", "method._target_"}
     _refuse_unknown(overrides, [*settable, *GROUPS])
     stated = set(overrides).union(*map(keys_of_experiment, experiments_of(settings)))
-    usual_batch = values["train"]["batch_size"]
-    return _with_batch_settled(from_plain(_with_overrides(values, overrides)), stated, usual_batch)
+    usual = {key: values["train"][key] for key in ("batch_size", "lr")}
+    config = from_plain(_with_overrides(values, overrides))
+    return _with_batch_settled(config, stated, replace(config, train=replace(config.train, **usual)))
 
 
 def parse_output(settings: Settings) -> str:
@@ -64,18 +65,20 @@ def experiments_of(settings: Settings) -> list[str]:
     return names
 
 
-def _with_batch_settled(config: Config, stated: Collection[str], usual_batch: int) -> Config:
+def _with_batch_settled(config: Config, stated: Collection[str], usual: Config) -> Config:
     """Keep a batch or a rate that is among the `stated` keys from being scaled, and apply a scale that is given.
 
-    Beside a stated batch, a scale is only a record, as it is in a run's own `config.yaml`. It is kept only if that
-    batch really is so many times the `usual_batch` of the presets.
+    Beside a stated batch, a scale is only a record, as it is in a run's own `config.yaml`. The record is kept as far as
+    it is true of the batch and the rate in `usual`, which are those of the presets.
     """
-    if "train.lr" in stated and "cluster.scale_lr" not in stated:
-        config = replace(config, cluster=replace(config.cluster, scale_lr=False))
     scale = config.cluster.batch_scale
+    scaled = with_batch_scale(usual, 1 if scale == "auto" else scale).train
+    has_scaled_batch = config.train.batch_size == scaled.batch_size != usual.train.batch_size
+    has_scaled_rate = has_scaled_batch and config.train.lr == scaled.lr
+    if "train.lr" in stated and "cluster.scale_lr" not in stated and not has_scaled_rate:
+        config = replace(config, cluster=replace(config.cluster, scale_lr=False))
     if "train.batch_size" in stated:
-        is_true_record = scale != "auto" and config.train.batch_size == scale * usual_batch
-        return config if is_true_record else with_batch_scale(config, 1)
+        return config if has_scaled_batch else with_batch_scale(config, 1)
     return config if scale == "auto" else with_batch_scale(config, scale)
 
 
