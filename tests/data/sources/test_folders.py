@@ -181,6 +181,7 @@ def test_splits_are_told_by_the_subfolders_that_they_share(tmp_path, tops, subfo
         ("walk run", "train test"),
         ("walk run", "videos"),
         ("fight normal", "day night"),
+        ("fight normal", "color infrared dusk rainy"),
         ("walk run sit", "cam_front cam_side Indoor"),
         ("walk run sit hop wave fall", "indoor outdoor"),
         ("train bus", "."),

@@ -4,6 +4,7 @@ Names are compared in lower case, without spaces and punctuation.
 """
 
 import re
+from collections.abc import Collection
 from itertools import product
 
 
@@ -34,45 +35,46 @@ CLASS_NAMES = (*_joined(_CLASS_WORDS, ("", "name", "label", "class", "text")), "
 CLASS_NUMBERS = _joined(_CLASS_WORDS, ("id", "idx", "index", "number"))
 
 # Each name of a time may be followed by a unit. An offset is the end beside an onset, and else the start.
-_SEGMENT_WORDS = ("", "t", "time", "clip", "event", "seg", "segment", "action", "video")
-_TIME_WORDS = ("", "time", "timestamp", "timecode", "offset")
-STARTS = (
-    *_joined(_SEGMENT_WORDS, ("start", "begin", "onset"), _TIME_WORDS),
-    *("offset", "from", "fromtime", "timefrom", "in", "intime", "timein", "inpoint", "startedat", "t0"),
-)
-ENDS = (
-    *_joined(_SEGMENT_WORDS, ("end", "stop", "finish"), _TIME_WORDS),
-    *("offset", "offsettime", "to", "totime", "timeto", "until", "out", "outtime", "timeout", "outpoint"),
-    *("endedat", "t1"),
-)
-DURATIONS = ("duration", "dur", "length")
+_TIME_WORDS = ("", "t", "ts", "time", "timestamp", "timecode", "pos", "position")
+_WORDS_BEFORE = (*_TIME_WORDS, "clip", "event", "seg", "segment", "temporalsegment", "action", "video")
+_WORDS_AFTER = (*_TIME_WORDS, "point", "at", "offset")
+_START_WORDS = ("start", "started", "begin", "onset", "offset", "from", "in", "t0")
+_END_WORDS = ("end", "ended", "stop", "stopped", "finish", "finished", "offset", "to", "until", "out", "t1")
+_DURATION_WORDS = ("duration", "dur", "length")
+STARTS = frozenset(_joined(_WORDS_BEFORE, _START_WORDS, _WORDS_AFTER))
+ENDS = frozenset(_joined(_WORDS_BEFORE, _END_WORDS, _WORDS_AFTER))
+DURATIONS = frozenset(_joined(_WORDS_BEFORE, _DURATION_WORDS, _WORDS_AFTER))
+_TIMES = STARTS | ENDS | DURATIONS
 # These are times only as pairs.
 TIME_PAIRS = (("t1", "t2"), ("time1", "time2"), ("tmin", "tmax"), ("mintime", "maxtime"))
-# Each unit, with how many of it make a second
+_SECONDS = ("s", "sec", "secs", "second", "seconds", "mss", "mmss", "hms", "hmmss", "hhmmss", "mmssms", "hhmmssms")
+_MILLISECONDS = ("ms", "msec", "msecs", "millis", "millisecond", "milliseconds")
+# Each unit, with how many of it make a second. It may follow the word "in".
 UNITS = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds", "mmss", "hhmmss", "hhmmssms"), 1),
-    **dict.fromkeys(("ms", "msec", "msecs", "millis", "millisecond", "milliseconds"), 1000),
+    **dict.fromkeys(_joined(("", "in"), _SECONDS), 1),
+    **dict.fromkeys(_joined(("", "in"), _MILLISECONDS), 1000),
 }
 
 # Other columns of numbers with these words in their names are never read. A pair of them is refused, so that no
 # segment becomes a whole video unnoticed.
-HINTS_OF_A_START = (
-    *("start", "started", "begin", "onset", "offset", "from", "since", "in", "intime", "t0"),
-    *("anfang", "beginn", "von", "inicio", "inizio", "debut", "début"),
-)
-HINTS_OF_AN_END = (
-    *("end", "ended", "stop", "stopped", "finish", "finished", "offset", "to", "till", "until", "out", "t1"),
-    *("ende", "bis", "fin", "fine"),
-    *DURATIONS,
-)
+HINTS_OF_A_START = (*_START_WORDS, "since", "anfang", "beginn", "von", "inicio", "inizio", "debut", "début")
+HINTS_OF_AN_END = (*_END_WORDS, *_DURATION_WORDS, "till", "ende", "bis", "fin", "fine")
+# These may stand beside a hint without making it the name of something else, as "size" does in `size_in_mb`.
+_NEUTRAL_WORDS = (*_WORDS_BEFORE, *_WORDS_AFTER, *UNITS, "in", "temporal", "shot", "scene")
 
 _UNREAD = ("template", "placeholders")  # Something-Something's lists have these.
 
 
-def unit_of(name: str, known: tuple[str, ...]) -> str | None:
+def unit_of(name: str, known: Collection[str]) -> str | None:
     """Return the unit after one of the `known` names in `name`: empty text for none, or None for another name."""
     name = plain(name)
     return next((unit for unit in ("", *UNITS) if name.endswith(unit) and name.removesuffix(unit) in known), None)
+
+
+def is_only_a_hint(name: str, hints: tuple[str, ...]) -> bool:
+    """Return whether a name consists of one of the `hints` and of words that any time's name may have."""
+    neutral = "|".join(word for word in _NEUTRAL_WORDS if word)
+    return bool(re.fullmatch(f"({neutral}){{0,3}}({'|'.join(hints)})({neutral}){{0,3}}", plain(name)))
 
 
 def first_of(header: list[str], known: tuple[str, ...]) -> str:
@@ -82,5 +84,5 @@ def first_of(header: list[str], known: tuple[str, ...]) -> str:
 
 def has_another_meaning(name: str) -> bool:
     """Return whether a name is known to be that of a column other than the paths."""
-    is_time = unit_of(name, (*STARTS, *ENDS, *DURATIONS)) is not None
+    is_time = unit_of(name, _TIMES) is not None
     return is_time or plain(name) in (*CLASS_NAMES, *CLASS_NUMBERS, "group", "split", *_UNREAD)

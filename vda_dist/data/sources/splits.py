@@ -11,10 +11,15 @@ from vda_dist.data.sources.tables import clean_name
 
 _SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "test", "testing")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?![a-z])", re.IGNORECASE)
-# Classes may share subfolders with these names, which tell how the videos were filmed.
-_FILMING_NAMES = ("day", "night", "indoor", "indoors", "outdoor", "outdoors", "rgb", "ir", "thermal", "depth", "flow")
+# Classes may share subfolders with these names, which tell how the videos were filmed or made.
+_FILMING_NAMES = (
+    *("day", "daytime", "night", "nighttime", "morning", "noon", "evening", "dusk", "dawn", "sunny", "cloudy", "rainy"),
+    *("indoor", "indoors", "inside", "outdoor", "outdoors", "outside"),
+    *("rgb", "color", "colour", "ir", "infrared", "thermal", "depth", "flow"),
+    *("real", "synthetic", "raw", "original", "augmented"),
+)
 # They may also share subfolders that have one of these words in their names, such as cam_front.
-_CAMERA_WORDS = frozenset({"cam", "camera", "view"})
+_FILMING_WORDS = frozenset({"cam", "camera", "view", "site", "subject"})
 _SERIAL_NUMBER = re.compile(r"\d+|(?<=[-_ ])[a-z]$", re.IGNORECASE)
 _MOST_SPLITS = 5
 
@@ -60,4 +65,4 @@ def _are_numbered(names: Collection[str]) -> bool:
 
 
 def _tells_the_filming(name: str) -> bool:
-    return name.lower() in _FILMING_NAMES or not _CAMERA_WORDS.isdisjoint(re.split("[-_ ]", name.lower()))
+    return name.lower() in _FILMING_NAMES or not _FILMING_WORDS.isdisjoint(re.split("[-_ ]", name.lower()))

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -18,6 +19,7 @@ from vda_dist.data.sources.column_names import (
     USUAL_STARTS,
     first_of,
     has_another_meaning,
+    is_only_a_hint,
     plain,
     unit_of,
 )
@@ -62,9 +64,12 @@ def find_time_columns(table: Table) -> TimeColumns | None:
                 return TimeColumns(TimeColumn(first), TimeColumn(second))
     end = _find_column(table, USUAL_ENDS, ENDS, taken=start)
     if start and end:
+        if not (_CLEAR_TIME_WORD.search(start.name) and _CLEAR_TIME_WORD.search(end.name)):
+            _refuse_an_unknown_time(table)
         return TimeColumns(start, end)
     duration = _find_column(table, (), DURATIONS) if start else None
     if start and duration:
+        _refuse_an_unknown_time(table)
         return TimeColumns(start, duration, end_is_duration=True)
 
     alone = start or end
@@ -93,7 +98,7 @@ def refuse_unread_times(table: Table, path_column: str, label_column: str) -> No
 
 
 def _find_column(
-    table: Table, usual: tuple[str, ...], known: tuple[str, ...], taken: TimeColumn | None = None
+    table: Table, usual: tuple[str, ...], known: Collection[str], taken: TimeColumn | None = None
 ) -> TimeColumn | None:
     """Return the column with a `usual` or else a `known` name. A vague name, such as `from`, must hold numbers."""
     if name := first_of(table.header, usual):
@@ -112,6 +117,14 @@ def _find_column(
         return None
     name = (with_a_unit or names)[0]
     return TimeColumn(name, UNITS.get(units[name], 1))
+
+
+def _refuse_an_unknown_time(table: Table) -> None:
+    """Refuse a column such as `fin`, so that a vaguer one, such as `duration`, is not read in its place."""
+    for title, name in zip(table.titles, table.header, strict=True):
+        is_hinted = is_only_a_hint(name, (*HINTS_OF_A_START, *HINTS_OF_AN_END))
+        if is_hinted and not has_another_meaning(name) and _has_numbers(table, name):
+            raise UserError(f"{table.file} has the column '{title}'. Call it start or end if it is one, or remove it.")
 
 
 def _has_numbers(table: Table, name: str) -> bool:
@@ -141,25 +154,21 @@ def _title_like_a_time(table: Table) -> str | None:
 def _title_of_an_unknown_start(table: Table) -> str | None:
     """Return the first title of two columns of numbers whose names hint at a start and at an end."""
     titles = [title for title, name in zip(table.titles, table.header, strict=True) if _has_numbers(table, name)]
-    starts = {title: _around_hints(title, HINTS_OF_A_START) for title in titles}
-    ends = {title: _around_hints(title, HINTS_OF_AN_END) for title in titles}
     for first, second in permutations(titles, 2):
-        # Beside a plain name such as `duration`, a start's hint may be part of a word. But `in` is part of too many.
-        has_long_hint = any(hint in plain(first) for hint in HINTS_OF_A_START if hint != "in")
-        if starts[first] & ends[second] or (has_long_hint and "" in ends[second]):
+        are_hints = is_only_a_hint(first, HINTS_OF_A_START) and is_only_a_hint(second, HINTS_OF_AN_END)
+        differ_in_hints = _without_a_hint(first, HINTS_OF_A_START) & _without_a_hint(second, HINTS_OF_AN_END)
+        if are_hints or differ_in_hints:
             return first
     return None
 
 
-def _around_hints(title: str, hints: tuple[str, ...]) -> set[str]:
-    """Return what is left of a title without each hint that it holds, or empty text if a hint is one of its words.
+def _without_a_hint(title: str, hints: tuple[str, ...]) -> set[str]:
+    """Return what is left of a title when any one of the hints that it holds is taken out.
 
-    So `segin` and `segout` have `seg` in common, while `index` and `total` have nothing.
+    So `Startzeit` and `Endzeit` have `zeit` in common, while `index` and `total` have nothing.
     """
     name = plain(title)
-    remainders = {name[: match.start()] + name[match.end() :] for hint in hints for match in re.finditer(hint, name)}
-    has_a_hint = not set(re.split(r"[\W_]+", _words_of(title))).isdisjoint(hints)
-    return remainders | {""} if has_a_hint else remainders
+    return {name[: match.start()] + name[match.end() :] for hint in hints for match in re.finditer(hint, name)}
 
 
 def _varying_numbers(repeated: list[list[list[str]]], at: int) -> list[float]:
