@@ -1,6 +1,7 @@
 """Finding the packed videos in which nothing moves. The cache remembers each answer."""
 
 from vda_dist.core.distributed import DistributedContext
+from vda_dist.core.events import Listener, Progress, ignore
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.layout import is_writable, store_of
 from vda_dist.data.cache.shard_file import Record
@@ -12,7 +13,7 @@ _CACHE_VERSION = 1  # Raise it whenever `stillness.is_still` changes its answers
 _VIDEOS_AT_ONCE = 64
 
 
-def are_still(index: VideoIndex, cache: Location, context: DistributedContext) -> list[bool]:
+def are_still(index: VideoIndex, cache: Location, context: DistributedContext, listen: Listener = ignore) -> list[bool]:
     """Return whether each video of `index` is still. Only those that the cache has no answer for are decoded."""
     store = store_of(cache, "stillness", _CACHE_VERSION, repr(stillness.SAMPLING))
     keys = index.picture_keys.tolist()
@@ -30,6 +31,7 @@ def are_still(index: VideoIndex, cache: Location, context: DistributedContext) -
             notes[keys[row]] = note
             new_records.append(Record(keys[row], int(index.content_ids[row]), note=note))
         context.heartbeat.batches += 1
+        listen(Progress("Finding still videos", first + len(rows), len(missing)))
     if new_records and uses_cache:
         store.add(new_records)
         store.merge()

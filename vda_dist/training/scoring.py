@@ -63,5 +63,5 @@ def _still_test_videos(loaded: LoadedJob) -> NDArray[np.bool_]:
     if not stillness.samplings_for(job.still_classes, job.config.background):
         return np.zeros(len(index), bool)
     rows, valid = share_of(len(index), context.rank, context.world_size)
-    is_still = are_still(index.part(rows[valid]), job.cache, context)
+    is_still = are_still(index.part(rows[valid]), job.cache, context, loaded.listen)
     return gathered([np.array(is_still, bool)], context)
