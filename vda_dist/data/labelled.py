@@ -86,11 +86,11 @@ def few_of_each_class(videos: DataInput, count: int, seed: int) -> DataInput:
     return videos.take([row for rows in by_class.values() for row in rows[:count]])
 
 
-def without_taught(videos: DataInput, taught: Footage, listen: Listener) -> DataInput:
-    """Return `videos`, with those that share frames with a video in `taught` marked as skipped."""
+def without_footage(videos: DataInput, learned_from: Footage, listen: Listener) -> DataInput:
+    """Return `videos`, with those that share frames with a video in `learned_from` marked as skipped."""
     content = videos.content
     names = [entry.name for entry in content.entries] if isinstance(content, Listing) else content.column("path")
-    known = Footage.of(content, listen).among(taught)
+    known = Footage.of(content, listen).among(learned_from)
     if known.all():
         raise UserError(f"{videos.key}: the model has learned from every video of {videos.location}. Give others.")
     skipped = content.skipped + [

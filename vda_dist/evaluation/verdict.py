@@ -38,7 +38,7 @@ class Verdict:
 def verdict_without_labels(comparison: Comparison) -> Verdict:
     """Judge adaptation from a label-free comparison of the adapted model with the baseline."""
     if not comparison.videos:
-        return Verdict("unclear", "Fewer than two target videos are lively and like the source, so none can be judged.")
+        return Verdict("unclear", "Fewer than two target videos are neither idle nor foreign, so none can be judged.")
     if not comparison.disagreements:
         return Verdict("unclear", f"Both models give the same classes to all of the {comparison.videos} target videos.")
     facts = (

@@ -56,7 +56,7 @@ class LoadedRun:
         self.packing = saved.packing
         self.seconds = saved.seconds
         self.class_map = ClassMap.of(config.classes)
-        self.taught = saved.extras.taught
+        self.labelled_footage = saved.extras.labelled_footage
         self.still_classes = saved.still_classes
 
         backbones = backbones_of(folder, config, saved)

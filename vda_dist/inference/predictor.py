@@ -22,7 +22,7 @@ from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.decoding.decoder import WantedDecoder
 from vda_dist.data.footage import Footage
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.labelled import find_labelled, without_taught
+from vda_dist.data.labelled import find_labelled, without_footage
 from vda_dist.data.loading.readers import pass_size
 from vda_dist.data.sources.listing import Selection
 from vda_dist.evaluation.accuracy import Decisions, Score, score_decisions
@@ -178,9 +178,9 @@ class Predictor:
         skipped = self._start_call()
         selection = Selection(video_list, split, self.class_map)
         videos = find_labelled("DATA", os.fspath(data), self.packing, selection, self.classes, open_set, "--open-set")
-        taught = [run.taught for run in self._runs if run.taught is not None]
-        if taught:
-            videos = without_taught(videos, Footage.joined(taught), self._listen)
+        learned_from = [run.labelled_footage for run in self._runs if run.labelled_footage is not None]
+        if learned_from:
+            videos = without_footage(videos, Footage.joined(learned_from), self._listen)
         predicted = []
         rejection_scores = []
         labels = []

@@ -7,7 +7,7 @@ import torch
 
 from vda_dist.config.schema import Masks
 from vda_dist.core.errors import UserError
-from vda_dist.data.boxes.box_index import Boxes, surest
+from vda_dist.data.boxes.box_index import Boxes, top_boxes
 from vda_dist.data.boxes.box_source import BoxSource
 from vda_dist.data.boxes.detection import detector_key, loaded_detector
 from vda_dist.data.boxes.given_boxes import GivenBoxes, require_any
@@ -46,5 +46,5 @@ def detect_boxes(key_frames: Sequence[Pixels], masks: Masks, device: torch.devic
     boxes = []
     for pixels in key_frames:
         frames = rgb_clips([pixels], detector.mean, detector.std, device).flatten(0, 2)
-        boxes.append([surest(found.numpy()) for found in detector(frames, masks.min_score)])
+        boxes.append([top_boxes(found.numpy()) for found in detector(frames, masks.min_score)])
     return np.array(boxes)

@@ -43,10 +43,10 @@ def review_sources(sources: Sequence[Dataset], classes: Sequence[str], listen: L
         listen(warning(f"the source has very few videos of {_first_few(few)}. Expect these classes to be missed."))
 
 
-def review_overlaps(datasets: dict[str, Dataset], taught_before: Footage | None, listen: Listener) -> None:
+def review_overlaps(datasets: dict[str, Dataset], learned_before: Footage | None, listen: Listener) -> None:
     """Check whether the test and validation videos are also used for training or for choosing a trial.
 
-    An overlap with labelled target videos is refused, and any other is warned of. `taught_before` are the labelled
+    An overlap with labelled target videos is refused, and any other is warned of. `learned_before` are the labelled
     target videos that the model of `init` has learned from.
     """
     footage = cache(lambda role: Footage.of(datasets[role], listen))
@@ -56,7 +56,7 @@ def review_overlaps(datasets: dict[str, Dataset], taught_before: Footage | None,
         return list(datasets[scored].table("path")["path"].filter(footage(scored).among(seen)).to_pylist())
 
     for scored in (role for role in _SCORED_ROLES if role in datasets):
-        paths = overlapping(scored, taught_before) if taught_before else []
+        paths = overlapping(scored, learned_before) if learned_before else []
         if paths:
             raise _trained_on(paths, scored, "the target_labels that init has learned from")
         for seen in datasets:

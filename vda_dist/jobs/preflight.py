@@ -133,7 +133,7 @@ class Preflight:
                 given, still[role] = in_windows(given, reader, cache, run, listen)
             if role not in datasets:
                 datasets[role] = given.open(cache, run, listen)
-        review_overlaps(datasets, start.saved.extras.taught if start else None, listen)
+        review_overlaps(datasets, start.saved.extras.labelled_footage if start else None, listen)
         self.estimate_flow(datasets.values(), cache, listen)
         boxes = {}
         for role, source in self._box_sources.items():

@@ -65,7 +65,7 @@ class _Recording:
     unreadable: list[tuple[str, str]]  # Each lost part, as in " from 2.00 to 4.00 s", and the reason
 
     @staticmethod
-    def of(windows: Iterable[Window | stretches.Verdict | Skipped]) -> "_Recording":
+    def of(windows: Iterable[Window | stretches.WindowStillness | Skipped]) -> "_Recording":
         """Sum up `windows` that were read without the video's name, so that the result serves under any name."""
         moving = []
         unreadable = []
@@ -217,7 +217,7 @@ def _one_a_task(queries: Sequence[_Query]) -> list[Sequence[_Query]]:
 
 
 def _answer_and_store(store: Store, answer: Callable[[_Query], str], queries: Sequence[_Query]) -> dict[int, str]:
-    """Return the answers, and store those that no passing fault can have changed."""
+    """Return the answers, and store those that no transient fault can have changed."""
     notes = {}
     lasting = []
     for query in queries:

@@ -18,7 +18,7 @@ from vda_dist.runs.weight_files import under_prefix
 
 _PREFIX = "extras."
 _STATISTICS = "statistics."
-_TAUGHT = "taught."
+_LABELLED_FOOTAGE = "taught."
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ class ModelExtras:
     cameras: Sequence[Camera] = (Camera(),)  # In the order of the run's targets
     memory: SourceMemory | None = None
     class_vectors: NDArray[np.float32] | None = None  # The text embeddings of the classes
-    taught: Footage | None = None  # The labelled target videos that the model has learned from
+    labelled_footage: Footage | None = None  # The labelled target videos that the model has learned from
 
     def stored(self) -> tuple[Weights, list[dict[str, Any]]]:
         """Return the tensors to store, and the metadata of each camera."""
         arrays: dict[str, np.ndarray | None] = {"class_vectors": self.class_vectors}
-        if self.taught:
-            arrays |= {_TAUGHT + name: array for name, array in vars(self.taught).items()}
+        if self.labelled_footage:
+            arrays |= {_LABELLED_FOOTAGE + name: array for name, array in vars(self.labelled_footage).items()}
         if self.memory:
             arrays |= {"exemplars": self.memory.exemplars, "labels": self.memory.labels}
             arrays |= {_STATISTICS + name: tensor.numpy() for name, tensor in self.memory.statistics.items()}
@@ -57,9 +57,9 @@ class ModelExtras:
             _read_camera(metadata, under_prefix(arrays, f"{number}."), memory)
             for number, metadata in enumerate(camera_metadata)
         ]
-        taught_arrays = under_prefix(arrays, _TAUGHT)
-        taught = Footage(**taught_arrays) if taught_arrays else None
-        return ModelExtras(cameras or (Camera(),), memory, arrays.get("class_vectors"), taught)
+        footage_arrays = under_prefix(arrays, _LABELLED_FOOTAGE)
+        footage = Footage(**footage_arrays) if footage_arrays else None
+        return ModelExtras(cameras or (Camera(),), memory, arrays.get("class_vectors"), footage)
 
 
 def _camera_arrays(camera: Camera, memory: SourceMemory | None) -> dict[str, np.ndarray | None]:

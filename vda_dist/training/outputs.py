@@ -47,7 +47,7 @@ def save_model(loaded: LoadedJob, weights: Weights, whole: bool = True) -> None:
 def _labelled_footage(loaded: LoadedJob) -> Footage | None:
     """Return the labelled target videos that this run, or the run that it started from, has learned from."""
     parts = [Footage.of(loaded.job.datasets[role], loaded.listen) for role in loaded.job.roles("target_labels")]
-    earlier = loaded.start.saved.extras.taught if loaded.start else None
+    earlier = loaded.start.saved.extras.labelled_footage if loaded.start else None
     if earlier:
         parts.append(earlier)
     return Footage.joined(parts) if parts else None

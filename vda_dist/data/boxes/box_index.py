@@ -28,7 +28,7 @@ class DatasetBoxes(Protocol):
         """Return a function that gives the boxes of some rows of the dataset."""
 
 
-def surest(boxes: NDArray[np.floating]) -> Boxes:
+def top_boxes(boxes: NDArray[np.floating]) -> Boxes:
     """Return the boxes with the highest scores among `boxes` [n, 5], padded to [MAX_BOXES, 5]."""
     kept = boxes[np.argsort(-boxes[:, 4], kind="stable")[:MAX_BOXES]]
     return np.pad(kept, [(0, MAX_BOXES - len(kept)), (0, 0)]).astype(np.float16)

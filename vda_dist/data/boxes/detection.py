@@ -16,7 +16,7 @@ from vda_dist.core.events import Listener
 from vda_dist.core.hashing import digest
 from vda_dist.core.parallel import ParallelMap
 from vda_dist.core.storage import Location
-from vda_dist.data.boxes.box_index import MAX_BOXES, Boxes, surest
+from vda_dist.data.boxes.box_index import MAX_BOXES, Boxes, top_boxes
 from vda_dist.data.cache.filling import Task, fill
 from vda_dist.data.cache.layout import store_of
 from vda_dist.data.cache.records import Records
@@ -109,6 +109,6 @@ def _detect_records(masks: Masks, videos: VideoIndex, device: torch.device) -> l
     size = reader.pass_size if device.type == "cuda" else 1
     for rows in np.array_split(np.arange(len(videos)), math.ceil(len(videos) / size)):
         frames = reader.read(rows, None).inputs.flatten(0, 2)
-        boxes += [surest(found.numpy()) for found in detector(frames, masks.min_score)]
+        boxes += [top_boxes(found.numpy()) for found in detector(frames, masks.min_score)]
     contents = (video_boxes.tobytes() for video_boxes in np.stack(boxes).reshape(len(videos), -1))
     return list(map(Record, videos.picture_keys.tolist(), videos.content_ids.tolist(), contents))

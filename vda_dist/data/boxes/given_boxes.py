@@ -11,7 +11,7 @@ import numpy as np
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
-from vda_dist.data.boxes.box_index import MAX_BOXES, Boxes, surest
+from vda_dist.data.boxes.box_index import MAX_BOXES, Boxes, top_boxes
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.data.sources.numerals import Numerals
@@ -66,7 +66,7 @@ def on_key_frames(given: GivenBoxes, path: str, frames: int, fps: float, start: 
         )
     wanted = (start or 0) + np.floor((np.arange(key_frames) + 0.5) * frames / key_frames) / fps
     nearest_times = times[np.abs(wanted[:, None] - times).argmin(1)]
-    return np.stack([surest(np.array(by_time[time])) for time in nearest_times])
+    return np.stack([top_boxes(np.array(by_time[time])) for time in nearest_times])
 
 
 @dataclass(frozen=True)

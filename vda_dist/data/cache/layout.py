@@ -130,7 +130,7 @@ def tag(cache: Location) -> None:
         (folder / _TAG).write(_TAG_TEXT)
 
 
-def our_files(cache: Location) -> list[CacheFile]:
+def cache_files(cache: Location) -> list[CacheFile]:
     """Return the files in the cache that vda_dist wrote."""
     patterns = {part: re.compile(pattern) for part, pattern in _PATH_PATTERNS.items()}
     return [

@@ -21,7 +21,7 @@ from vda_dist.core.errors import UserError, suggest
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import NO_IDS, Claim, union
 from vda_dist.data.cache.holds import EXPIRY_SECONDS, Hold, live_holders
-from vda_dist.data.cache.layout import HOLDS, INPUTS, CacheFile, our_files
+from vda_dist.data.cache.layout import HOLDS, INPUTS, CacheFile, cache_files
 from vda_dist.data.cache.store import Keys, Store, among
 from vda_dist.data.cache.survey import input_sizes, store_sizes
 from vda_dist.data.dataset.dataset import INDEX, Dataset
@@ -37,7 +37,7 @@ class Pruning:
     def __init__(self, cache: Location, job_hold: Hold | None = None) -> None:
         self._cache = cache
         self._job_hold = job_hold
-        self._files = our_files(cache)
+        self._files = cache_files(cache)
         self._other_jobs = [
             holder for name, holder in live_holders(cache).items() if not job_hold or name != job_hold.file.name
         ]
@@ -164,7 +164,7 @@ class Pruning:
 
         A job claims videos before it writes their records, so the shards are listed before the claims are read.
         """
-        self._files = our_files(self._cache)
+        self._files = cache_files(self._cache)
         claimed = union(*(claim.ids() for claim in Claim.every(self._cache)))
         self._sweep(lambda owners: ~among(owners, claimed))
 
@@ -187,7 +187,7 @@ class Pruning:
             if not store.shards() and not self._other_jobs:
                 (folder / "used").delete()
                 self._delete_empty(folder)
-        self._files = our_files(self._cache)
+        self._files = cache_files(self._cache)
         return found
 
     def _held(self) -> set[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.claims import Claim, union
 from vda_dist.data.cache.holds import live_holders
-from vda_dist.data.cache.layout import INPUTS, CacheFile, our_files
+from vda_dist.data.cache.layout import INPUTS, CacheFile, cache_files
 from vda_dist.data.cache.store import Keys, Store, among
 
 _SHOWN_KINDS = ("videos", "features", "boxes")
@@ -83,7 +83,7 @@ def input_sizes(files: list[CacheFile]) -> Counter[str]:
 
 def survey(cache: Location, limit: int) -> CacheContents:
     """Measure what the cache holds for each input."""
-    files = our_files(cache)
+    files = cache_files(cache)
     stores = store_sizes(cache, files)
     folder_sizes = input_sizes(files)
     held = {name for holder in live_holders(cache).values() for name in holder.inputs}

@@ -75,4 +75,4 @@ def post(mailbox: Any, message: object) -> bool:
     except ray.exceptions.ActorDiedError:
         os._exit(1)  # The driver is gone or has given up, and another job may soon hold the run.
     except ray.exceptions.ActorUnavailableError:
-        return False  # A passing fault of the network. If it lasts, the watchdog names this rank.
+        return False  # A transient fault of the network. If it lasts, the watchdog names this rank.

@@ -79,11 +79,11 @@ class Closed:
 
 
 @dataclass(frozen=True)
-class Stalled:
+class Silent:
     """Nothing comes through a pipe. It cannot be opened again, so it is waited for as long as its writer holds it."""
 
 
-Message = Opened | Window | Dropped | Stalled | Closed
+Message = Opened | Window | Dropped | Silent | Closed
 
 
 def read_connection(request: StreamRequest, pipe: int | None, tick: Tick) -> Iterator[Message]:
@@ -168,7 +168,7 @@ class _Connection:
             if not self._is_over and self._request.source.address:
                 raise TimeoutError
             if not self._is_over and first:
-                yield Stalled()
+                yield Silent()
         error = self._packets.error  # FFmpeg calls the end of an HTTP answer with no length an input error.
         if error and (self._has_a_length or getattr(error, "errno", None) != errno.EIO):
             raise error

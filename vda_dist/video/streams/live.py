@@ -17,7 +17,7 @@ from vda_dist.core.errors import UserError, VdaError
 from vda_dist.core.events import Listener, Note, warning
 from vda_dist.video.decode_subprocess import isolated_iter
 from vda_dist.video.entries import UnreadableVideo
-from vda_dist.video.streams.connection import Closed, Dropped, Opened, Stalled, StreamRequest, read_connection
+from vda_dist.video.streams.connection import Closed, Dropped, Opened, Silent, StreamRequest, read_connection
 from vda_dist.video.streams.stream_source import STANDARD_INPUT
 from vda_dist.video.windows.cutting import Window
 
@@ -112,7 +112,7 @@ class ReconnectingReader:
                         offset = self._connection_offset(message)
                     elif isinstance(message, Dropped):
                         self._count_drops(message)
-                    elif isinstance(message, Stalled):
+                    elif isinstance(message, Silent):
                         self._listen(warning(f"The pipe {self._name} has stalled at {self._reached:.1f} s."))
                         yield None
                     else:

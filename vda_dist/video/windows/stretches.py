@@ -35,7 +35,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class WindowStillness:
     """Whether a window is still, with a checksum of the pixels that decided it."""
 
     start: float
@@ -44,9 +44,9 @@ class Verdict:
     checksum: int
 
     @staticmethod
-    def of(window: Window) -> "Verdict":
+    def of(window: Window) -> "WindowStillness":
         pixels = b"".join(values.tobytes() for values in window.pixels.values())
-        return Verdict(window.start, window.end, window.is_still, zlib.crc32(pixels))
+        return WindowStillness(window.start, window.end, window.is_still, zlib.crc32(pixels))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class WatchedStretch:
     """
 
     stretch: Stretch
-    verdicts: list[Verdict]
+    verdicts: list[WindowStillness]
     remarks: list[Skipped]
 
     @property
@@ -98,11 +98,11 @@ def watch(reader: WindowReader, original: Original, stretch: Stretch) -> Watched
         if isinstance(attempt, Skipped):
             remarks.append(attempt)
         else:
-            verdicts.append(Verdict.of(attempt))
+            verdicts.append(WindowStillness.of(attempt))
     return WatchedStretch(stretch, verdicts, remarks)
 
 
-def joined(parts: Sequence[WatchedStretch]) -> Iterator[Verdict | Skipped] | None:
+def joined(parts: Sequence[WatchedStretch]) -> Iterator[WindowStillness | Skipped] | None:
     """Return what one pass would give, or None if a stretch is incomplete or two disagree at their seam.
 
     The paths of the `Skipped` parts lack the recording's name, as that is no part of what is cached.
@@ -112,5 +112,5 @@ def joined(parts: Sequence[WatchedStretch]) -> Iterator[Verdict | Skipped] | Non
     if any(before.verdicts[-1] != after.verdicts[0] for before, after in pairwise(parts)):
         return None
     verdicts = [parts[0].verdicts[0], *(verdict for part in parts for verdict in part.verdicts[1:])]
-    attempts: list[Verdict | Lost | Skipped] = [*verdicts, *parts[-1].remarks]
+    attempts: list[WindowStillness | Lost | Skipped] = [*verdicts, *parts[-1].remarks]
     return with_gaps_named(attempts, "", parts[0].stretch.cut)
