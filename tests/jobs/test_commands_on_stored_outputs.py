@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import as_settings, configure, configure_search
 from vda_dist.api import gather
-from vda_dist.config.plain import changed, identity, to_plain, to_yaml
+from vda_dist.config.plain import answer_settings, changed, identity, to_plain, to_yaml
 from vda_dist.config.sweep import parse_sweep
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import ignore
@@ -82,6 +82,21 @@ def test_what_init_brings_is_only_a_default(tmp_path):
 def test_omitted_operational_keys_take_their_defaults(tmp_path):
     config = repeat(COMMAND, stored_run(f"{COMMAND} test=/test engine.zero=2 cluster.workers=4", tmp_path))
     assert (config.test, config.engine.zero, config.cluster.workers) == (None, 0, "auto")
+
+
+def test_a_run_and_a_search_keep_how_their_models_answer(tmp_path):
+    answers = "background=idle sensitivity=0.3 open_set=true"
+    run = stored_run(f"{COMMAND} {answers}", tmp_path / "run")
+    assert answer_settings(repeat("", run)) == {"background": "idle", "sensitivity": 0.3, "open_set": True}
+    config = repeat("background=null sensitivity=0.5", run)
+    assert answer_settings(config) == {"background": None, "sensitivity": 0.5, "open_set": True}
+
+    folder = SearchFolder(Location.parse(tmp_path / "search"))
+    output = f"output={folder.location}"
+    folder.begin(configure_search([*COMMAND.split(), *answers.split(), output]).identity(), {})
+    stored_run(f"{COMMAND} {answers}", folder.run_of(0).location)
+    for config in search_to_run(as_settings(["sensitivity=0.7", output])).defaults.values():
+        assert answer_settings(config) == {"background": "idle", "sensitivity": 0.7, "open_set": True}
 
 
 def test_a_rate_that_was_given_and_scaled_is_scaled_again(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vda_dist.config.nesting import flatten
 from vda_dist.config.parsing import experiments_of, parse_config, preset_name
-from vda_dist.config.plain import changed, identity, to_plain
+from vda_dist.config.plain import answer_settings, changed, identity, to_plain
 from vda_dist.config.presets import experiments_for, keys_of_experiment, preset_file
 from vda_dist.config.schema import Config
 from vda_dist.config.values import KEYS_OF_A_RUN, InheritedKey, Settings, read_value
@@ -35,13 +35,16 @@ class StoredSettings:
 
     @staticmethod
     def of(config: Config, version: int) -> "StoredSettings":
-        """Return what a stored run learns with, and how it scaled its batch. Older runs have no scale, and used 1."""
+        """Return what a stored run learns and answers with, and how it scaled its batch.
+
+        Older runs have no scale, and used 1.
+        """
         cluster = config.cluster
         scaling = {
             _BATCH_SCALE: 1 if cluster.batch_scale == "auto" else cluster.batch_scale,
             _SCALE_LR: cluster.scale_lr,
         }
-        return StoredSettings(identity(config) | scaling, version)
+        return StoredSettings(identity(config) | answer_settings(config) | scaling, version)
 
     def resume(self, settings: Settings) -> Resumed:
         """Parse a command's `settings`, and give the keys that it leaves out their stored values.

@@ -1,6 +1,7 @@
 """What a command means for its output: a new run or search, or the one that is stored there."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from vda_dist.config.parsing import parse_config, parse_output
 from vda_dist.config.stored import Resumed, describe_kept
@@ -27,7 +28,8 @@ def search_to_run(settings: Settings) -> Search:
     folder = SearchFolder(Location.parse(output)) if output else None
     if folder is None or not folder.has_begun:
         return parse_search(settings)
-    return parse_search({**settings, "output": literal(output)}, folder.stored())
+    stored = replace(folder.stored(), answer_settings=folder.answer_settings())
+    return parse_search({**settings, "output": literal(output)}, stored)
 
 
 def report_kept(kept: Mapping[str, object], listen: Listener) -> None:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from vda_dist.config.places import placeless
+from vda_dist.config.plain import answer_settings
 from vda_dist.config.versions import current_method_name
 from vda_dist.core.checksums import read_record, write_record
 from vda_dist.core.errors import UserError
@@ -65,6 +66,13 @@ class SearchFolder:
     def stored(self) -> StoredSearch:
         """Return the settings with which the search began."""
         return StoredSearch.of(self._read_manifest("settings"), self.version)
+
+    def answer_settings(self) -> dict[str, Any]:
+        """Return the settings with which the chosen model answers, or the first trial if none is chosen yet."""
+        for run in (self.chosen, self.run_of(0)):
+            if run.has_begun:
+                return answer_settings(run.config())
+        return {}
 
     def run_of(self, number: int) -> RunFolder:
         """Return the run folder of the trial with that number."""

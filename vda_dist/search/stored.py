@@ -1,7 +1,7 @@
 """The flat record of a search's settings in `search.json`: making it, and reading it back."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from vda_dist.config.plain import identity
@@ -32,6 +32,7 @@ class StoredSearch:
 
     record: dict[str, Any]
     version: int
+    answer_settings: Mapping[str, Any] = field(default_factory=dict)  # They may change, so the record lacks them.
 
     @staticmethod
     def of(stored: Mapping[str, Any], version: int) -> "StoredSearch":
@@ -51,7 +52,7 @@ class StoredSearch:
         """Return the settings that all trials of `method` start from. A method that it lacks has none."""
         ending = f" of {method}"
         values = {key.removesuffix(ending): value for key, value in self.record.items() if key.endswith(ending)}
-        return StoredSettings(values, self.version)
+        return StoredSettings({**values, **self.answer_settings}, self.version)
 
     def space_of(self, method: str) -> Space:
         """Return the space that is searched for `method`, with its keys in their stored order."""
