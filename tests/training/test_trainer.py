@@ -94,7 +94,7 @@ def test_training_through_dali_learns_what_pyav_does(settings, videos, tmp_path)
     for decoder in ("dali", "pyav"):
         events = []
         train_inline([*settings, *packed, f"loader.decoder={decoder}"], tmp_path / decoder, events.append)
-        assert any(f"decoder: {decoder}" in getattr(event, "text", "") for event in events)
+        assert any(f"the decoder {decoder}" in getattr(event, "text", "") for event in events)
         losses[decoder] = metrics(tmp_path / decoder)[0]["loss"]
     assert losses["dali"] != losses["pyav"]
     assert losses["dali"] == pytest.approx(losses["pyav"], rel=0.02)
