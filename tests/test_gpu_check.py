@@ -55,24 +55,24 @@ def test_a_decoder_that_gives_a_copys_frames_in_their_stored_order_fails():
 
 
 def test_it_goes_on_after_any_failure_and_calls_no_skipped_check_passed(monkeypatch):
-    monkeypatch.setattr(running._PROCESSES, "Process", running.multiprocessing.get_context("fork").Process)
+    monkeypatch.setattr(running, "_PRELOADED", [])
     good = partial(dict, passed=True)
     checks = [
         Check("raises", partial(divmod, 1, 0)),
         Check("crashes", partial(os._exit, 9)),
-        Check("hangs", partial(time.sleep, 600)),
         Check("needs a failed one", good, after="raises"),
         Check("lacks a program", good, skipped_because="It is not installed."),
         Check("is not chosen", good),
         Check("is timed", good, is_timed=True),
     ]
-    chosen = only(checks, ["crashes", "hangs", "needs", "lacks", "timed"])
-    results = {result["name"]: result for result in run_checks(chosen, parallel=1, seconds=3)}
+    chosen = only(checks, ["crashes", "needs", "lacks", "timed"])
+    results = {result["name"]: result for result in run_checks(chosen, parallel=1, seconds=300)}
     statuses = [results[check.name]["status"] for check in checks]
-    assert statuses == ["failed"] * 3 + ["skipped"] * 3 + ["passed"]
+    assert statuses == ["failed"] * 2 + ["skipped"] * 3 + ["passed"]
     assert "ZeroDivisionError" in results["raises"]["error"]
     assert "exit code 9" in results["crashes"]["error"]
-    assert "within 3 seconds" in results["hangs"]["error"]
+    (hung,) = run_checks([Check("hangs", partial(time.sleep, 600))], parallel=1, seconds=1)
+    assert hung["status"] == "failed" and "within 1 seconds" in hung["error"]
 
 
 @pytest.mark.parametrize("output", ["result.json", "."])

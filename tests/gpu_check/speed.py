@@ -96,6 +96,7 @@ def python_of_a_step(setting, method):
 def three_epochs(setting):
     videos = min(epochs.VIDEOS_A_CORE * epochs.cpu_count(), _MOST_VIDEOS) if setting.on_gpu else epochs.BATCH
     found = epochs.compare(None, setting.folder / "epochs", setting.device, videos)
+    found["our_seconds"] = found.pop("seconds")  # That key is for the whole check's time.
     return found | {"passed": found["ratio"] >= LEAST_RATIO_TO_THE_STOCK_LOOP or not setting.on_gpu, "videos": videos}
 
 
