@@ -13,10 +13,10 @@ from vda_dist.config.schema import Codec
 from vda_dist.core.distributed import CPU
 from vda_dist.core.errors import UserError, VdaError
 from vda_dist.core.gpus import gpu_fault
+from vda_dist.core.markers import markers_in
 from vda_dist.core.storage import Location
 from vda_dist.data.decoding.check import compare_on_a_generated_video
 from vda_dist.data.decoding.factory import choose_decoder
-from vda_dist.jobs.shared_storage import markers_in
 from vda_dist.launchers.ray import start as ray_start
 
 _NODE_SECONDS = 180

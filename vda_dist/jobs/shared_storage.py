@@ -1,12 +1,11 @@
 """Proving that every machine of a job sees its files, before any time is spent on packing."""
 
 import socket
-import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from functools import partial
 
 from vda_dist.core.errors import UserError
+from vda_dist.core.markers import markers_in
 from vda_dist.core.storage import Location
 from vda_dist.launchers.base import Launcher
 
@@ -26,27 +25,6 @@ def check_shared(launcher: Launcher, inputs: Mapping[str, Location], outputs: Ma
     if faults:
         others = f" {len(faults)} nodes have such a fault." if len(faults) > 1 else ""
         raise UserError(f"{faults[0]}{others} {_REMEDY}")
-
-
-@contextmanager
-def markers_in(folders: Iterable[Location]) -> Iterator[dict[Location, Location]]:
-    """Put a new file in each folder for as long as the block runs. A machine that finds it shares that folder."""
-    markers = {}
-    new_folders = []
-    try:
-        for folder in dict.fromkeys(folders):
-            if not folder.is_folder():
-                new_folders.append(folder)
-            marker = folder / f".{uuid.uuid4().hex}.probe"
-            with suppress(OSError):  # `Location.check_writable` reports this wherever the folder must be written.
-                marker.write(b"")
-                markers[folder] = marker
-        yield markers
-    finally:
-        for marker in markers.values():
-            marker.delete()
-        for folder in new_folders:
-            folder.delete_if_empty()
 
 
 def _fault_here(inputs: Mapping[str, Location], markers: Mapping[str, Location]) -> str | None:

@@ -1,12 +1,12 @@
 """What every rank checks before it trains: that it reaches the job's storage, and that DALI decodes correctly."""
 
 import socket
-import uuid
 
 import numpy as np
 
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
+from vda_dist.core.markers import markers_in
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.decoding.check import DaliFault, compare_with_pyav, instead_of_dali
@@ -62,13 +62,9 @@ def _check_cache(cache: Location, context: DistributedContext, who: str) -> None
     cache.check_writable(f"cache, for {who}")
     if context.world_size == 1:
         return
-    marker = cache / context.broadcast(f".{uuid.uuid4().hex}.probe")
-    if context.is_main:
-        marker.write(b"")
-    context.barrier()
-    workers_without = [worker for worker in context.gather(None if marker.is_file() else who) if worker]
-    if context.is_main:
-        marker.delete()
+    with markers_in([cache] if context.is_main else []) as markers:
+        finds_marker = all(marker.is_file() for marker in context.broadcast(list(markers.values())))
+        workers_without = [worker for worker in context.gather(None if finds_marker else who) if worker]
     if workers_without:
         raise UserError(
             f"cache: {workers_without[0]} does not share {cache} with worker 0. Set cache= to a shared disk or a URI."

@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from tests.data.sources.reading import read_video_list
 from tests.data.sources.test_folders import labels, source
 from tests.data.sources.test_lists import touch, write
 from vda_dist.core.errors import UserError
@@ -15,7 +16,6 @@ from vda_dist.core.text import csv_text, escape_formula
 from vda_dist.data.boxes.given_boxes import read_boxes
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import Selection, list_videos
-from vda_dist.data.sources.video_lists import read_video_list
 from vda_dist.inference.events.truth import read_truth, true_events
 from vda_dist.video.entries import Span
 

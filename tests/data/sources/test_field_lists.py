@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from tests.data.sources.reading import read_video_list
 from tests.data.sources.test_lists import touch, write
 from tests.support import configure
 from vda_dist.core.errors import UserError
@@ -13,7 +14,6 @@ from vda_dist.core.storage import Location
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import Selection, list_videos
 from vda_dist.data.sources.rows import Row
-from vda_dist.data.sources.video_lists import read_video_list
 from vda_dist.jobs.absolute_paths import with_absolute_paths
 from vda_dist.jobs.job_data import find_data
 from vda_dist.video.entries import Span

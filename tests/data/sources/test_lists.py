@@ -5,12 +5,12 @@ import unicodedata
 
 import pytest
 
+from tests.data.sources.reading import read_video_list
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import Selection, list_videos
 from vda_dist.data.sources.rows import Row
-from vda_dist.data.sources.video_lists import read_video_list
 
 CLEAN = "path,label,group\na/é 1.mp4,007,g1\nb/2.mp4,NA,\n"
 ROWS = [Row("a/é 1.mp4", "007", "g1"), Row("b/2.mp4", "NA", None)]

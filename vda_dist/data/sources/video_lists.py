@@ -13,7 +13,7 @@ from vda_dist.data.sources.hmdb_splits import HMDB_SPLIT, hmdb_rows
 from vda_dist.data.sources.numbering import check_numbering
 from vda_dist.data.sources.numerals import Numerals
 from vda_dist.data.sources.plain_lists import plain_rows
-from vda_dist.data.sources.rows import Row, without_repeats
+from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.tables import Table, clean_name, clean_path, parse_json
 from vda_dist.data.sources.time_columns import TimeColumns, refuse_unread_times
 from vda_dist.video.entries import Span
@@ -53,11 +53,6 @@ class VideoList:
         rows = _with_class_index(list(_table_rows(table, columns, split)), place)
         no_labels = f"{place} has no label column. Its columns are: {table.shown}."
         return VideoList(rows, None if columns.label else no_labels)
-
-
-def read_video_list(place: Location, split: str | None = None) -> list[Row]:
-    """Return a list's rows, with each video or segment once."""
-    return without_repeats(VideoList.read(place, split).rows, place)
 
 
 def _table_rows(table: Table, columns: Columns, split: str | None) -> Iterator[Row]:

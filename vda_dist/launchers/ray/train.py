@@ -127,6 +127,8 @@ class WorkerGroup(Generic[T]):
             start = Wait(f"{workers} {describe_need(cpus, self._on_gpus)}", self._listen)
             if free_places(cpus, self._on_gpus) < size:
                 start.announce()
+            else:
+                start = Wait(f"{counted(size, 'worker')} to start", self._listen)
             return self._relay(_in_background(trainer), mailbox, size, start)
 
     def _relay(self, training: "Future[object]", mailbox: Any, size: int, start: Wait) -> T:
