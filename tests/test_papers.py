@@ -12,7 +12,8 @@ import yaml
 from tests.miniatures import DRONE_VIDEOS, Miniatures
 from tests.support import ROOT, as_settings, configure
 from vda_dist.config.nesting import flatten
-from vda_dist.config.plain import changed, to_plain
+from vda_dist.config.parsing import parse_config
+from vda_dist.config.plain import to_plain
 from vda_dist.config.presets import CONFIGS
 from vda_dist.config.settings import dotted, from_files
 from vda_dist.config.sweep import parse_sweep, parse_table
@@ -54,11 +55,12 @@ def config_of(table, **labels):
     return found
 
 
-def shrunk(config):
+def shrunk(run):
     """The row's data, method, optimiser and frozen layers stay. Given boxes stand in for the detector."""
-    own = flatten(to_plain(config))
-    small = {key: value for key, value in SMALL.items() if key in own}
-    return changed(config, small | {"masks.boxes": config.masks.boxes or "boxes.csv"})
+    keys = flatten(to_plain(run.config))
+    small = {key: value for key, value in SMALL.items() if key in keys}
+    settings = {**run.settings, **small, "masks.boxes": run.config.masks.boxes or "boxes.csv"}
+    return replace(run, settings=settings, config=parse_config(settings))
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +71,7 @@ def root(tmp_path_factory):
 def trained(root, table, *arguments):
     """The rows of `gains.csv`. The tables share a folder, so a run that two rows come to is trained once."""
     given = (f"root={root}", f"output={root / 'runs'}", "cluster.launcher=inline", *arguments)
-    runs = [replace(each, config=shrunk(each.config)) for each in runs_of(table, *given)]
+    runs = [shrunk(run) for run in runs_of(table, *given)]
     shown = parse_table(from_files([PAPERS / f"{table}.yaml"]), {})
     with launcher_for([run.config for run in runs]) as launcher:
         result = multirun(runs, shown, launcher, ignore)
