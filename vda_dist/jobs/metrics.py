@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from prometheus_client import Metric, start_http_server
@@ -140,6 +140,9 @@ def serve_metrics(settings: Metrics, name: str, listen: Listener) -> Iterator[Li
             listen(Note(f"Metrics are at http://{address}/metrics"))
             yield record
     finally:
+        # This wakes the server's thread, which otherwise looks for the request to stop only twice a second.
+        with suppress(OSError):  # macOS cannot shut down a listening socket.
+            server.socket.shutdown(socket.SHUT_RDWR)
         server.shutdown()
         server.server_close()
 
