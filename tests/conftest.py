@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import uuid
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from selenium import webdriver
+from threadpoolctl import threadpool_limits
 
 from tests.servers import free_port, gcs_server, s3_environment, s3_server
 from tests.support import train_inline
@@ -17,6 +19,26 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # Before any test module import
 def pytest_addoption(parser):
     parser.addoption("--seeds", default="0", help="Repeat each `learned` test with these seeds, as in 0,1,2.")
     parser.addoption("--threads", default="null", help="And with these numbers of threads, as in 1,2.")
+
+
+def pytest_configure():
+    """Give NumPy and SciPy one thread, here and in subprocesses. Their idle threads spin, which slows other tests."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpool_limits(1, "blas")
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups afterwards.
+def pytest_collection_modifyitems(items):
+    """Keep the tests that share a module's fixtures in one of xdist's processes, so that those are made once."""
+    for item in items:
+        scopes = {definitions[-1].scope for definitions in item._fixtureinfo.name2fixturedefs.values()}
+        if "module" in scopes and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from searching the imported libraries again and again."""
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
@@ -36,6 +58,14 @@ def own_cache(tmp_path_factory):
         patch.setenv("RAY_worker_niceness", "0")  # Or the other process's tests would starve Ray's workers.
         for name, value in s3_environment(free_port()).items():
             patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power, so none needs `fsync`. Subprocesses still call it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
         yield
 
 

@@ -19,7 +19,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.training.engine_settings import build_optimizer, trains_in_bf16
@@ -43,7 +42,14 @@ def is_on_gpu(tensor):
 
 
 def _tensors_in(values):
-    return [value for value in tree_leaves(values) if isinstance(value, Tensor)]
+    """Return the tensors in nested lists, tuples and dicts. Torch's `tree_leaves` is too slow to run for every call."""
+    if isinstance(values, Tensor):
+        return [values]
+    if isinstance(values, dict):
+        return _tensors_in(list(values.values()))
+    if isinstance(values, list | tuple):
+        return [tensor for value in values for tensor in _tensors_in(value)]
+    return []
 
 
 def _placed(result, on_gpu):
