@@ -13,10 +13,12 @@ install: .venv/installed
 demo: install
 	$(BIN)/vda demo
 
-PYTEST = OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+# With these, glibc reuses the memory of freed tensors, and does not ask the kernel for new pages each time.
+MALLOC = MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=134217728
+PYTEST = $(MALLOC) OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 MARKERS = not slow
 
-# xdist starts with the groups, so the Ray tests take one process from the start and the others run beside them.
+# tests/conftest.py puts the Ray tests first, so they take one process from the start and the others run beside them.
 test: install
 	$(PYTEST) -m '$(MARKERS)'
 

@@ -9,7 +9,7 @@ from selenium import webdriver
 from threadpoolctl import threadpool_limits
 
 from tests.servers import free_port, gcs_server, s3_environment, s3_server
-from tests.support import train_inline
+from tests.support import pack_folder, train_inline
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DAY, NIGHT, World, generate
 
@@ -29,11 +29,22 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups afterwards.
 def pytest_collection_modifyitems(items):
-    """Keep the tests that share a module's fixtures in one of xdist's processes, so that those are made once."""
+    """Keep the tests that share a module's fixtures in one of xdist's processes, so that those are made once.
+
+    The Ray tests take longest, and so come first. The other groups follow, and single tests fill the end.
+    """
     for item in items:
         scopes = {definitions[-1].scope for definitions in item._fixtureinfo.name2fixturedefs.values()}
         if "module" in scopes and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+    items.sort(key=_place_in_queue)
+
+
+def _place_in_queue(item):
+    group = item.get_closest_marker("xdist_group")
+    if not group:
+        return 2
+    return 0 if group.args == ("ray",) else 1
 
 
 def pytest_collection_finish():
@@ -129,6 +140,12 @@ def real_data():
     if "VDA_TEST_DATA" not in os.environ:
         pytest.skip("VDA_TEST_DATA does not name the folder of real videos")
     return Path(os.environ["VDA_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def awkward_dataset(real_data, tmp_path_factory):
+    """Real videos of unusual formats, packed."""
+    return pack_folder(real_data / "awkward", tmp_path_factory.mktemp("awkward"))
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ def test_the_custom_resources_fit_their_definitions(file, definition):
     if "VDA_TEST_SCHEMAS" not in os.environ:
         pytest.skip("VDA_TEST_SCHEMAS does not name a folder with KubeRay's and the Prometheus Operator's CRDs")
     resource = read(f"cluster/kuberay/{file}")
-    spec = yaml.safe_load((Path(os.environ["VDA_TEST_SCHEMAS"]) / definition).read_text())["spec"]
+    spec = yaml.load((Path(os.environ["VDA_TEST_SCHEMAS"]) / definition).read_text(), yaml.CSafeLoader)["spec"]
     (version,) = (each for each in spec["versions"] if resource["apiVersion"] == f"{spec['group']}/{each['name']}")
     jsonschema.validate(resource, strict(version["schema"]["openAPIV3Schema"]))
 

@@ -44,6 +44,7 @@ def commands(page):
             yield [*arguments, *small, *["search.trials=3"] * (arguments[0] == "tune")]
 
 
+@pytest.mark.slow
 def test_the_guide_to_your_own_videos(folder):
     guide = list(commands("docs/guide.md"))
     assert [command for command in commands("README.md") if command not in guide] == []

@@ -122,7 +122,8 @@ def test_every_backbone_takes_its_published_input():
     found = {}
     for name, config in configs.items():
         size, frames = config.sampling.size, config.sampling.frames
-        layers = Encoder(build_backbone(config.backbone, config.sampling, pretrained=False).layers).to("meta")
+        with torch.device("meta"):
+            layers = Encoder(build_backbone(config.backbone, config.sampling, pretrained=False).layers).to("meta")
         found[name] = (frames, size, *layers(torch.zeros(1, 1, frames, 3, size, size, device="meta")).shape[2:])
     assert found == {
         "resnet101.tv_in1k": (1, 224, 2048, 7, 7),

@@ -138,6 +138,7 @@ def heavy_imports(*arguments, prelude=""):
     return set(done.stdout.splitlines()[-1].split()) & HEAVY
 
 
+@pytest.mark.slow
 def test_commands_load_only_what_they_need(videos, tmp_path):
     """The model is the default one, with an X-CLIP of one narrow block."""
     shrink = "from vda_dist.models.backbones import xclip; "

@@ -37,6 +37,7 @@ def requests(monkeypatch):
     return asked
 
 
+@pytest.mark.slow
 def test_further_steps_on_cached_features_make_no_requests(settings, s3, requests, tmp_path):
     settings, counts = [*settings, "backbone.frozen=true", f"cache={s3}"], []
     for steps in (1, 10, 60):

@@ -100,6 +100,7 @@ def write_video(file, count, rate, size, turn=0, pixel_shape=1, colours="smpte17
     return str(file)
 
 
+@pytest.mark.slow
 def test_the_example_script_prepares_raw_videos_as_predict_does(settings, finished_run, tmp_path):
     train_inline(
         [
@@ -137,6 +138,7 @@ def test_the_example_script_prepares_raw_videos_as_predict_does(settings, finish
     assert printed.split("\t")[:2] == [files[1], model.predict(files[1])[0].label]
 
 
+@pytest.mark.slow
 def test_a_model_that_disagrees_is_not_written_and_no_other_file_is_replaced(finished_run, tmp_path, monkeypatch):
     run = Location.parse(finished_run)
     with pytest.raises(UserError, match="not the name of an ONNX file"):

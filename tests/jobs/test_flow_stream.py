@@ -93,29 +93,37 @@ def test_weights_of_its_own_are_shipped_and_a_run_notices_when_they_change(setti
         train_inline(own, tmp_path / "other")
 
 
-@pytest.mark.parametrize("fusion", ["features", "scores"])
-def test_init_takes_up_each_streams_own_layers(settings, tmp_path, fusion):
-    own = [*settings, *BOTH, f"flow.fusion={fusion}"]
-    train_inline(own, tmp_path / "first")
-    train_inline([*without("streams", own), f"init={tmp_path}/first", "train.lr=1e-12"], tmp_path / "second")
+@pytest.fixture(scope="module", params=["features", "scores"])
+def fusion(request):
+    return request.param
 
-    first = shipped_weights(tmp_path / "first")
+
+@pytest.fixture(scope="module")
+def fused_run(settings, fusion, tmp_path_factory):
+    output = tmp_path_factory.mktemp("fused") / "run"
+    train_inline([*settings, *BOTH, f"flow.fusion={fusion}"], output)
+    return output
+
+
+def test_init_takes_up_each_streams_own_layers(settings, fusion, fused_run, tmp_path):
+    fused = [*settings, *BOTH, f"flow.fusion={fusion}"]
+    train_inline([*without("streams", fused), f"init={fused_run}", "train.lr=1e-12"], tmp_path / "second")
+
+    first = shipped_weights(fused_run)
     assert_same_weights(shipped_weights(tmp_path / "second"), first)
-    assert not torch.equal(*(each for name, each in first.items() if name.endswith("block1.conv.weight")))
+    assert not torch.equal(*(weight for name, weight in first.items() if name.endswith("block1.conv.weight")))
 
 
-@pytest.mark.parametrize("fusion", ["features", "scores"])
-def test_init_freezes_each_streams_own_layers(settings, videos, tmp_path, fusion):
-    own = [*settings, *BOTH, f"flow.fusion={fusion}"]
-    train_inline(own, tmp_path / "first")
-    train_inline([*own, f"init={tmp_path}/first", "backbone.frozen=true", "train.lr=1e-12"], tmp_path / "second")
+def test_init_freezes_each_streams_own_layers(settings, fusion, fused_run, videos, tmp_path):
+    fused = [*settings, *BOTH, f"flow.fusion={fusion}"]
+    train_inline([*fused, f"init={fused_run}", "backbone.frozen=true", "train.lr=1e-12"], tmp_path / "second")
 
-    first, second = (probabilities(tmp_path / run, videos / "test") for run in ("first", "second"))
+    first, second = (probabilities(run, videos / "test") for run in (fused_run, tmp_path / "second"))
     np.testing.assert_allclose(second, first, atol=1e-3)
     name = "network.encoder.flow" if fusion == "features" else "network.flow.encoder"
     assert torch.equal(
         shipped_weights(tmp_path / "second")["flow.layers.block1.conv.weight"],
-        shipped_weights(tmp_path / "first")[f"{name}.layers.block1.conv.weight"],
+        shipped_weights(fused_run)[f"{name}.layers.block1.conv.weight"],
     )
 
 

@@ -133,9 +133,10 @@ def test_a_decoder_that_crashes_or_hangs_costs_only_its_file(videos, tmp_path, m
     ]
 
 
-def test_every_awkward_file_keeps_its_shape_speed_and_colours(real_data, tmp_path):
+@pytest.mark.xdist_group("awkward")
+def test_every_awkward_file_keeps_its_shape_speed_and_colours(real_data, awkward_dataset):
     """Against each original's first frame, turned and converted by other means, and its own clock."""
-    dataset = pack_folder(real_data / "awkward", tmp_path)
+    dataset = awkward_dataset
     rows = dataset.table("path", "frames", "fps", "aspect").to_pylist()
     assert len(rows) == len(list((real_data / "awkward").iterdir())) - 1
     for row, content in zip(rows, dataset.index().read(range(len(rows))), strict=True):

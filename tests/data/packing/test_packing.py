@@ -175,8 +175,9 @@ def test_a_newer_or_incomplete_dataset_is_refused(videos, tmp_path):
         Dataset.find(location)
 
 
-def test_awkward_real_files(real_data, tmp_path):
-    dataset = pack_folder(real_data / "awkward", tmp_path)
+@pytest.mark.xdist_group("awkward")
+def test_awkward_real_files(real_data, awkward_dataset):
+    dataset = awkward_dataset
     assert [(skip.path, skip.reason) for skip in dataset.skipped] == [("multiple-aac-tracks.mp4", "it has no picture")]
     index, rows = dataset.index(), {path: row for row, path in enumerate(dataset.column("path"))}
     assert all(len(decoded(index.read([row])[0])) == index.frame_counts[row] for row in rows.values())
