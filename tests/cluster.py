@@ -121,7 +121,8 @@ class Cluster:
         for host in set(hosts) & self.nodes.keys():
             for raylet in host.processes("raylet/raylet "):
                 raylet.terminate()
-            self.nodes.pop(host).process.wait(300)
+            self.nodes.pop(host)
+            self.nodes[self.head].until(lambda host=host: not host.processes("raylet/raylet "))
             host.power_off()
         self._settle()
 

@@ -101,7 +101,9 @@ class Host:
         self.address = network.addresses.get(name)
         self.disk = network.folder / name
         (self.disk / "home").mkdir(parents=True)
-        inherited = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+        # A run in this process has kept its ranks on loopback, where another host could not reach them.
+        left_out = ("_proxy", "_socket_ifname")
+        inherited = {key: value for key, value in os.environ.items() if not key.lower().endswith(left_out)}
         self.environment = inherited | {
             "HOME": "/tmp/home",
             "TMPDIR": "/tmp",
