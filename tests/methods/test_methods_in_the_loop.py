@@ -22,7 +22,7 @@ METHODS = {
 
 @pytest.fixture(scope="module")
 def exact(settings):
-    shared = ["sampling.clips=3", "model.dropout=0", "train.optimizer=nesterov", "train.lr=0.02"]
+    shared = ["sampling.clips=3", "model.dropout=0", "train.optimizer=nesterov", "train.lr=0.02", "pack.copy=false"]
     return {name: [*settings, *shared, *own] for name, own in METHODS.items()}
 
 

@@ -129,7 +129,7 @@ def test_metrics_are_served_and_ctrl_c_leaves_no_process(settings, tmp_path):
 
 def test_a_stop_during_start_up_leaves_no_process(settings, tmp_path):
     log = tmp_path / "log"
-    with started([*VDA, "train", *settings, f"output={tmp_path / 'run'}"], log) as job:
+    with started([*VDA, "train", *settings, "cluster.launcher=ray", f"output={tmp_path / 'run'}"], log) as job:
         wait_for(lambda: any(process.name() == "gcs_server" for process in processes(job.pid)), job, log)
         job.terminate()
         assert job.wait(60) in (15, 143), log.read_text()
@@ -140,6 +140,7 @@ def test_a_failure_in_a_worker_is_one_line_and_keeps_rays_logs(settings, tmp_pat
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     log = tmp_path / "log"
     command = [*VDA, "train", *settings, "train.lr=1e30", "train.optimizer=sgd", f"output={tmp_path / 'run'}"]
+    command += ["cluster.launcher=ray"]
     with started(command, log) as job:
         assert job.wait(300) == 1
         assert processes(job.pid) == []
