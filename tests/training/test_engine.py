@@ -98,6 +98,7 @@ def test_zero_3_shards_the_frozen_weights_below_adapters(exact, tmp_path, monkey
     monkeypatch.setattr(engine.Engine, "train_step", watched)
     train_inline([*exact["sgd"], *ADAPTERS, "engine.zero=3"], tmp_path)
     assert held and not any(held.values())
+    assert torch.nn.functional.linear is torch._C._nn.linear  # ZeRO-3 replaces it while it trains.
 
 
 @pytest.mark.slow

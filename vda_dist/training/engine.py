@@ -44,6 +44,7 @@ class Engine:
         self._optimizer = build_optimizer(network, settings)
         self._base_rates = [group["lr"] for group in self._optimizer.param_groups]
         parameter_count = sum(parameter.numel() for parameter in self._parameters.values())
+        self._plain_linear = F.linear
         self._engine, *_ = self._deepspeed.initialize(
             model=Learner(network, stage, shards_layers=settings.engine.zero == 3),
             optimizer=self._optimizer,
@@ -108,6 +109,7 @@ class Engine:
 
     def close(self) -> None:
         self._engine.destroy()
+        F.linear = self._plain_linear  # ZeRO-3 replaces it for the whole process, which may be the caller's own.
 
     def _forward_backward_step(self, batch: Batch) -> Outcome:
         try:
