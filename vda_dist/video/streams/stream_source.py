@@ -21,6 +21,8 @@ class StreamSource:
 
     name: str
     address: str | None = field(default=None, repr=False)
+    # The file of trusted certificates. It is looked up here, as a helper process may have an older environment.
+    ca_file: str | None = field(default_factory=lambda: ssl.get_default_verify_paths().cafile, repr=False)
 
     @staticmethod
     def of(given: object) -> "StreamSource | None":
@@ -45,8 +47,7 @@ class StreamSource:
         """Return the options to open it with. They allow no local file, whatever a playlist or redirection asks for."""
         if not self.address:
             return {"protocol_whitelist": "none", "format_whitelist": CONTAINERS}
-        trusted = ssl.get_default_verify_paths().cafile
-        options = {"tls_verify": "1"} | ({"ca_file": trusted} if trusted else {})
+        options = {"tls_verify": "1"} | ({"ca_file": self.ca_file} if self.ca_file else {})
         if self.address.startswith("rtsp"):
             only_video = {"rtsp_transport": "tcp", "allowed_media_types": "video"}
             return options | only_video | {"protocol_whitelist": "tcp,tls", "format_whitelist": "rtsp,mpegts"}
