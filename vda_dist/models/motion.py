@@ -3,8 +3,8 @@
 It holds histograms of optical flow and of motion boundaries (Dalal, Triggs and Schmid, ECCV 2006). The flow is
 pyramidal Lucas-Kanade. The camera's motion is taken out of it, and a static background adds nothing.
 
-With the allowance for noise, the squared distance between the features of a packed copy and of its original is 4% of
-the variance between videos, on UT-Interaction's set 2.
+Still areas flicker at a compressed video's key frames, so version 2 allows for noise. The squared distance between the
+features of an encoded copy and of its original is then 4% of the variance between videos, on UT-Interaction's set 2.
 """
 
 import math

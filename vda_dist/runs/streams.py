@@ -1,4 +1,4 @@
-"""The input streams that a run can have. Nothing else in the package knows one of them from another.
+"""The input streams that a run can have.
 
 Training, prediction, the report and the export all loop over a run's list of streams. So a new stream that describes a
 whole video needs only an entry here, and its weight in `Parts.streams`.
