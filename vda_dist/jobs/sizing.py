@@ -67,4 +67,5 @@ def useful_workers(config: Config, videos: int, room: int) -> int:
 
 
 def _backbone_learns(config: Config) -> bool:
-    return config.backbone.frozen is not True and Recipe.of(config).draws_views
+    recipe = Recipe.of(config)
+    return recipe.setup.backbone_learns and recipe.draws_views

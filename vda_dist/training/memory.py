@@ -51,7 +51,7 @@ def fit_into_memory(loaded: LoadedJob, stage: Stage[Any], weights: Weights) -> E
     settings = EngineSettings.of(config)
     share = math.ceil(config.train.batch_size / context.world_size)
     videos = math.ceil(share / config.train.accumulation)
-    backbone_learns = stage.losses and config.backbone.frozen is not True
+    backbone_learns = stage.losses and loaded.builder.recipe.setup.backbone_learns
     if not backbone_learns or videos < _MEASURED_VIDEOS[-1] or context.free_gpu_bytes() is None:
         return settings
 

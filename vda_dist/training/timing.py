@@ -16,7 +16,7 @@ from vda_dist.core.events import Listener, Note
 from vda_dist.core.storage import Location
 from vda_dist.core.temporary import scratch_folder
 from vda_dist.data.loading.loader import MicroBatch
-from vda_dist.methods.base import Stage
+from vda_dist.methods.base import Network, Stage
 from vda_dist.training.engine import Engine
 from vda_dist.training.engine_settings import EngineSettings
 from vda_dist.training.job import Job
@@ -60,7 +60,8 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
     stage = max(stages, key=lambda stage: (bool(stage.losses), len(stage.uses), stage.share))
     loaded.splits_of(stage)  # This fills the feature cache.
     caching = time.perf_counter() - began
-    fitted = fit_into_memory(loaded, stage, loaded.starting_weights())
+    network = loaded.builder.network()
+    fitted = fit_into_memory(loaded, stage, network.state_dict())
     accumulation = fitted.train.accumulation
     batch_loader = loaded.loader(stage, fitted.train)
 
@@ -71,7 +72,7 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
         listen(Note(f"Timing {title}."))
         return _seconds_a_step(lambda: [use(next(source)) for _ in range(accumulation)], settings, context)
 
-    with explaining_a_full_gpu(stage), _model_step(loaded, stage, fitted) as learn:
+    with explaining_a_full_gpu(stage), _model_step(network, stage, fitted, context) as learn:
         with closing(batches()) as source:
             fixed = next(source)
             loader = timed("the loader alone", source, lambda _: None)
@@ -99,15 +100,15 @@ def time_steps(job: Job, settings: BenchSettings, context: DistributedContext, l
 
 @contextmanager
 def _model_step(
-    loaded: LoadedJob, stage: Stage[Any], settings: EngineSettings
+    network: Network, stage: Stage[Any], settings: EngineSettings, context: DistributedContext
 ) -> Iterator[Callable[[MicroBatch], object]]:
     """Yield a function that does the stage's work on one micro-batch. A stage with no losses only runs the network."""
-    network = loaded.builder.network().to(loaded.context.device)
+    network.to(context.device)
     if not stage.losses:
         with torch.no_grad():
             yield lambda micro_batch: [network.classify(videos) for videos in micro_batch.batch.videos]
         return
-    with closing(Engine(network, stage, settings, loaded.context)) as engine:
+    with closing(Engine(network, stage, settings, context)) as engine:
         engine.set_rate(0.0)  # One batch, learned over and over, could overflow.
         yield lambda micro_batch: engine.train_step(micro_batch.batch)
 

@@ -19,13 +19,14 @@ from vda_dist.training.trainer import Trainer
 def announce_and_run(job: Job, gpus: int, context: DistributedContext, listen: Listener) -> None:
     """Say what the job runs on, and run it. `gpus` is how many the machine or the cluster has."""
     config = job.config
-    devices = Counter(context.gather(context.device_name))
-    if context.device.type == "cuda":
+    on_gpus = context.device.type == "cuda"
+    if on_gpus:
+        devices = Counter(context.gather(context.device_name))
         hardware = "on " + " and ".join(f"{count} x {name}" for name, count in devices.items())
     else:
         hardware = f"on {counted(sum(context.gather(context.threads)), 'CPU core')}"
     batch = f"a global batch of {config.train.batch_size}" if Recipe.of(config).draws_views else "no gradient steps"
-    idle = describe_idle_gpus(context.world_size if context.device.type == "cuda" else 0, gpus)
+    idle = describe_idle_gpus(context.world_size if on_gpus else 0, gpus)
     workers = counted(context.world_size, "worker")
     engine = f"ZeRO-{config.engine.zero} and the decoder {job.decoder}"
     listen(Note(f"Training {hardware} with {workers}, {batch}, {engine}.{idle}"))
