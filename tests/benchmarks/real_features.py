@@ -33,7 +33,7 @@ class Extractor:
         self.layout = self._network.layout
 
     def videos(self, folder):
-        dataset = DataInput.find("videos", str(folder), Packing()).open(self._cache, thread_map, ignore)
+        dataset = DataInput.find("videos", str(folder), Packing(copy=True)).open(self._cache, thread_map, ignore)
         readers = StreamOpener("pyav", self._context, self._cache).open(self._builder.streams, dataset.index())
         features = all_features(self._network, Split.unlabelled(readers), TrainingData([], 2, self._context, ignore))
         return Videos(features, np.array(dataset.column("label")), np.array(dataset.column("path")))

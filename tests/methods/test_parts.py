@@ -10,7 +10,7 @@ from vda_dist.inference.predictor import Predictor
 from vda_dist.methods.parts.self_training import pseudo_label_weights
 from vda_dist.methods.parts.standardise import Moments, SourceStatistics, domain_shift
 from vda_dist.models import motion
-from vda_dist.models.motion import MotionHistograms, optical_flow
+from vda_dist.models.motion import MotionHistograms, optical_flow, over_time
 
 PARTS = ["parts.motion=0.7", "parts.standardise=domain", "parts.self_training=2"]
 
@@ -37,8 +37,12 @@ def test_the_flow_of_a_shifted_picture_is_its_shift():
     torch.testing.assert_close(flow[0, :, 10:-10, 10:-10].mean((1, 2)), torch.tensor([3.0, -2.0]), atol=0.1, rtol=0)
 
 
+def motion_of_videos(symmetric, version):
+    return lambda videos: over_time(MotionHistograms(symmetric, version)(videos))
+
+
 def test_motion_tells_directions_apart_and_ignores_light_background_and_camera():
-    describe, plain = MotionHistograms(symmetric=False, version=2), film()
+    describe, plain = motion_of_videos(symmetric=False, version=2), film()
 
     def distance(other):
         return (describe(other) - describe(plain)).norm()
@@ -46,7 +50,7 @@ def test_motion_tells_directions_apart_and_ignores_light_background_and_camera()
     assert distance(0.2 * plain + 0.1) < 0.1 * distance(film(step=(0, 3)))
     assert max(distance(film(background=1)), distance(film(pan=2))) < 0.6 * distance(film(step=(0, 3)))
     assert distance(plain.flip(-1)) > 0.8 * distance(film(step=(0, 3)))
-    symmetric = MotionHistograms(symmetric=True, version=2)
+    symmetric = motion_of_videos(symmetric=True, version=2)
     torch.testing.assert_close(symmetric(plain.flip(-1)), symmetric(plain), atol=0.02, rtol=0)
     mean, *changes = describe(torch.zeros_like(plain)).chunk(3, 1)
     torch.testing.assert_close(mean, torch.full_like(mean, 72**-0.5), atol=1e-3, rtol=0)  # 72 equal bins
@@ -57,7 +61,7 @@ def test_motion_is_little_moved_by_the_flicker_of_a_key_frame():
     plain = 0.4 + 0.2 * film()
     flicker = 0.5 / 255 * torch.randn(1, 8, 1, 1, 112, 112, generator=torch.Generator().manual_seed(0))
     coded = plain + flicker * (torch.arange(5) >= 2)[:, None, None, None]
-    first, second = (MotionHistograms(False, version) for version in (1, 2))
+    first, second = (motion_of_videos(False, version) for version in (1, 2))
     assert (second(coded) - second(plain)).norm() < 0.5 * (first(coded) - first(plain)).norm()
     assert first(torch.zeros_like(plain)).equal(torch.zeros(1, motion.WIDTH))
 

@@ -109,7 +109,7 @@ class KnnOodDetector:
 def temporal_variance_ratio(histograms: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the fraction of each video's motion energy that varies over time. Noise on a still scene does not vary.
 
-    `histograms` are the output of `MotionHistograms`, whose thirds are the mean, deviation and trend over time.
+    `histograms` are the output of `motion.over_time`, whose thirds are the mean, deviation and trend over time.
     """
     mean, deviation, _ = (np.square(part).sum(1) for part in np.split(histograms, 3, 1))
     return np.asarray(deviation / (mean + deviation + 1e-9))

@@ -10,6 +10,7 @@ from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
 from vda_dist.models.backbone import Encoder, Layers
 from vda_dist.models.masking import Masking
+from vda_dist.models.motion import over_time
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class VideoEncoder(Encoder):
         super().__init__(layers)
         self.blocks = blocks
         self.normalises = bool(domains) and not only_centres
-        self.added = blocks[2 if flow else 1 :]  # These streams have no backbone, and give [B, width] for a video.
+        self.added = blocks[2 if flow else 1 :]  # These streams have no backbone, and give histograms of motion.
         self.width = sum(block.width for block in blocks)
         self.flow = flow
         self.standardiser = Standardiser(self.width, domains) if domains else None
@@ -70,6 +71,10 @@ class VideoEncoder(Encoder):
             encoder(videos.streams[block.stream], masking)
             for encoder, block in zip(encoders, self.blocks, strict=False)
         ]
+
+    def added_features(self, videos: Videos) -> list[Tensor]:
+        """Return the features [B, width] of the whole video from each stream that has no backbone."""
+        return [over_time(videos.streams[block.stream]) for block in self.added]
 
     def maps(self, videos: Videos) -> Tensor:
         """Return a feature map for each clip, [B, clips, width, h, w]."""
@@ -93,7 +98,7 @@ class VideoEncoder(Encoder):
         """
         maps = [_normalised(stream_maps.float()) for stream_maps in self.stream_maps(videos)]
         shape = (-1, maps[0].shape[1], -1, *maps[0].shape[3:])
-        repeated = [videos.streams[block.stream][:, None, :, None, None].expand(shape) for block in self.added]
+        repeated = [features[:, None, :, None, None].expand(shape) for features in self.added_features(videos)]
         return _joined([*maps, *repeated])
 
 

@@ -20,7 +20,8 @@ from vda_dist.config.schema import Sampling
 SAMPLING = Sampling(clips=8, frames=5, stride=2, size=112, fit="stretch", apart=False)
 _DIRECTIONS = 8
 _CELLS = 3
-WIDTH = 3 * 3 * _DIRECTIONS * _CELLS**2  # Three statistics over time, of three fields' histograms
+CLIP_WIDTH = 3 * _DIRECTIONS * _CELLS**2  # The histograms of three fields
+WIDTH = 3 * CLIP_WIDTH  # Three statistics of those over time
 _LUMA = (0.299, 0.587, 0.114)
 _LEVELS = 3  # Levels of the image pyramid
 _WARPS = 2  # Lucas-Kanade iterations at each level
@@ -142,7 +143,9 @@ def _mirrored(histograms: Tensor) -> Tensor:
 
 
 class MotionHistograms(nn.Module):
-    """Describe videos [B, clips, frames, 3, S, S] as `SAMPLING` cuts them, with pixels from 0 to 1, by [B, WIDTH].
+    """Describe each clip of videos [B, clips, frames, 3, S, S] by its histograms, [B, clips, CLIP_WIDTH].
+
+    The videos are cut as `SAMPLING` says, and their pixels run from 0 to 1.
 
     With `symmetric`, a video and its mirror image get the same description.
     """
@@ -163,16 +166,19 @@ class MotionHistograms(nn.Module):
         flow = flow * (1 - self.noise.flow / (lengths + 1e-9)).relu()
         histograms = _histograms(flow)
         versions = [histograms, _mirrored(histograms)] if self.symmetric else [histograms]
-        clips = torch.stack([self._by_clip(version, grey.shape[1], grey.shape[2] - 1) for version in versions]).mean(0)
-        # The three statistics over time are the mean, the deviation and the trend.
-        time = torch.linspace(-1, 1, clips.shape[1], device=clips.device)[:, None]
-        return torch.cat([clips.mean(1), clips.std(1), (clips * time).mean(1)], 1)
+        return torch.stack([self._by_clip(version, grey.shape[1], grey.shape[2] - 1) for version in versions]).mean(0)
 
     def _by_clip(self, histograms: Tensor, clips: int, pairs: int) -> Tensor:
-        """Return the square roots of each clip's mean histograms, [B, clips, WIDTH / 3].
+        """Return the square roots of each clip's mean histograms, [B, clips, CLIP_WIDTH].
 
         Each field is scaled over the whole video, so that a clip in which little happens stays small.
         """
         histograms = histograms.flatten(2).unflatten(0, (-1, clips, pairs)).mean(2) + self.noise.votes
         totals = histograms.sum(3, keepdim=True).mean(1, keepdim=True)
         return (histograms / (totals + 1e-4)).sqrt().flatten(2)
+
+
+def over_time(clips: Tensor) -> Tensor:
+    """Return the mean, the deviation and the trend of the clips' histograms [B, clips, CLIP_WIDTH], as [B, WIDTH]."""
+    time = torch.linspace(-1, 1, clips.shape[1], device=clips.device)[:, None]
+    return torch.cat([clips.mean(1), clips.std(1), (clips * time).mean(1)], 1)

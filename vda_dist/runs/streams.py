@@ -89,7 +89,7 @@ def motion_stream(parts: Parts, sampling: Sampling) -> Stream:
         mean=(0.0, 0.0, 0.0),
         std=(1.0, 1.0, 1.0),
         extractor=motion.MotionHistograms(sampling.flip, parts.motion_version),
-        cache_key=partial(digest, "motion", parts.motion_version, sampling.flip),
+        cache_key=partial(digest, "motion by clip", parts.motion_version, sampling.flip),
         views=1,
         width=motion.WIDTH,
         weight=parts.motion,

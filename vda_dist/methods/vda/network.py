@@ -55,8 +55,7 @@ class VdaNetwork(Network):
         blocks = [stream - stream.mean(1, keepdim=True) for stream in pooled]
         if self.text_head:
             blocks.insert(1, self.text_head(clip_features[0]))
-        added_streams = [videos.streams[block.stream] for block in self.encoder.added]
-        return torch.cat([*map(F.normalize, blocks), *added_streams], 1)
+        return torch.cat([*map(F.normalize, blocks), *self.encoder.added_features(videos)], 1)
 
     def classify(self, videos: Videos) -> Tensor:
         logits: Tensor = self.classifier(self.features(videos), videos.domain)
