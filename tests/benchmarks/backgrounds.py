@@ -48,7 +48,7 @@ def _backdrop(folder: Path, size: tuple[int, int], random: np.random.Generator) 
 
 
 def _mattes(frames: np.ndarray, ground: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
-    """Return each frame's opacity. A person is whatever differs from the temporal median or from the ground's colours."""
+    """Return each frame's opacity. A person is what differs from the temporal median or the ground's colours."""
     height, width = frames.shape[1:3]
     colours = np.stack([_colours(frame) for frame in frames])
     median = np.median(colours[::4], 0)

@@ -2,7 +2,7 @@
 
 VDA_TEST_DATA=DIR python -m tests.benchmarks.no_harm [fitting|measuring|names|two_classes]
 
-Choose constants on the fitting half alone. The first use computes the features of 1,500 videos, and caches them.
+Choose constants on the fitting half alone. The first use computes the features of 2,500 videos, and caches them.
 """
 
 import os
@@ -16,9 +16,9 @@ from statistics import mean
 
 import numpy as np
 
-from tests.benchmarks.idle_clips import make_idle
+from tests.benchmarks.made_sets import made
 from tests.benchmarks.real_features import Extractor
-from tests.benchmarks.scenarios import IDLE, suite
+from tests.benchmarks.scenarios import suite
 from tests.default_on_features import NAMES_ALONE, NAMES_AND_TARGET, Attempt
 from vda_dist.config.schema import default_cache
 
@@ -37,11 +37,7 @@ def extractor():
 @cache
 def videos(name):
     data = Path(os.environ["VDA_TEST_DATA"])
-    if name in FOLDERS:
-        return extractor().videos(data / FOLDERS[name])
-    (footage,) = (own for own, idle in IDLE.items() if idle == name)
-    if not (folder := Path(default_cache()) / "benchmarks" / name).exists():
-        make_idle(data / FOLDERS[footage], folder)
+    folder = data / FOLDERS[name] if name in FOLDERS else made(name, data, Path(default_cache()) / "benchmarks")
     return extractor().videos(folder)
 
 

@@ -1,6 +1,7 @@
 """The default backbone's features of real videos, for the benchmarks that work on features in memory."""
 
 import numpy as np
+import torch
 
 from tests.default_on_features import Task, Videos
 from tests.support import configure
@@ -27,14 +28,16 @@ class Extractor:
         self._cache = Location.parse(cache_folder)
         self._config = configure([])
         self._backbone = shared_backbone(self._config.backbone, self._config.sampling, 0)
-        self._builder = ModelBuilder(self._config, ["a", "b"], Backbones(self._backbone))
+        precision = self._backbone.precision_on(torch.device("cpu"), self._config.backbone.precision)
+        self._builder = ModelBuilder(self._config, ["a", "b"], Backbones(self._backbone), precision=precision)
         self._context = DistributedContext(threads=1)
         self._network = self._builder.network()
         self.layout = self._network.layout
 
     def videos(self, folder):
         dataset = DataInput.find("videos", str(folder), Packing(copy=True)).open(self._cache, thread_map, ignore)
-        readers = StreamOpener("pyav", self._context, self._cache).open(self._builder.streams, dataset.index())
+        streams = [self._builder.whole_maps(), *self._builder.streams[1:]]  # HCTransformer needs the whole maps.
+        readers = StreamOpener("pyav", self._context, self._cache).open(streams, dataset.index())
         features = all_features(self._network, Split.unlabelled(readers), TrainingData([], 2, self._context, ignore))
         return Videos(features, np.array(dataset.column("label")), np.array(dataset.column("path")))
 

@@ -1,6 +1,6 @@
 """A fixed suite of targets that people really have, drawn from the real data sets.
 
-The fitting half uses only the development pairs. The measuring half has other draws of those, and the two benchmarks.
+The fitting half uses only the development pairs. The measuring half has other draws of those, and the benchmarks.
 Labels are used here only to build a target and to say what is scored.
 """
 
@@ -20,6 +20,18 @@ DEVELOPMENT = [
     ("set2", "set1"),
     ("hockey", "cctv"),
     ("cctv", "hockey"),
+    ("film_interactions", "set1_interactions"),
+    ("film_falls", "coffee"),
+    ("coffee", "ceiling"),
+    ("set2", "dark_set1"),
+    ("day_train", "dark_night"),
+    ("set2_tied", "set1_shuffled"),
+]
+HELD_BACK = [
+    ("set1", "set2"),
+    ("film_interactions", "set2_interactions"),
+    ("film_falls", "home"),
+    ("set1_tied", "set2_shuffled"),
 ]
 UNSHIFTED = ["day_train", "night_train", "set2", "hockey", "cctv"]
 IDLE = {name: f"idle_{name}" for name in ("set1", "set2", "cctv", "night_train")}
@@ -30,6 +42,15 @@ FOREIGN = {
     "set2": ["night_train", "cctv"],
     "cctv": ["night_train", "day_train"],
     "hockey": ["day_train", "set2"],
+    "set1_interactions": ["hockey"],
+    "set2_interactions": ["cctv"],
+    "coffee": ["hockey"],
+    "home": ["set1"],
+    "ceiling": ["cctv"],
+    "dark_set1": ["dark_night"],
+    "dark_night": ["dark_set1"],
+    "set1_shuffled": ["day_train"],
+    "set2_shuffled": ["cctv"],
 }
 
 
@@ -46,7 +67,7 @@ def suite(half: Half, listing: Listing, salt: str = "") -> list[Scenario]:
     """Another `salt` gives other draws."""
     pairs, found = DEVELOPMENT, []
     if half == "measuring":
-        pairs = [*pairs, ("set1", "set2")]
+        pairs = [*pairs, *HELD_BACK]
         source, target, test = (_whole(name, listing) for name in ("day_train", "night_train", "night_test"))
         found.append(Scenario("day_train>night_train/benchmark", "balanced", source, [target], test))
     for source_name, target_name in pairs:
@@ -72,7 +93,7 @@ def _targets(name: str, listing: Listing, key: str) -> Iterator[tuple[str, str, 
     if len(classes) == 2:
         subsets = [[label] for label in classes]
     else:
-        counts = (2, 2, 3, len(classes) // 2 + 1, 1)
+        counts = (2, 2, 1) if len(classes) == 3 else (2, 2, 3, len(classes) // 2 + 1, 1)
         subsets = [_shuffled(list(classes), f"{key}/subset{n}")[:count] for n, count in enumerate(counts)]
     for number, labels in enumerate(subsets):
         paths = _each({label: classes[label] for label in labels}, size * 9 // 10, f"{key}/subset{number}")
@@ -85,7 +106,7 @@ def _targets(name: str, listing: Listing, key: str) -> Iterator[tuple[str, str, 
         for copies in (1, 2, 4):
             paths = _shuffled(everything, f"{key}/idle{copies}")[: copies * len(idle) // 4]
             yield "idle", f"idle{copies}", paths, [(IDLE[name], idle * copies)]
-    for other, ratio in zip(FOREIGN[name], (0.5, 1.5), strict=True):
+    for other, ratio in zip(FOREIGN[name], (0.5, 1.5), strict=False):
         paths = _each(classes, min(size, max(100 // len(classes), 1)) * 3 // 4, f"{key}/{other}")
         mixed = _shuffled(_flat(listing(other)), f"{key}/{other}")[: int(ratio * len(paths))]
         yield "foreign", f"with_{other}", paths, [(other, mixed)]
