@@ -75,7 +75,7 @@ def _ground_colours(clip: Path) -> tuple[np.ndarray, np.ndarray]:
     One person can fill a clip, so it is fitted to all clips of that recording, whose number is in their names.
     """
     neighbours = sorted(clip.parent.parent.glob(f"*/*_{clip.stem.split('_')[1]}_*.mp4"))
-    colours = np.concatenate([_colours(read_frames(video, end=0.01)[0][0]).reshape(-1, 3) for video in neighbours])
+    colours = np.concatenate([_colours(read_frames(video, end=0.2)[0][0]).reshape(-1, 3) for video in neighbours])
     kept = colours
     for _ in range(4):
         centre = kept.mean(0)
