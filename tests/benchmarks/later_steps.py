@@ -16,7 +16,8 @@ from scipy.special import softmax
 from sklearn.model_selection import StratifiedGroupKFold
 
 import vda_dist
-from tests.benchmarks.no_harm import FOLDERS, extractor, videos
+from tests.benchmarks.no_harm import videos
+from tests.benchmarks.real_features import FOLDERS, extractor
 from tests.default_on_features import Attempt
 from vda_dist.core.events import ignore
 from vda_dist.data.domains import TARGET

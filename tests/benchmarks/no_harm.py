@@ -5,40 +5,23 @@ VDA_TEST_DATA=DIR python -m tests.benchmarks.no_harm [fitting|measuring|names|tw
 Choose constants on the fitting half alone. The first use computes the features of 2,500 videos, and caches them.
 """
 
-import os
 import sys
 from dataclasses import replace
 from functools import cache, reduce
 from itertools import combinations
 from operator import add
-from pathlib import Path
 from statistics import mean
 
 import numpy as np
 
-from tests.benchmarks.made_sets import made
-from tests.benchmarks.real_features import Extractor
+from tests.benchmarks.real_features import extractor
 from tests.benchmarks.scenarios import suite
 from tests.default_on_features import NAMES_ALONE, NAMES_AND_TARGET, Attempt
-from vda_dist.config.schema import default_cache
-
-FOLDERS = {
-    **{f"{light}_{part}": f"hmdb10/{light}/{part}" for light in ("day", "night") for part in ("train", "test")},
-    **{name: f"ut_interaction/{name}" for name in ("set1", "set2")},
-    **{name: f"fights/{name}" for name in ("hockey", "cctv")},
-}
-
-
-@cache
-def extractor():
-    return Extractor(default_cache())
 
 
 @cache
 def videos(name):
-    data = Path(os.environ["VDA_TEST_DATA"])
-    folder = data / FOLDERS[name] if name in FOLDERS else made(name, data, Path(default_cache()) / "benchmarks")
-    return extractor().videos(folder)
+    return extractor().videos(name)
 
 
 def listing(name):

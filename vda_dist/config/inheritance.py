@@ -31,6 +31,9 @@ def with_inherited(settings: Settings) -> Settings:
         inherited = {key: value for key, value in inherited.items() if key not in _ADAPTATION_KEYS}
     if inherited["method"] == _BASELINE and "method" not in settings:
         inherited["method"] = _DEFAULT_METHOD
+    is_other_method = settings.get("method", inherited["method"]) != inherited["method"]
+    if is_other_method and inherited.get("parts.start") == _BASELINE:  # That method's network may have no start.
+        del inherited["parts.start"]
     if "search.methods" in settings:
         del inherited["method"]
     return layered({key if key in settings else InheritedKey(key): value for key, value in inherited.items()}, settings)

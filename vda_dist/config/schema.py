@@ -216,6 +216,10 @@ class ModelConfig(Section):
 class Parts(Section):
     """The parts of a recipe that any method can switch on."""
 
+    start: Literal["none", "baseline"] = "none"
+    """Whether a method starts as the baseline and adds its own logits to the baseline's."""
+    start_dropout: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The share of source videos that a method learns to classify without the baseline's logits."""
     motion: Annotated[float, Field(ge=0, le=10)] = 0.0
     """The weight of the motion features, where the backbone's features have 1."""
     motion_version: Annotated[int, Field(ge=1, le=2, strict=True)] = 2
@@ -266,6 +270,8 @@ class Train(Section):
     """The learning rate."""
     discriminator_lr_scale: Positive = 1.0
     """The learning rate of discriminators behind gradient reversal, relative to `train.lr`."""
+    start_lr_scale: Positive = 10.0
+    """The learning rate with which a target reweighs and shifts the baseline's logits, relative to `train.lr`."""
     momentum: Share = 0.9
     """SGD's momentum, or AdamW's first beta."""
     weight_decay: NonNegative = 1e-2

@@ -96,7 +96,7 @@ class Preflight:
             ModelBuilder(config, self._classes, self._backbones[config.backbone.frozen]).network()
         if "flow" in first.streams:
             launcher.main_first(lambda: flow_key(first.flow))
-        self._config_with_names = next((config for config in configs if Recipe.of(config).is_closed_form), None)
+        self._config_with_names = next((config for config in configs if Recipe.of(config).reads_names), None)
         if self._config_with_names and (first.source or not start):
             check_names(self._config_with_names, self._classes, self._backbone)
 

@@ -41,8 +41,10 @@ class Blueprint:
     hidden: int  # `model.hidden`
     dropout: float  # `model.dropout`
     domains: Sequence[Domain] = (SOURCE, TARGET)
-    text: TextSide | None = None  # The backbone's text side, if it has one and the method is closed-form
+    text: TextSide | None = None  # The backbone's text side, if it has one and the run reads class names
     target_videos: Mapping[Domain, int] = field(default_factory=dict)  # How many videos each target has
+    starts_from_baseline: bool = False  # `parts.start`
+    start_dropout: float = 0.0  # `parts.start_dropout`
 
     def hidden_layer(self) -> nn.Sequential:
         """Return a layer from D to `hidden` channels. Normalising first lets one learning rate suit every backbone."""

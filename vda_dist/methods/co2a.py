@@ -15,6 +15,7 @@ from vda_dist.data.batch import Batch, Videos
 from vda_dist.methods.base import Blueprint, Method, Network, Outcome, Stage, require_whole_batches
 from vda_dist.methods.contrastive import contrastive_loss, dot_products, equal_pairs, off_diagonal
 from vda_dist.methods.losses import entropy, supervised
+from vda_dist.methods.start import Start
 from vda_dist.models.layers.basic import mlp
 
 _PROJECTION_WIDTH = 128
@@ -82,35 +83,37 @@ class Co2aNetwork(Network):
         hidden = blueprint.hidden
         clips = blueprint.clips
         self.encoder = blueprint.encoder()
+        self.start = Start(blueprint, self.encoder)
         self.embedding = nn.Sequential(*blueprint.hidden_layer(), nn.Dropout(blueprint.dropout))
         self.attention = nn.Sequential(mlp(clips * hidden, hidden, clips), nn.Sigmoid())
         self.class_head = nn.Sequential(mlp(hidden, hidden, hidden), nn.ReLU())
         self.classifier = nn.Linear(hidden, blueprint.classes)
-        self.contrastive_head = nn.Sequential(mlp(hidden, hidden, hidden), nn.ReLU())
+        self.contrastive_head = nn.Sequential(mlp(hidden + self.start.width, hidden, hidden), nn.ReLU())
         self.video_projection = mlp(hidden, hidden, _PROJECTION_WIDTH)
         self.clip_projection = mlp(hidden, hidden, _PROJECTION_WIDTH)
 
-    def clips(self, videos: Videos) -> Tensor:
-        """Return the clips' features, [B, M, hidden]."""
-        clips: Tensor = self.embedding(self.encoder.clip_features(videos))
-        return clips
+    def clips(self, videos: Videos) -> tuple[Tensor, Tensor]:
+        """Return the clips' features, [B, M, hidden], and the start's logits."""
+        clips, start = self.start.clip_features(self.encoder, videos)
+        return self.embedding(clips), start
 
     def pooled(self, clips: Tensor) -> Tensor:
         """Return the videos' features [B, hidden], which are the mean of the clips under attention."""
         return torch.mean(self.attention(clips.flatten(1))[..., None] * clips, 1)
 
-    def heads(self, clips: Tensor) -> Heads:
+    def heads(self, clips: Tensor, start: Tensor, videos: Videos) -> Heads:
         video = self.pooled(clips)
-        contrastive_features = self.contrastive_head(video)
-        logits = self.classifier(self.class_head(video))
+        contrastive_features = self.contrastive_head(self.start.joined(video, start))
+        logits = self.start.added_to(self.classifier(self.class_head(video)), start, videos)
         return Heads(logits, contrastive_features, self.video_projection(contrastive_features))
 
     def classify(self, videos: Videos) -> Tensor:
-        logits: Tensor = self.classifier(self.class_head(self.pooled(self.clips(videos))))
-        return logits
+        clips, start = self.clips(videos)
+        return self.start.added_to(self.classifier(self.class_head(self.pooled(clips))), start, videos)
 
     def explain(self, videos: Videos) -> dict[str, Tensor]:
-        return {"attention": F.normalize(self.attention(self.clips(videos).flatten(1)), p=1)}
+        clips, _ = self.clips(videos)
+        return {"attention": F.normalize(self.attention(clips.flatten(1)), p=1)}
 
 
 @dataclass(frozen=True)
@@ -133,13 +136,13 @@ class Co2a(Method):
     def losses(self, network: Co2aNetwork, batch: Batch) -> Outcome:
         assert batch.second_view
         temperature = self.temperature
-        local_source = network.heads(network.clips(batch.source))
+        local_source = network.heads(*network.clips(batch.source), batch.source)
         target_views = [network.clips(view) for view in (batch.target, batch.second_view)]
 
         # The contrastive losses compare the videos of all ranks.
         source = _gathered(batch, local_source)
-        target = _gathered(batch, *map(network.heads, target_views))
-        clips = torch.stack([batch.whole(network.clip_projection(view).flatten(1)) for view in target_views])
+        target = _gathered(batch, *(network.heads(*view, batch.target) for view in target_views))
+        clips = torch.stack([batch.whole(network.clip_projection(view).flatten(1)) for view, _ in target_views])
         labels = batch.whole(batch.source.labels[:, None])[:, 0].long()
         video_ids = torch.arange(len(target.logits), device=labels.device) % len(labels)
 

@@ -25,6 +25,7 @@ from vda_dist.methods.base import (
 )
 from vda_dist.methods.contrastive import contrastive_loss, dot_products, equal_pairs, off_diagonal
 from vda_dist.methods.losses import supervised
+from vda_dist.methods.start import Start
 from vda_dist.models.layers.attention import masked_mean
 
 _SOURCE_SHARE = 0.4  # Its authors take 4,000 steps on the source, and then 10,000 to adapt.
@@ -99,6 +100,7 @@ class CoMixNetwork(Network):
         super().__init__()
         hidden = blueprint.hidden
         self.encoder = blueprint.encoder()
+        self.start = Start(blueprint, self.encoder)
         self.graph = nn.ModuleList(
             GraphLayer(width, hidden, affinity_width, blueprint.dropout) for width in (blueprint.width, hidden)
         )
@@ -115,7 +117,8 @@ class CoMixNetwork(Network):
         return logits
 
     def classify(self, videos: Videos) -> Tensor:
-        return self.logits(self.encoder.clip_features(videos))
+        clips, start = self.start.clip_features(self.encoder, videos)
+        return self.start.added_to(self.logits(clips), start, videos)
 
 
 @dataclass(frozen=True)
@@ -168,6 +171,8 @@ class CoMix(Method):
         mixed_inputs = with_background(videos.inputs, other.inputs, background_share)
         first_stream = next(iter(videos.streams))
         mixed_videos = replace(videos, streams=videos.streams | {first_stream: mixed_inputs})
-        features = [network.encoder.clip_features(version) for version in (videos, mixed_videos)]
-        slow = slow_clips(videos.uniform("slow", features[0].shape[1] + 1))
-        return torch.stack([network.logits(clips, present) for clips in features for present in (None, slow)], 1)
+        clips, start = network.start.clip_features(network.encoder, videos)
+        versions = (clips, network.encoder.clip_features(mixed_videos))
+        slow = slow_clips(videos.uniform("slow", clips.shape[1] + 1))
+        logits = [network.logits(version, present) for version in versions for present in (None, slow)]
+        return network.start.added_to(torch.stack(logits, 1), start, videos)

@@ -19,7 +19,7 @@ class Dann(SourceOnly):
 
     def network(self, blueprint: Blueprint) -> PlainNetwork:
         network = super().network(blueprint)
-        network.add_module("discriminator", Discriminator(blueprint.hidden, blueprint.hidden))
+        network.add_module("discriminator", Discriminator(blueprint.hidden + network.start.width, blueprint.hidden))
         network.training_only = ("discriminator",)
         return network
 
@@ -27,10 +27,10 @@ class Dann(SourceOnly):
         return [Stage("adapt", None, self.losses)]
 
     def losses(self, network: PlainNetwork, batch: Batch) -> Outcome:
-        source_clips, source = network.features(batch.source)
-        target_clips, target = network.features(batch.target)
-        aligned = torch.cat([source_clips, target_clips] if self.level == "clip" else [source, target])
+        source = network.outputs(batch.source)
+        target = network.outputs(batch.target)
+        aligned = torch.cat([source.clips, target.clips] if self.level == "clip" else [source.video, target.video])
         logits = network.get_submodule("discriminator")(aligned, self.weight * ramp(batch.progress))
         domain, domain_accuracy = domain_loss(logits, batch, self.smoothing)
         adversarial = Outcome({"domain": domain}, {"domain_accuracy": domain_accuracy})
-        return supervised(network.classifier(source), batch.source) | adversarial
+        return supervised(source.logits, batch.source) | adversarial

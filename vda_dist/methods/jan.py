@@ -48,12 +48,13 @@ class Jan(SourceOnly):
         return [Stage("adapt", None, self.losses)]
 
     def losses(self, network: PlainNetwork, batch: Batch) -> Outcome:
-        features = torch.cat([network.features(videos)[1] for videos in (batch.source, batch.target)])
-        logits = network.classifier(features)
-        probabilities = logits.softmax(-1)
+        source = network.outputs(batch.source)
+        target = network.outputs(batch.target)
+        features = torch.cat([source.video, target.video])
+        probabilities = torch.cat([source.logits, target.logits]).softmax(-1)
         discrepancy = batch.part_of(joint_mmd(_gathered(batch, features), _gathered(batch, probabilities)))
         aligned = Outcome({"joint_mmd": self.weight * ramp(batch.progress) * discrepancy})
-        return supervised(logits.chunk(2)[0], batch.source) | aligned
+        return supervised(source.logits, batch.source) | aligned
 
 
 def _gathered(batch: Batch, rows: Tensor) -> Tensor:

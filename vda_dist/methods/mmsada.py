@@ -17,6 +17,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.data.batch import Batch, Videos
 from vda_dist.methods.base import Blueprint, Method, Network, Outcome, Stage, require_whole_batches
 from vda_dist.methods.losses import cross_entropy, domain_loss, ramp, supervised
+from vda_dist.methods.start import Start
 from vda_dist.models.layers.basic import mlp, reverse_gradient
 from vda_dist.models.layers.discriminators import Discriminators
 
@@ -44,24 +45,25 @@ class MmSadaNetwork(Network):
     def __init__(self, blueprint: Blueprint, head_hidden: int) -> None:
         super().__init__()
         self.encoder = blueprint.encoder()
+        self.start = Start(blueprint, self.encoder)
         rgb_width = self.encoder.blocks[0].width
         self.widths = [rgb_width, blueprint.width - rgb_width]  # The motion histograms count as part of the flow.
         self.embeddings = nn.ModuleList(replace(blueprint, width=width).hidden_layer() for width in self.widths)
         self.classifier = blueprint.classifier(2 * blueprint.hidden)
         self.correspondence = mlp(2 * blueprint.hidden, head_hidden, 2)
-        self.discriminators = Discriminators(2, blueprint.hidden, head_hidden)
+        self.discriminators = Discriminators(2, blueprint.hidden + self.start.width, head_hidden)
 
-    def features(self, videos: Videos) -> Tensor:
-        """Return each clip's RGB and flow features, [B, M, 2, hidden]."""
-        streams = self.encoder.clip_features(videos).split(self.widths, -1)
-        return torch.stack([embed(stream) for embed, stream in zip(self.embeddings, streams, strict=True)], 2)
+    def features(self, videos: Videos) -> tuple[Tensor, Tensor]:
+        """Return each clip's RGB and flow features, [B, M, 2, hidden], and the start's logits."""
+        clips, start = self.start.clip_features(self.encoder, videos)
+        streams = clips.split(self.widths, -1)
+        return torch.stack([embed(stream) for embed, stream in zip(self.embeddings, streams, strict=True)], 2), start
 
-    def logits(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.classifier(features.mean(1).flatten(1))
-        return logits
+    def logits(self, features: Tensor, start: Tensor, videos: Videos) -> Tensor:
+        return self.start.added_to(self.classifier(features.mean(1).flatten(1)), start, videos)
 
     def classify(self, videos: Videos) -> Tensor:
-        return self.logits(self.features(videos))
+        return self.logits(*self.features(videos), videos)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class MmSada(Method):
         return [
             Stage(
                 "correspond",
-                learns=("encoder", "embeddings", "classifier", "correspondence"),
+                learns=("encoder", "start", "embeddings", "classifier", "correspondence"),
                 losses=partial(self.losses, aligns=False),
                 share=_PRETRAINING_SHARE,
                 ignores=("method.weight", "method.align_lr_scale"),
@@ -97,18 +99,18 @@ class MmSada(Method):
         ]
 
     def losses(self, network: MmSadaNetwork, batch: Batch, aligns: bool = True) -> Outcome:
-        source = network.features(batch.source)
-        target = network.features(batch.target)
+        source, source_start = network.features(batch.source)
+        target, target_start = network.features(batch.target)
         by_domain = [torch.stack(_correspondence_terms(network, features, batch)) for features in (source, target)]
         loss, accuracy = torch.stack(by_domain).mean(0)
         outcome = Outcome({"correspondence": self.correspondence_weight * loss}, {"correspondence_accuracy": accuracy})
         if aligns:
-            clips = torch.cat([source, target])
+            clips = network.start.joined(torch.cat([source, target]), torch.cat([source_start, target_start]))
             logits = network.discriminators(clips.flatten(0, 1), self.weight * ramp(batch.progress))
             domain, domain_accuracy = domain_loss(logits.unflatten(0, clips.shape[:2]), batch)
             # `domain` is the mean over the two streams, and the paper adds their losses.
             outcome |= Outcome({"domain": 2 * domain}, {"domain_accuracy": domain_accuracy})
-        return supervised(network.logits(source), batch.source) | outcome
+        return supervised(network.logits(source, source_start, batch.source), batch.source) | outcome
 
 
 def _correspondence_terms(network: MmSadaNetwork, features: Tensor, batch: Batch) -> list[Tensor]:

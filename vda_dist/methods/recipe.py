@@ -14,7 +14,7 @@ from vda_dist.evaluation.ood import APPEARANCE_ASPECT, Aspects
 from vda_dist.evaluation.referee import Referee
 from vda_dist.methods.base import Blueprint, ClosedForm, MaskedMethod, Method, Network, Setup, Stage, TrainingData
 from vda_dist.methods.fusion import FusedNetwork, in_each_stream
-from vda_dist.methods.parts import recentre, self_training, target_labels
+from vda_dist.methods.parts import baseline_start, recentre, self_training, target_labels
 from vda_dist.methods.parts.standardise import refresh_centres, standardise
 from vda_dist.models.weights import Weights
 
@@ -43,8 +43,18 @@ class Recipe:
 
     @property
     def is_closed_form(self) -> bool:
-        """Whether the method reads class names, applies `parts.*` and calibrates by itself. See `ClosedForm`."""
+        """Whether the method can do without a source, applies `parts.*` and calibrates. See `ClosedForm`."""
         return self._closed_form is not None
+
+    @property
+    def starts_from_baseline(self) -> bool:
+        """Whether the method's logits are added to the baseline's. See `Start`."""
+        return self._added_parts.start == "baseline"
+
+    @property
+    def reads_names(self) -> bool:
+        """Whether the run uses the backbone's text side, and the classes' names."""
+        return self.is_closed_form or self.starts_from_baseline
 
     @property
     def needs_masks(self) -> bool:
@@ -76,7 +86,9 @@ class Recipe:
         if len(blueprints) > 1:
             return FusedNetwork(*map(self.network, blueprints))
         network = self.method.network(blueprints[0])
-        if self._added_parts.self_training:
+        if self.starts_from_baseline:
+            baseline_start.start_of(network).silence(network.classifier)
+        elif self._added_parts.self_training:
             self_training.add_pseudo_labels(network, blueprints[0])
         return network
 
@@ -112,7 +124,10 @@ class Recipe:
             return {}
         if self._closed_form:
             return self._closed_form.source_statistics(network)
-        return recentre.source_statistics(network, data)
+        statistics = recentre.source_statistics(network, data)
+        if self.starts_from_baseline:
+            statistics |= baseline_start.source_statistics(self.setup, network, data)
+        return statistics
 
     def _stages_of_one_network(self) -> list[Stage[Any]]:
         if self.is_closed_form:
@@ -133,14 +148,24 @@ class Recipe:
         by_domain = parts.standardise == "domain"
         if parts.standardises:
             stages[0] = _prepared_first(stages[0], partial(standardise, by_domain=by_domain))
-        appended = self_training.rounds(parts)
+        if self.starts_from_baseline:
+            stages[0] = _prepared_first(stages[0], partial(baseline_start.fit, self.setup))
+        appended = self._self_training_stages(has_source=True)
         if by_domain and parts.refresh_centres and self.setup.backbone_learns:
             appended = [_prepared_first(stage, refresh_centres) for stage in appended]
             appended.append(Stage("standardise", (), None, prepare=refresh_centres, appended=True))
         return [*stages, *appended]
 
     def _stages_without_source(self) -> list[Stage[Any]]:
-        return [recentre.STAGE, *self_training.rounds(self._added_parts, has_source=False)]
+        first = recentre.STAGE
+        if self.starts_from_baseline:
+            first = _prepared_first(first, partial(baseline_start.refit_without_source, self.setup))
+        return [first, *self._self_training_stages(has_source=False)]
+
+    def _self_training_stages(self, has_source: bool) -> list[Stage[Any]]:
+        if self.starts_from_baseline and self._added_parts.self_training:
+            return [baseline_start.self_training_stage(self.setup)]
+        return self_training.rounds(self._added_parts, has_source)
 
     @property
     def _closed_form(self) -> ClosedForm[Any] | None:

@@ -9,7 +9,17 @@ from vda_dist.config.schema import Config
 from vda_dist.data.batch import Batch, Videos
 from vda_dist.methods.base import LABELLED, Blueprint, Level, Method, Network, Outcome, Stage, require_relations
 from vda_dist.methods.losses import supervised
+from vda_dist.methods.start import Start
 from vda_dist.models.layers.relations import TemporalRelations
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a `PlainNetwork` makes of B videos. The features end with the channels of the network's start."""
+
+    logits: Tensor  # [B, classes]
+    clips: Tensor  # [B, clips or 1, width]
+    video: Tensor  # [B, width]
 
 
 class PlainNetwork(Network):
@@ -21,6 +31,7 @@ class PlainNetwork(Network):
         uses_relations = settings.pooling == "relations"
         self.averages_first = settings.level == "video" and not uses_relations
         self.encoder = blueprint.encoder()
+        self.start = Start(blueprint, self.encoder)
         self.embedding = blueprint.hidden_layer()
         self.classifier = blueprint.classifier(hidden)
         self.relations: nn.Module | None = (
@@ -29,14 +40,22 @@ class PlainNetwork(Network):
 
     def features(self, videos: Videos) -> tuple[Tensor, Tensor]:
         """Return the features of the clips, [B, clips or 1, hidden], and those of the whole video, [B, hidden]."""
-        clips = self.encoder.clip_features(videos)
+        return self._embed(self.encoder.clip_features(videos), videos)
+
+    def outputs(self, videos: Videos) -> Outputs:
+        """Return the logits, and the features that a method may align."""
+        encoded, start = self.start.clip_features(self.encoder, videos)
+        clips, video = self._embed(encoded, videos)
+        logits = self.start.added_to(self.classifier(video), start, videos)
+        return Outputs(logits, self.start.joined(clips, start), self.start.joined(video, start))
+
+    def _embed(self, clips: Tensor, videos: Videos) -> tuple[Tensor, Tensor]:
         clips = self.embedding(clips.mean(1, keepdim=True) if self.averages_first else clips)
         rows = self.relations(clips, videos.uniform) if self.relations else clips
         return clips, rows.mean(1)
 
     def classify(self, videos: Videos) -> Tensor:
-        logits: Tensor = self.classifier(self.features(videos)[1])
-        return logits
+        return self.outputs(videos).logits
 
 
 @dataclass(frozen=True)

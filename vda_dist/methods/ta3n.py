@@ -10,6 +10,7 @@ from vda_dist.config.schema import Config, Count, NonNegative, Positive
 from vda_dist.data.batch import Batch, Videos
 from vda_dist.methods.base import Blueprint, Method, Network, Outcome, Stage, require_relations
 from vda_dist.methods.losses import domain_loss, entropy, ramp, supervised
+from vda_dist.methods.start import Start
 from vda_dist.models.layers.discriminators import Discriminator, Discriminators
 from vda_dist.models.layers.relations import TemporalRelations
 
@@ -35,13 +36,14 @@ class Ta3nNetwork(Network):
         relation_width = settings.relation_hidden
         self.normalises = settings.normalise
         self.encoder = blueprint.encoder()
+        self.start = Start(blueprint, self.encoder)
         self.shared = nn.Sequential(nn.Linear(blueprint.width, frame_width), nn.ReLU(), nn.Dropout(blueprint.dropout))
         self.relations = TemporalRelations(frame_width, relation_width, blueprint.clips)
         self.dropout = nn.Dropout(blueprint.dropout)
         self.classifier = nn.Linear(relation_width, blueprint.classes)
         self.frame_discriminator = Discriminator(frame_width, frame_width)
         self.relation_discriminators = Discriminators(blueprint.clips - 1, relation_width, relation_width)
-        self.video_discriminator = Discriminator(relation_width, relation_width)
+        self.video_discriminator = Discriminator(relation_width + self.start.width, relation_width)
         if settings.init_std:  # Its authors leave the relations and their discriminators as torch makes them.
             parts = nn.ModuleList([self.shared, self.classifier, self.frame_discriminator, self.video_discriminator])
             for layer in parts.modules():
@@ -49,20 +51,21 @@ class Ta3nNetwork(Network):
                     nn.init.normal_(layer.weight, std=settings.init_std)
                     nn.init.zeros_(layer.bias)
 
-    def features(self, videos: Videos, reversal: float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the frames' features, the relations' domain logits and the videos' features.
+    def features(self, videos: Videos, reversal: float = 0.0) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the frames' features, the relations' domain logits, the videos' features and the class logits.
 
-        Their shapes are [B, M, frame width], [B, M - 1, 2] and [B, relation width].
+        Their shapes are [B, M, frame width], [B, M - 1, 2], [B, relation width + the start's] and [B, classes].
         """
-        frames = self.encoder.clip_features(videos)
+        frames, start = self.start.clip_features(self.encoder, videos)
         frames = self.shared(F.layer_norm(frames, frames.shape[-1:]) if self.normalises else frames)
         relations = self.relations(frames, videos.uniform)
         domain_logits = self.relation_discriminators(relations, reversal)
-        return frames, domain_logits, self.dropout(domain_attention(relations, domain_logits))
+        video = self.dropout(domain_attention(relations, domain_logits))
+        logits = self.start.added_to(self.classifier(video), start, videos)
+        return frames, domain_logits, self.start.joined(video, start), logits
 
     def classify(self, videos: Videos) -> Tensor:
-        logits: Tensor = self.classifier(self.features(videos)[2])
-        return logits
+        return self.features(videos)[-1]
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,7 @@ class Ta3n(Method):
         strength = ramp(batch.progress) if self.ramp else 1.0
         source = network.features(batch.source, strength * self.relation_reversal)
         target = network.features(batch.target, strength * self.relation_reversal)
-        frames, relation_domain_logits, features = (torch.cat(pair) for pair in zip(source, target, strict=True))
-        logits = network.classifier(features)
+        frames, relation_domain_logits, features, logits = map(torch.cat, zip(source, target, strict=True))
         video_domain_logits = network.video_discriminator(features, strength * self.video_reversal)
         video_loss, domain_accuracy = domain_loss(video_domain_logits, batch)
         frame_domain_logits = network.frame_discriminator(frames, strength * self.frame_reversal)

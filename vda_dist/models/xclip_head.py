@@ -13,7 +13,7 @@ from vda_dist.models.weights import weights_version
 WIDTH = 512  # The width of the space that videos and sentences share
 HEADS = 8
 _TRAINED_FRAMES = 8
-_BATCHES_CACHED = 256  # A batch has up to 64 videos, and each takes 2 KB.
+_VIDEOS_CACHED = 16_000  # Each takes 2 KB.
 
 
 class _Layer(nn.Module):
@@ -40,8 +40,8 @@ class _Layer(nn.Module):
 class TemporalHead(nn.Module):
     """Turn the frames' class tokens [B, frames, D] into a video's embedding [B, WIDTH].
 
-    Unlike the backbone, it sees the order of the frames. On a CPU it caches its latest results, because every stage
-    and every trial of a search gives it the same batches.
+    Unlike the backbone, it sees the order of the frames. On a CPU it caches its latest results, because every
+    epoch, stage and trial of a search gives it the same videos.
     """
 
     def __init__(self, channels: int) -> None:
@@ -52,21 +52,22 @@ class TemporalHead(nn.Module):
         self._cache: OrderedDict[bytes, Tensor] = OrderedDict()  # The least recently used comes first.
 
     def forward(self, frames: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or frames.device.type != "cpu" or torch.compiler.is_exporting():
+        if frames.requires_grad or frames.device.type != "cpu" or torch.compiler.is_exporting():
             return self._embed(frames)
-        key = self._cache_key(frames)
+        version = repr(weights_version(self)).encode()
+        return torch.cat([self._cached_embedding(video, version) for video in frames.contiguous().split(1)])
+
+    @torch.no_grad()
+    def _cached_embedding(self, video: Tensor, version: bytes) -> Tensor:
+        """Embed one video [1, frames, D]. Alone, its rounding does not depend on which batch first had it."""
+        key = hashlib.sha256(video.numpy().data).digest() + version
         embedding = self._cache.pop(key, None)
         if embedding is None:
-            embedding = self._embed(frames)
+            embedding = self._embed(video)
         self._cache[key] = embedding
-        if len(self._cache) > _BATCHES_CACHED:
+        if len(self._cache) > _VIDEOS_CACHED:
             self._cache.popitem(last=False)
-        return embedding.clone()
-
-    def _cache_key(self, frames: Tensor) -> bytes:
-        hashed = hashlib.sha256(frames.contiguous().numpy().data)
-        hashed.update(repr((frames.shape, weights_version(self))).encode())
-        return hashed.digest()
+        return embedding
 
     def _embed(self, frames: Tensor) -> Tensor:
         tokens = self.projection(frames)

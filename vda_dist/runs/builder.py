@@ -88,8 +88,10 @@ class ModelBuilder:
             hidden=config.model.hidden,
             dropout=config.model.dropout,
             domains=domains,
-            text=self.backbone.text if self.recipe.is_closed_form and "rgb" in names else None,
+            text=self.backbone.text if self.recipe.reads_names and "rgb" in names else None,
             target_videos=target_videos,
+            starts_from_baseline=self.recipe.starts_from_baseline,
+            start_dropout=config.parts.start_dropout,
         )
 
     def _encoder_of(self, names: Sequence[str], domains: Sequence[Domain]) -> VideoEncoder:
@@ -102,6 +104,7 @@ class ModelBuilder:
             domains if self.recipe.standardises or self.recipe.recentres else (),
             only_centres=not self.recipe.standardises,
             flow=Encoder(copy.deepcopy(backbones[1].upper)) if len(backbones) > 1 else None,
+            motion_by_clip=self.recipe.starts_from_baseline,
         )
         stream_encoders = [module for module in encoder.modules() if isinstance(module, Encoder)]
         for stream_encoder, backbone in zip(stream_encoders, backbones, strict=True):

@@ -9,6 +9,7 @@ import torch
 from vda_dist.config.schema import Config, EngineConfig, Train
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.methods.base import Network
+from vda_dist.methods.start import Start
 from vda_dist.models.backbone import Encoder
 from vda_dist.models.layers.discriminators import Discriminator
 
@@ -37,9 +38,9 @@ def state_keys(train: Train) -> tuple[str, ...]:
 
 
 def build_optimizer(network: Network, settings: EngineSettings) -> torch.optim.Optimizer:
-    """Return the optimiser of the parameters that learn. Encoders and discriminators may have rates of their own."""
+    """Return the optimiser of the parameters that learn. Some kinds of part have a rate of their own."""
     train = settings.train
-    scales: dict[type[torch.nn.Module], float] = {Encoder: settings.backbone_lr_scale}
+    scales: dict[type[torch.nn.Module], float] = {Encoder: settings.backbone_lr_scale, Start: train.start_lr_scale}
     if train.discriminator_lr_scale != 1:
         scales[Discriminator] = train.discriminator_lr_scale
     kind_by_parameter = {

@@ -36,7 +36,7 @@ method:
 model:
   hidden: 256 # Of the baselines. SAVA has no such layer without its adapter.
   dropout: 0.5 # The paper gives none.
-parts: { motion: 0.0, standardise: none, self_training: 0 }
+parts: { start: none, motion: 0.0, standardise: none, self_training: 0 }
 train:
   epochs: 40 # For each stage.
   min_steps: 1

@@ -22,7 +22,7 @@ method:
 model:
   hidden: 512
   dropout: 0.5
-parts: { motion: 0.0, standardise: none, self_training: 0 }
+parts: { start: none, motion: 0.0, standardise: none, self_training: 0 }
 train:
   epochs: 30
   min_steps: 1

@@ -1,5 +1,7 @@
 """Adapting a finished model without its source: each new target's features are moved to where the source's were."""
 
+from dataclasses import fields
+
 import torch
 
 from vda_dist.data.loading.split import sample_of
@@ -16,7 +18,7 @@ def source_statistics(network: Network, data: TrainingData) -> Weights:
     """Return what recentring needs to know of the source's features, measured with the encoder that is saved."""
     encoder = encoders_of(network)[-1]
     source, _ = pooled_sources(encoder.uncentred_maps, sample_of(data.whole_sources, _SAMPLE_VIDEOS), data)
-    blocks = encoder.blocks if encoder.normalises else [Block("all", encoder.width)]
+    blocks = encoder.map_blocks if encoder.normalises else [Block("all", encoder.width)]
     scale = block_scale(source.variance, blocks)
     return {"scale": scale, **vars(SourceStatistics.of(source.scaled(scale)))}
 
@@ -25,9 +27,9 @@ def _recentre(network: Network, data: TrainingData) -> None:
     """Set each target's centre from the source's stored statistics."""
     encoder = encoders_of(network)[-1]
     assert data.memory and encoder.standardiser
-    stored = dict(data.memory.statistics)
-    scale = stored.pop("scale")
-    source = SourceStatistics(**stored)
+    stored = data.memory.statistics
+    scale = stored["scale"]
+    source = SourceStatistics(**{field.name: stored[field.name] for field in fields(SourceStatistics)})
     centre = source.mean / scale if encoder.normalises else torch.zeros_like(scale)
     shifts = data.context.broadcast(target_shifts(encoder.uncentred_maps, source, scale, data))
     for name, shift in shifts.items():

@@ -92,7 +92,7 @@ def standardise(network: nn.Module, data: TrainingData, by_domain: bool) -> None
     """
     encoder = encoders_of(network)[0]
     source, offsets = pooled_sources(encoder.raw_maps, data.sources, data)
-    scale = block_scale(source.variance, encoder.blocks)
+    scale = block_scale(source.variance, encoder.map_blocks)
     shifts = dict(offsets)
     if by_domain:
         shifts |= target_shifts(encoder.raw_maps, SourceStatistics.of(source.scaled(scale)), scale, data)

@@ -4,6 +4,7 @@ The blocks are the mean of the backbone's features, the video embedding from X-C
 histograms. Each channel is standardised, and each block has the same weight by default.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +14,35 @@ from torch import Tensor, nn
 
 from vda_dist.data.batch import Videos
 from vda_dist.methods.base import Blueprint, Network
-from vda_dist.methods.encoder import Block
+from vda_dist.methods.encoder import Block, VideoEncoder
 from vda_dist.methods.vda.domain_linear import DomainLinear
 from vda_dist.methods.vda.layout import EMBEDDING, Layout
 from vda_dist.methods.vda.linear_map import Mask
 from vda_dist.methods.vda.stored_source import StoredSource
+from vda_dist.models.backbone import TextSide
 from vda_dist.models.layers.basic import Shared
 from vda_dist.models.masking import Masking
 
 _PROBE_INPUT_LENGTH = 8.0  # Features are scaled to this length, so that one learning rate suits every width.
+
+
+def layout_of(encoder: VideoEncoder, text: TextSide | None) -> Layout:
+    """Return the blocks that `video_features` makes of the encoder's streams."""
+    # A stream's weight multiplies its features, and a layout's weights are shares of the variance.
+    blocks = [replace(block, weight=block.weight**2) for block in encoder.blocks]
+    if text:
+        blocks.insert(1, Block(EMBEDDING, text.width))
+    return Layout(tuple(blocks))
+
+
+def video_features(stream_maps: Sequence[Tensor], added: Sequence[Tensor], text_head: nn.Module | None) -> Tensor:
+    """Join the backbones' maps and the `added` features to [B, D]. Each block from a backbone has length 1."""
+    clip_features = [maps.float().mean((-2, -1)) for maps in stream_maps]
+    pooled = [stream.mean(1) for stream in clip_features]
+    blocks = [stream - stream.mean(1, keepdim=True) for stream in pooled]
+    if text_head:
+        blocks.insert(1, text_head(clip_features[0]))
+    return torch.cat([*map(F.normalize, blocks), *added], 1)
 
 
 class VdaNetwork(Network):
@@ -37,11 +58,7 @@ class VdaNetwork(Network):
         super().__init__()
         self.encoder = blueprint.encoder()
         self.text_head = Shared(blueprint.text.head) if blueprint.text else None
-        # A stream's weight multiplies its features, and a layout's weights are shares of the variance.
-        blocks = [replace(block, weight=block.weight**2) for block in self.encoder.blocks]
-        if blueprint.text:
-            blocks.insert(1, Block(EMBEDDING, blueprint.text.width))
-        self.layout = Layout(tuple(blocks))
+        self.layout = layout_of(self.encoder, blueprint.text)
         self.classifier = DomainLinear(self.layout.width, blueprint.classes, blueprint.domains)
         self.probe = blueprint.classifier(self.layout.width)
         for parameter in self.probe.parameters():
@@ -49,13 +66,9 @@ class VdaNetwork(Network):
         self.source = StoredSource(self.layout, blueprint.classes)
 
     def features(self, videos: Videos, masking: Masking | None = None) -> Tensor:
-        """Return the blocks of `layout`, joined to [B, D]. Each block that comes from a backbone has length 1."""
-        clip_features = [maps.float().mean((-2, -1)) for maps in self.encoder.stream_maps(videos, masking)]
-        pooled = [stream.mean(1) for stream in clip_features]
-        blocks = [stream - stream.mean(1, keepdim=True) for stream in pooled]
-        if self.text_head:
-            blocks.insert(1, self.text_head(clip_features[0]))
-        return torch.cat([*map(F.normalize, blocks), *self.encoder.added_features(videos)], 1)
+        """Return the blocks of `layout`, joined to [B, D]."""
+        stream_maps = self.encoder.stream_maps(videos, masking)
+        return video_features(stream_maps, self.encoder.added_features(videos), self.text_head)
 
     def classify(self, videos: Videos) -> Tensor:
         logits: Tensor = self.classifier(self.features(videos), videos.domain)

@@ -3,7 +3,7 @@
 A video's prediction never counts towards its own new score, and the class proportions stay as they were.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -51,6 +51,17 @@ class SelfTraining:
             logits += _bias_for_priors(class_priors, logits)
         model = start + LinearMap.from_standardised(weight, mean, scale).times(strength)
         return model.plus(_bias_for_priors(class_priors, model(features)))
+
+    def correction(self, start_logits: Array, features: Array, layout: Layout) -> LinearMap:
+        """Return the map that self-training adds to any model, whose logits for `features` [n, D] are given."""
+        classes = start_logits.shape[1]
+        given = LinearMap(np.vstack([np.zeros((features.shape[1], classes)), np.eye(classes)]), np.zeros(classes))
+        if len(features) < 2:
+            return LinearMap(given.weight[:-classes], given.bias)
+        both = Layout((*layout.blocks, replace(layout.blocks[0], stream="logits", width=classes, weight=0.0)))
+        strength = float(np.median(np.ptp(start_logits.clip(-50), axis=1)))
+        model = self.apply(given, np.hstack([features, start_logits]), both, strength)
+        return LinearMap(model.weight[:-classes], model.bias)
 
     def _soft_targets(self, probabilities: Array) -> Array:
         """Return the centred soft labels. They are zero for a video that is not among the surest of its class."""

@@ -71,7 +71,7 @@ class Vda(Method):
         parts = setup.parts
         adapts = setup.has_target and (parts.standardise == "domain" or parts.self_training > 0)
         uses: tuple[Purpose, ...] = ("unlabelled",) if adapts else ()
-        adapt = VdaStage("adapt", (), None, uses, prepare=partial(self._adapt, parts), validate=None)
+        adapt = VdaStage("adapt", (), None, uses, prepare=partial(self.adapt, parts), validate=None)
         if setup.has_source:
             stages = self._source_stages(setup)
             if adapts:
@@ -122,7 +122,8 @@ class Vda(Method):
         if with_held_out and class_vectors is not None:
             data.listen(Note(f"The source gives the classes' names a weight of {source.names_weight:.2f}."))
 
-    def _adapt(self, parts: Parts, network: VdaNetwork, data: TrainingData) -> None:
+    def adapt(self, parts: Parts, network: VdaNetwork, data: TrainingData) -> None:
+        """Give each target its adapted classifier. The network must have been fitted to the source."""
         for split in data.targets:
             target = sample_target(network, split, data)
             adapt = partial(target.adapt, self._self_training(parts), removes_shift=parts.standardise == "domain")
@@ -134,7 +135,7 @@ class Vda(Method):
             network.source.load_state_dict(data.memory.statistics)
             network.classifier.set_map(network.source.load().baseline())
             if parts:
-                self._adapt(parts, network, data)
+                self.adapt(parts, network, data)
             return
         class_vectors = _class_vectors(network, data)
         assert class_vectors is not None

@@ -1,0 +1,130 @@
+"""The closed forms round a method that starts from the baseline: fitting that start, and self-training at the end.
+
+They are the default method's own. Each works on a network of the default that shares the method's encoder.
+"""
+
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import torch
+
+from vda_dist.config.parsing import parse_config
+from vda_dist.config.schema import Parts
+from vda_dist.core.errors import UserError
+from vda_dist.core.events import ignore
+from vda_dist.data.loading.split import Split
+from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, Network, Setup, Stage, TrainingData
+from vda_dist.methods.encoder import encoders_of
+from vda_dist.methods.start import Start
+from vda_dist.methods.vda.linear_map import Array, centred
+from vda_dist.methods.vda.network import VdaNetwork
+from vda_dist.methods.vda.samples import sample_target, source_exemplars
+from vda_dist.methods.vda.self_training import SelfTraining
+from vda_dist.methods.vda.stages import Vda
+from vda_dist.models.weights import Weights
+
+_STATISTICS = "baseline."  # The prefix of the baseline's tensors among a model's statistics of its source
+
+
+def start_of(network: Network) -> Start:
+    """Return the network's start. A method whose network has none is refused."""
+    for module in network.modules():
+        if isinstance(module, Start):
+            return module
+    raise UserError("parts.start=baseline needs a method whose network has a Start. Set parts.start=none.")
+
+
+def fit(setup: Setup, network: Network, data: TrainingData) -> None:
+    """Make the start the baseline. With `parts.standardise=domain`, also remove each target's shift from it.
+
+    A source's classifier has not seen the held-out videos, so that they can measure the method. A target's has.
+    """
+    start = start_of(network)
+    without_held_out = _fitted_baseline(setup, network, data, with_held_out=False)
+    baseline = _fitted_baseline(setup, network, data)
+    logits = baseline.source.load().baseline()(source_exemplars(baseline, _of_the_baseline(data)))
+    start.reset(baseline.source.load().mean, deviation=float(centred(logits).std()) + 1e-6)
+    for split in data.sources:
+        start.set_map(without_held_out.classifier.get_map(split.domain), split.domain)
+    _set_targets(setup, network, baseline, data, removes_shift=setup.parts.standardise == "domain")
+
+
+def refit_without_source(setup: Setup, network: Network, data: TrainingData) -> None:
+    """Make the start the baseline that a finished model has kept, without each new target's shift."""
+    _set_targets(setup, network, _remembered_baseline(network, data), data, removes_shift=True)
+
+
+def self_training_stage(setup: Setup) -> Stage[Network]:
+    """Return the stage that does all the rounds of `parts.self_training`, in closed form."""
+    return Stage("self_training", (), None, prepare=partial(_self_train, setup), validate=None, appended=True)
+
+
+@torch.no_grad()
+def source_statistics(setup: Setup, network: Network, data: TrainingData) -> Weights:
+    """Return what the baseline knows of the source, for a later run that has no source."""
+    statistics = _fitted_baseline(setup, network, data).source.statistics()
+    return {_STATISTICS + name: tensor for name, tensor in statistics.items()}
+
+
+@cache
+def _default_method() -> Vda:
+    method = parse_config({"method": "vda"}).method
+    assert isinstance(method, Vda)
+    return method
+
+
+def _of_the_baseline(data: TrainingData) -> TrainingData:
+    """Return `data` without notes, and without remembered videos, whose features are the method's."""
+    return replace(data, memory=None, listen=ignore)
+
+
+def _new_baseline(network: Network) -> VdaNetwork:
+    baseline = start_of(network).baseline_on(encoders_of(network)[-1])
+    baseline.ruled_out = network.ruled_out
+    return baseline
+
+
+def _fitted_baseline(setup: Setup, network: Network, data: TrainingData, with_held_out: bool = True) -> VdaNetwork:
+    baseline = _new_baseline(network)
+    _default_method().fit_baseline(setup, baseline, _of_the_baseline(data), with_held_out)
+    return baseline
+
+
+def _remembered_baseline(network: Network, data: TrainingData) -> VdaNetwork:
+    assert data.memory
+    stored = {name: tensor for name, tensor in data.memory.statistics.items() if name.startswith(_STATISTICS)}
+    baseline = _new_baseline(network)
+    baseline.source.load_state_dict({name.removeprefix(_STATISTICS): tensor for name, tensor in stored.items()})
+    baseline.classifier.set_map(baseline.source.load().baseline())
+    return baseline
+
+
+def _set_targets(setup: Setup, network: Network, baseline: VdaNetwork, data: TrainingData, removes_shift: bool) -> None:
+    if removes_shift:
+        parts = replace(setup.parts, standardise="domain", self_training=0)
+        _default_method().adapt(parts, baseline, _of_the_baseline(data))
+    start = start_of(network)
+    for domain in start.targets:
+        start.set_map(baseline.classifier.get_map(domain), domain)
+
+
+def _self_train(setup: Setup, network: Network, data: TrainingData) -> None:
+    """Add to each target's start the regression from the baseline's features to the network's own predictions."""
+    start = start_of(network)
+    baseline = _fitted_baseline(setup, network, data) if data.sources else _remembered_baseline(network, data)
+    for split in data.targets:
+        target = sample_target(baseline, split, _of_the_baseline(data))
+        logits = _sample_logits(network, split, data)[target.inliers]
+        solve = partial(_self_training(setup.parts).correction, logits, target.inlier_features, target.layout)
+        start.set_map(start.get_map(split.domain) + data.context.on_main(solve), split.domain)
+
+
+def _self_training(parts: Parts) -> SelfTraining:
+    return SelfTraining(_default_method().self_training_weight, parts.self_training, parts.keep, parts.confidence)
+
+
+def _sample_logits(network: Network, split: Split, data: TrainingData) -> Array:
+    """Return the network's logits for the videos that `sample_target` takes."""
+    batches = [network.predict(videos)[videos.valid > 0].cpu() for videos in data.one_pass(split, MAX_SAMPLE_VIDEOS)]
+    return np.asarray(torch.cat(data.context.gather(torch.cat(batches))).double().numpy())
