@@ -187,11 +187,11 @@ class Masks(Section):
     """Where a method that needs them gets its person boxes: from `detector`, or from the file `boxes`."""
 
     detector: str = "facebook/detr-resnet-50"
-    """The transformers object detector that finds the people, by name or folder."""
+    """A transformers object detector, by name or folder. `auto` takes whatever moves for a person."""
     label: str = "person"
     """The detector's class to keep, such as `hand` for egocentric video."""
     key_frames: Annotated[int, Field(ge=1)] = 5  # configs/config.yaml makes it follow `sampling.clips`.
-    """The number of a video's frames that the detector sees; raise it for long videos or fast motion."""
+    """The number of a video's frames on which boxes are found; raise it for long videos or fast motion."""
     size: Annotated[int, Field(ge=32, le=1344)] = 224
     """Frames are squeezed to this square for the detector; raise it for small people."""
     min_score: Share = 0.5
@@ -200,6 +200,17 @@ class Masks(Section):
     """With `auto`, a large detector computes in bf16 where the device has it."""
     boxes: str | None = None
     """The name of your own CSV file of boxes, which takes the detector's place."""
+
+    @property
+    def by_motion(self) -> bool:
+        """Whether boxes are found by motion. A key that only a detector has makes `auto` stand for DETR."""
+        detector_keys = ("label", "size", "min_score")
+        return self.detector == "auto" and all(getattr(self, key) == getattr(Masks, key) for key in detector_keys)
+
+    @property
+    def detector_name(self) -> str:
+        """The detector that finds the boxes, unless they are found `by_motion`."""
+        return Masks.detector if self.detector == "auto" else self.detector
 
 
 @dataclass(frozen=True)

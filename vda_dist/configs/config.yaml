@@ -7,7 +7,8 @@ defaults:
   - experiment: null
 
 masks:
-  key_frames: ${sampling.clips} # So the detector sees the centre frame of each clip.
+  detector: auto
+  key_frames: ${sampling.clips} # So boxes are found on the centre frame of each clip.
 
 pack:
   copy: auto

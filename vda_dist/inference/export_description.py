@@ -101,9 +101,13 @@ def _pixel_input(sampling: Sampling, flow: Flow | None) -> ExportInput:
 
 
 def _mask_input(run: LoadedRun) -> ExportInput:
+    masks = run.config.masks
+    find = f"Detect each {masks.label}"
+    if masks.by_motion and masks.boxes is None:
+        find = "Box whatever moves, as vda_dist.data.boxes.movers does,"
     return ExportInput(
         (run.config.sampling.clips, *run.builder.backbone.map_size),
         "video, clip, row, column",
-        f"Detect each {run.config.masks.label} in each clip's middle frame, cropped like the clip. Give each "
+        f"{find} in each clip's middle frame, cropped like the clip. Give each "
         "cell the most that any box's score times the share of the cell that it covers comes to.",
     )

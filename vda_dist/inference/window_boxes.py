@@ -1,4 +1,4 @@
-"""The person boxes of windows, for a method that needs masks: from the user's file, or from a detector."""
+"""The person boxes of windows, for a method that needs masks: from the user's file, a detector or motion."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,9 @@ import torch
 
 from vda_dist.config.schema import Masks
 from vda_dist.core.errors import UserError
-from vda_dist.data.boxes.box_index import Boxes, top_boxes
+from vda_dist.data.boxes.box_index import Boxes
 from vda_dist.data.boxes.box_source import BoxSource
-from vda_dist.data.boxes.detection import detector_key, loaded_detector
+from vda_dist.data.boxes.detection import detector_key, find_boxes, key_frame_normalisation
 from vda_dist.data.boxes.given_boxes import GivenBoxes, require_any
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.inference.given_videos import Given, Stored
@@ -18,7 +18,7 @@ from vda_dist.video.reading.upright import Pixels
 
 
 def boxes_beside(given: Given, masks: Masks) -> GivenBoxes | None:
-    """Return the user's boxes for these videos, or None if a detector finds them. Mistakes are reported now."""
+    """Return the user's boxes for these videos, or None if they are to be found. Mistakes are reported now."""
     if masks.boxes is None:
         detector_key(masks)  # This refuses a detector that cannot be used.
         return None
@@ -36,15 +36,11 @@ def needs_a_path(masks: Masks, name: str) -> UserError:
     """Return the error for a video that is in memory, and so has no file of boxes beside it."""
     return UserError(
         f"This model reads its boxes from the file {masks.boxes} beside the videos, and {name} has no folder. "
-        "Give a path, or train with a detector."
+        "Give a path, or train without masks.boxes."
     )
 
 
 def detect_boxes(key_frames: Sequence[Pixels], masks: Masks, device: torch.device) -> Boxes:
-    """Return the boxes, [videos, K, MAX_BOXES, 5], on each video's `key_frames`, [K, 1, size, size, 3]."""
-    detector = loaded_detector(masks, device)
-    boxes = []
-    for pixels in key_frames:
-        frames = rgb_clips([pixels], detector.mean, detector.std, device).flatten(0, 2)
-        boxes.append([top_boxes(found.numpy()) for found in detector(frames, masks.min_score)])
-    return np.array(boxes)
+    """Return the boxes, [videos, K, MAX_BOXES, 5], on each video's `key_frames`, [K, frames, size, size, 3]."""
+    mean, std = key_frame_normalisation(masks, device)
+    return np.concatenate([find_boxes(rgb_clips([pixels], mean, std, device), masks) for pixels in key_frames])

@@ -207,16 +207,17 @@ class Preflight:
         """Say how many of a dataset's clips show a person, and refuse a source or a target with almost none."""
         method = self._masked_method
         config = self._config
-        label = config.masks.label
+        masks = config.masks
+        subject = "something that moves" if masks.by_motion and masks.boxes is None else f"a {masks.label}"
         assert method
         share = share_with_a_person(dataset, boxes, config.sampling, self._backbone.map_size, method.mask_threshold)
         if kind_of(role) in ("source", "target") and share < _MIN_CLIPS_WITH_A_PERSON:
             raise UserError(
-                f"{role}: only {share:.1%} of its clips show a {label} that fills method.mask_threshold="
+                f"{role}: only {share:.1%} of its clips show {subject} that fills method.mask_threshold="
                 f"{method.mask_threshold} of a cell, and method={method.name} learns from those cells. For small or "
                 "dim people, lower that or raise masks.size; or choose another masks.detector, or give masks.boxes."
             )
-        listen(Note(f"{share:.0%} of the {role}'s clips show a {label}."))
+        listen(Note(f"{share:.0%} of the {role}'s clips show {subject}."))
 
 
 def review_idle_keys(config: Config, searched: Collection[str], listen: Listener) -> None:

@@ -4,20 +4,22 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import assert_same_weights, pack_folder, published, train_inline
+from tests.support import assert_same_weights, configure, pack_folder, published, train_inline
 from vda_dist.config.schema import Masks, Sampling
 from vda_dist.core.distributed import CPU
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Note, ignore
+from vda_dist.core.parallel import thread_map
 from vda_dist.core.seeds import derive
 from vda_dist.core.storage import Location
 from vda_dist.data.boxes.box_index import BoxIndex
-from vda_dist.data.boxes.detection import detect
+from vda_dist.data.boxes.detection import detect, key_frame_sampling
 from vda_dist.data.boxes.given_boxes import box_array, read_boxes
 from vda_dist.data.decoding.decoder import DecodeSettings
 from vda_dist.data.decoding.factory import build_decoder
 from vda_dist.data.loading.readers import ClipReader
 from vda_dist.inference.predictor import Predictor
+from vda_dist.inference.window_boxes import detect_boxes
 from vda_dist.models import downloads
 from vda_dist.models.detector import Detector
 from vda_dist.models.layers.masks import person_mask
@@ -100,6 +102,31 @@ def test_raw_videos_to_a_prediction_with_a_detector(settings, videos, hand_detec
     train_inline([*settings, *HCT, *masks, "masks.label=hand"], tmp_path / "run")
     video = shutil.copy(videos / "test/up/0006.mp4", tmp_path / "new.mp4")
     assert [prediction.path for prediction in Predictor(str(tmp_path / "run")).predict(str(video))] == ["new.mp4"]
+
+
+def test_boxes_from_motion_cover_the_actor_and_prediction_finds_the_same(videos, tmp_path):
+    dataset, masks = pack_folder(videos / "source", tmp_path / "data"), configure([]).masks
+    index, rows = dataset.index(), np.arange(20)
+    found = detect(dataset, masks, Location.parse(tmp_path), thread_map, False, ignore).reader(index)(rows)
+    given = box_array(read_boxes(Location.parse(videos / "source/boxes.csv")), dataset, masks.key_frames)
+
+    moving, actor = (
+        person_mask(torch.tensor(boxes).float(), 16, 16) > 0.5 for boxes in (found, given.reader(index)(rows))
+    )
+    assert moving[actor].float().mean() > 0.8
+    assert moving[~actor].float().mean() < 0.2
+    decoder = build_decoder("pyav", DecodeSettings(112, (0, 0, 0), (1 / 255,) * 3, CPU, threads=1))
+    pixels = ClipReader(index, key_frame_sampling(masks), decoder).read(rows[:2], None).inputs
+    np.testing.assert_array_equal(detect_boxes(pixels.round().byte().movedim(-3, -1).numpy(), masks, CPU), found[:2])
+
+
+@pytest.mark.parametrize(
+    "setting", ["masks.label=dog", "masks.size=448", "masks.min_score=0.2", "experiment=hctransformer_paper"]
+)
+def test_a_detectors_key_or_the_papers_preset_brings_the_detector(setting):
+    masks = configure([setting]).masks
+    assert not masks.by_motion
+    assert masks.detector_name == "facebook/detr-resnet-50"
 
 
 def test_detection_is_done_once_a_video_and_mends_its_cache(videos, hand_detector, tmp_path):

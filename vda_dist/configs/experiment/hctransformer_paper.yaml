@@ -7,6 +7,8 @@ defaults:
   - override /method: hctransformer
 sampling:
   clips: 5
+masks:
+  detector: facebook/detr-resnet-50
 method:
   mask_threshold: 0.5
   class_token: false

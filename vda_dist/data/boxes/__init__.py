@@ -1,1 +1,1 @@
-"""Person boxes, from a detector or from the user's file."""
+"""Person boxes, from motion, from a detector or from the user's file."""

@@ -1,4 +1,4 @@
-"""Where the boxes of one input come from: the user's file, or a detector."""
+"""Where the boxes of one input come from: the user's file, a detector or motion."""
 
 import os
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _VIDEOS_CHECKED = 5000
 
 @dataclass(frozen=True)
 class BoxSource:
-    """The boxes that the user has `given` for one input. Without them, the detector of `masks` is used."""
+    """The boxes that the user has `given` for one input. Without them, they are found as `masks` says."""
 
     masks: Masks
     given: GivenBoxes | None
@@ -46,7 +46,7 @@ class BoxSource:
             raise UserError(f"masks.boxes: {error}") from error
 
     def prepare(self, dataset: Dataset, cache: Location, run: ParallelMap, gpu: bool, listen: Listener) -> DatasetBoxes:
-        """Return the boxes of the dataset's videos, and run the detector for those that need it."""
+        """Return the boxes of the dataset's videos, and find those that the cache lacks."""
         if self.given is None:
             return detect(dataset, self.masks, cache, run, gpu, listen)
         return box_array(self.given, dataset, self.masks.key_frames)

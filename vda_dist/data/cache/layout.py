@@ -12,7 +12,7 @@ settings are `pack.*`, except `pack.copy`. The `.shard` files of videos that rel
 view. Its settings are the frozen weights, their precision, the sampling and the decoder.
 
 `boxes` holds an array [key frames, 8, 5] in half precision: left, top, right, bottom and score. Its key is the
-`content_id` and the checksum, and its settings are the detector's weights and settings.
+`content_id` and the checksum, and its settings are the detector's weights and settings, or the key frames of motion.
 
 `flow` holds the number of a video's pictures and where each ends, as 32-bit integers, and then a grey JPEG for each
 pair of frames. It has the key of `boxes`, and its settings are the estimator, `flow.size`, `flow.gap`, `flow.steady`
