@@ -11,6 +11,7 @@ from vda_dist.video.reading.upright import Pixels
 _GRID_STEP = 10  # Pixels between the points that are tracked to find the camera's motion
 _MIN_TRACKED = 10
 _BETTER = 0.75  # A warp leaves more than this share of mere noise.
+_ROUNDING = 0.5  # In grey levels
 _MIN_STEADIED = 0.2  # The share of the frame that the camera's motion must explain
 _BLUR = 4.0  # In pixels
 _NOISE = 1.5  # A change counts from this multiple of the frame's median change.
@@ -44,7 +45,7 @@ def _change(first: Pixels, second: Pixels) -> Picture:
         warped = cv2.warpAffine(second, camera, first.shape, first.copy(), flags, cv2.BORDER_TRANSPARENT)
         steadied = _difference(first, warped)
         # Before a plain wall only people can be tracked, so the warp must make much of the picture match better.
-        if (steadied < _BETTER * difference).mean() > _MIN_STEADIED:
+        if (steadied + _ROUNDING < _BETTER * difference).mean() > _MIN_STEADIED:
             difference = np.minimum(difference, steadied)  # Black bars and captions do not move with the scene.
     change: Picture = np.maximum(difference - _NOISE * np.median(difference), 0)
     return change
