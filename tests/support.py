@@ -36,6 +36,7 @@ SMALL_XCLIP = ["backbone=xclip", "backbone.architecture=test_vit", "backbone.wei
 # TA3N's published network and optimiser, with the usual batch and views
 PUBLISHED_TA3N = ["experiment=ta3n_paper", "backbone=resnet18", "backbone.views=2", "train.batch_size=32"]
 PUBLISHED_TA3N += ["method.init_std=null", "train.min_steps=400"]
+ALONE = "experiment=[demo,method_alone]"  # A method then has only its own stages, and no closed form.
 VDA = [sys.executable, "-m", "vda_dist"]
 
 

@@ -49,6 +49,7 @@ multirun:
       method.align: attention
       method.order: both
     learning I3D / CoMix: &other
+      experiment: method_alone
       method: comix
       backbone: i3d
       backbone.weights: ${root}/rgb_imagenet.pt

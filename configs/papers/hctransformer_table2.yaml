@@ -34,6 +34,7 @@ multirun:
       method.order: both
       method.confidence: 0.8
     learning I3D / CO2A:
+      experiment: method_alone
       method: co2a
       backbone: i3d
       backbone.weights: ${root}/rgb_imagenet.pt

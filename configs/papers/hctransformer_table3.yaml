@@ -21,6 +21,7 @@ multirun:
       lists.source: ${lists.target}
       lists.source_split: ${lists.target_split}
     learning two-stream I3D / MM-SADA: &mmsada
+      experiment: method_alone
       method: mmsada
       backbone: i3d
       backbone.weights: ${root}/rgb_imagenet.pt
@@ -30,7 +31,6 @@ multirun:
       flow.weights: ${root}/flow_imagenet.pt
       # The next row shares these, so that the gain over it is the method's.
       model: {hidden: 256, dropout: 0.5}
-      parts: {motion: 0.0, standardise: none, self_training: 0}
       train:
         epochs: 30
         min_steps: 400
@@ -45,6 +45,7 @@ multirun:
         warmup: 0.05
     learning two-stream I3D / source only: {<<: *mmsada, method: source_only, method.level: video, method.pooling: mean}
     learning I3D / CoMix:
+      experiment: method_alone
       method: comix
       backbone: i3d
       backbone.weights: ${root}/rgb_imagenet.pt

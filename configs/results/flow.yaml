@@ -5,8 +5,8 @@ report: false
 multirun:
   row:
     source_only: {method: source_only, train.lr: 0.01}
-    dann: {method: dann}
-    ta3n: {method: ta3n}
+    dann: {method: dann, experiment: method_alone}
+    ta3n: {method: ta3n, experiment: method_alone}
     vda: {method: vda}
   input:
     RGB: {streams: [rgb]}

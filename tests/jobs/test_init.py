@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import vda_dist
-from tests.support import choosing, final_weights, probabilities, shipped_weights, train_inline, without
+from tests.support import ALONE, choosing, final_weights, probabilities, shipped_weights, train_inline, without
 from vda_dist.api import gather
 from vda_dist.config.parsing import parse_config
 from vda_dist.core.errors import UserError
@@ -74,7 +74,9 @@ def test_another_method_has_its_new_target_moved_to_the_source(settings, videos,
     assert len(vda_dist.load(tmp_path / "target").predict(videos / "test")) == 8
 
 
-def test_with_a_source_training_goes_on_from_the_model(finished_run, videos, yard, tmp_path):
+def test_with_a_source_training_goes_on_from_the_model(settings, videos, yard, tmp_path):
+    finished_run = tmp_path / "first"
+    train_inline([*settings, ALONE], finished_run)
     more = [f"init={finished_run}", f"source={videos / 'source'}", f"target={yard}", "seed=5", "train.lr=1e-9"]
     train_inline(more, tmp_path / "on")
     torch.testing.assert_close(shipped_weights(tmp_path / "on"), shipped_weights(finished_run), atol=1e-6, rtol=0)
@@ -117,7 +119,7 @@ def test_a_run_is_not_its_own_output(first, yard):
 
 def test_a_model_passes_on_the_same_settings_however_often_it_has_been_adapted(first, videos, yard, tmp_path):
     train_inline([f"init={first}", f"target={yard}"], second := tmp_path / "second")
-    for method in ("baseline", "dann"):
+    for method in ("baseline", "source_only"):
         configs = [parse_config(gather((), {"init": run, "method": method})) for run in (first, second)]
         configs.append(parse_config(gather(second / "config.yaml", {"method": method})))
         assert [config.parts for config in configs] == [configs[0].parts] * 3

@@ -5,7 +5,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_same_weights, final_weights, metrics, train_inline, train_on_two_ranks, train_until
+from tests.support import (
+    ALONE,
+    assert_same_weights,
+    final_weights,
+    metrics,
+    train_inline,
+    train_on_two_ranks,
+    train_until,
+)
 from vda_dist.inference.predictor import Predictor
 from vda_dist.methods.parts.self_training import pseudo_label_weights
 from vda_dist.methods.parts.standardise import Moments, SourceStatistics, domain_shift
@@ -98,7 +106,7 @@ def test_pseudo_labels_are_each_classes_surest_and_weigh_classes_alike():
 def test_any_method_takes_the_parts(settings, videos, tmp_path, method):
     own = [f"method={method}", "model.hidden=16", "sampling.clips=3", "train.steps=10", "backbone.frozen=block2"]
     own += ["method.mask_threshold=0.1", "sampling.size=32"] * (method == "hctransformer")
-    result = train_inline([*settings, *PARTS, *own, f"test={videos / 'test'}"], tmp_path)
+    result = train_inline([*settings, ALONE, *PARTS, *own, f"test={videos / 'test'}"], tmp_path)
     assert [line["loss/pseudo_label"] for line in metrics(tmp_path) if "loss/pseudo_label" in line][-1] > 0
     assert (
         Predictor(tmp_path).evaluate(videos / "test").per_class["up"].predicted
@@ -113,6 +121,7 @@ def test_all_parts_are_the_same_on_two_workers_and_after_a_break_and_predict_one
     settings = [
         *settings,
         "method=linear",
+        "parts.start=none",
         "model.dropout=0",
         "train.optimizer=sgd",
         "train.steps=12",

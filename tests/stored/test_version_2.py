@@ -12,7 +12,10 @@ import pytest
 
 import vda_dist
 from tests.stored.archives import assert_predicts_as_then, record, unpack
-from tests.support import snapshot
+from tests.support import configure, snapshot
+from vda_dist.api import gather
+from vda_dist.config.parsing import parse_config
+from vda_dist.config.schema import Parts
 from vda_dist.core.events import StepReport, TrialEvent
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
@@ -64,6 +67,16 @@ def test_an_unfinished_run_resumes_to_the_model_of_an_unbroken_one(stored, run, 
     assert any(stored.glob("cache/records/videos/*/*.tar")) != has_cache  # Its cached videos are not packed again.
     assert next(event.step for event in events if isinstance(event, StepReport)) == first_step
     assert_predicts_as_then(stored, f"unfinished/{run}")
+
+
+def test_a_stored_run_passes_on_how_it_learned_but_not_to_another_method(tmp_path):
+    """Its method has started from the baseline, with motion and self-training, only since that release."""
+    run = unpack(2, tmp_path) / "unfinished/frozen"
+    for files, settings in (([run / "config.yaml"], {}), ([], {"init": run})):
+        assert parse_config(gather(files, settings)).parts == Parts()
+        for method in ("vda", "jan"):
+            of_a_new_run = configure([f"method={method}"]).parts
+            assert parse_config(gather(files, settings | {"method": method})).parts == of_a_new_run != Parts()
 
 
 def test_an_unfinished_search_resumes_to_the_trials_of_an_unbroken_one(stored):

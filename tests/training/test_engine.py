@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.support import (
+    ALONE,
     SMALL_XCLIP,
     assert_same_weights,
     configure,
@@ -33,7 +34,7 @@ ADAPTERS = [*SMALL_XCLIP, "backbone.frozen=false", "backbone.lora=2", "train.ste
 
 @pytest.fixture(scope="module")
 def exact(settings):
-    return {name: [*settings, *EXACT, *options] for name, options in OPTIMIZERS.items()}
+    return {name: [*settings, ALONE, *EXACT, *options] for name, options in OPTIMIZERS.items()}
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +53,8 @@ def two_ranks(settings, exact, tmp_path_factory):
     for zero in ZEROS:
         stage = f"engine.zero={zero}"
         runs += [([*exact[name], stage], folder / f"{name}-{zero}", None) for name in OPTIMIZERS]
-        runs += [([*settings, *DROPOUT, stage], folder / f"unbroken-{zero}", None)]
-        runs += [([*settings, *DROPOUT, stage], folder / f"resumed-{zero}", stop) for stop in (5, None)]
+        runs += [([*settings, ALONE, *DROPOUT, stage], folder / f"unbroken-{zero}", None)]
+        runs += [([*settings, ALONE, *DROPOUT, stage], folder / f"resumed-{zero}", stop) for stop in (5, None)]
     for zero in (1, 2):
         runs += [([*exact["sgd"], f"engine.zero={zero}", "train.accumulation=2"], folder / f"accumulated-{zero}", None)]
     for name in OPTIMIZERS:
@@ -133,7 +134,7 @@ def test_gradients_are_reduced_during_the_backward_pass(exact, tmp_path, monkeyp
 @pytest.mark.parametrize("zero", ZEROS)
 @pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one_with_dropout(settings, two_ranks, tmp_path, zero):
-    settings = [*settings, *DROPOUT, f"engine.zero={zero}", "train.log_every=1"]
+    settings = [*settings, ALONE, *DROPOUT, f"engine.zero={zero}", "train.log_every=1"]
     train_inline(settings, tmp_path / "unbroken")
     train_until(5, settings, tmp_path / "resumed")
     events = []
@@ -182,7 +183,7 @@ def test_deepspeed_compiles_nothing_on_a_cpu(finished_run):
     ["engine.recompute=true engine.zero=3", "engine.offload=true engine.zero=2", "engine.offload=true engine.zero=3"],
 )
 def test_saving_memory_changes_no_weight_even_over_a_break(settings, tmp_path, switches):
-    settings = [*settings, *DROPOUT]
+    settings = [*settings, ALONE, *DROPOUT]
     train_inline(settings, tmp_path / "plain")
     train_until(3, [*settings, *switches.split()], tmp_path / "run")
     train_inline([*settings, *switches.split()], tmp_path / "run")
@@ -200,6 +201,6 @@ def test_compiled_layers_learn_the_same(settings, tmp_path, monkeypatch):
 
     monkeypatch.setattr(torch, "compile", without_code)
     for switch in ("false", "true"):
-        train_inline([*settings, *OPTIMIZERS["sgd"], f"engine.compile={switch}"], tmp_path / switch)
+        train_inline([*settings, ALONE, *OPTIMIZERS["sgd"], f"engine.compile={switch}"], tmp_path / switch)
     assert len(compiled) == 5
     assert_same_weights(final_weights(tmp_path / "true"), final_weights(tmp_path / "false"))

@@ -7,7 +7,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from tests.benchmarks.overhead import first_batch, loaded_job
-from tests.support import as_settings, assert_same_weights, choosing, final_weights, train_inline
+from tests.support import ALONE, as_settings, assert_same_weights, choosing, final_weights, train_inline
 from vda_dist.config.presets import choices
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
@@ -33,7 +33,7 @@ def allocators_peak(work):
 
 
 def test_two_small_steps_predict_what_a_large_one_allocates(settings, tmp_path):
-    loaded = load([*settings, *STEADY, "train.batch_size=48"], tmp_path)
+    loaded = load([*settings, ALONE, *STEADY, "train.batch_size=48"], tmp_path)
     (stage,) = loaded.builder.recipe.stages()
     network = loaded.builder.network()
     set_learners(network, stage)
@@ -45,7 +45,7 @@ def test_two_small_steps_predict_what_a_large_one_allocates(settings, tmp_path):
 
 
 def test_the_videos_that_keep_many_cores_busy_are_counted(settings, tmp_path):
-    loaded = load([*settings, *STEADY, "cluster.cpus_per_worker=1"], tmp_path)
+    loaded = load([*settings, ALONE, *STEADY, "cluster.cpus_per_worker=1"], tmp_path)
     (stage,) = loaded.builder.recipe.stages()
     bytes_a_video = sum(videos.inputs[0].nbytes for videos in first_batch(loaded, stage).videos)
     on_one_core = memory.measure_step(loaded, stage, loaded.starting_weights())
@@ -64,7 +64,7 @@ def test_every_stage_of_a_method_can_be_measured(settings, method, tmp_path):
 
 @pytest.mark.parametrize(("method", "remedy"), [("dann", "train.accumulation=3."), ("jan", "engine.recompute=true.")])
 def test_a_batch_that_does_not_fit_gives_the_same_weights(settings, method, remedy, tmp_path, monkeypatch):
-    settings = [*settings, *STEADY, f"method={method}"]
+    settings = [*settings, ALONE, *STEADY, f"method={method}"]
     train_inline(settings, tmp_path / "whole")
     loaded = load(settings, tmp_path / "measured")
     step = memory.measure_step(loaded, loaded.builder.recipe.stages()[0], loaded.starting_weights())

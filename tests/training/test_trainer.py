@@ -4,7 +4,7 @@ import shutil
 import pytest
 import torch
 
-from tests.support import assert_same_weights, final_weights, metrics, pack_folder, train_inline, train_until
+from tests.support import ALONE, assert_same_weights, final_weights, metrics, pack_folder, train_inline, train_until
 from vda_dist.config.schema import Train
 from vda_dist.core.errors import UserError, VdaError
 from vda_dist.core.events import Note, Progress
@@ -21,7 +21,8 @@ def test_a_run_folder_holds_what_the_docs_promise(finished_run):
     result = json.loads((finished_run / "result.json").read_text())
     assert result["videos"] == {"source": 16, "target": 12, "validation": 4}
     assert result["test"]["videos"] == 8
-    training, validation = metrics(finished_run)
+    training, validation, self_training = metrics(finished_run)
+    assert (self_training["step"], self_training["stage"]) == (7, "self_training")
     assert (training["step"], training["videos"]) == (6, 60)
     assert training["loss"] == pytest.approx(training["loss/classification"] + training["loss/domain"])
     assert validation["validation/accuracy"] == result["validation"]["accuracy"]
@@ -93,7 +94,7 @@ def test_training_through_dali_learns_what_pyav_does(settings, videos, tmp_path)
     losses = {}
     for decoder in ("dali", "pyav"):
         events = []
-        train_inline([*settings, *packed, f"loader.decoder={decoder}"], tmp_path / decoder, events.append)
+        train_inline([*settings, ALONE, *packed, f"loader.decoder={decoder}"], tmp_path / decoder, events.append)
         assert any(f"the decoder {decoder}" in getattr(event, "text", "") for event in events)
         losses[decoder] = metrics(tmp_path / decoder)[0]["loss"]
     assert losses["dali"] != losses["pyav"]
@@ -128,7 +129,7 @@ def test_a_half_written_checkpoint_is_passed_over_and_old_ones_are_removed(setti
     (tmp_path / "checkpoints/step-000000004/weights.safetensors").write_bytes(b"cut")
     train_inline(settings, tmp_path)
     assert_same_weights(final_weights(tmp_path), final_weights(finished_run), tolerance=0)
-    assert sorted(path.name[-1] for path in (tmp_path / "checkpoints").iterdir()) == ["5", "6"]
+    assert sorted(path.name[-1] for path in (tmp_path / "checkpoints").iterdir()) == ["6", "7"]
 
 
 def test_the_default_length_suits_the_data():
@@ -165,7 +166,7 @@ def test_a_baseline_trains_as_long_as_its_rivals_on_a_larger_target(settings, vi
     settings = [each for each in settings if not each.startswith("train.steps")]
     settings += [f"source={videos / 'test'}", f"target={videos / 'source'}", "train.steps=null", "train.min_steps=1"]
     steps = [
-        train_inline([*settings, "train.epochs=2", f"method={method}"], tmp_path / method)["steps"]
+        train_inline([*settings, ALONE, "train.epochs=2", f"method={method}"], tmp_path / method)["steps"]
         for method in ("source_only", "dann")
     ]
     assert steps == [8, 8]

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.support import (
+    ALONE,
     assert_same_weights,
     configure,
     final_weights,
@@ -28,7 +29,7 @@ def stateful(monkeypatch):
 
 @pytest.fixture
 def own(settings):
-    return [*settings, *EXACT, *SGD, "pack.copy=false"]  # The plain loop reads encoded videos.
+    return [*settings, ALONE, *EXACT, *SGD, "pack.copy=false"]  # The plain loop reads encoded videos.
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """The settings that a run takes over from the finished run that `init` names."""
 
-from vda_dist.config.settings import from_file, layered
+from vda_dist.config.settings import from_file, layered, without_replaced_presets
 from vda_dist.config.values import InheritedKey, Settings, StoredInit, interpolated, read_value
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
@@ -31,11 +31,9 @@ def with_inherited(settings: Settings) -> Settings:
         inherited = {key: value for key, value in inherited.items() if key not in _ADAPTATION_KEYS}
     if inherited["method"] == _BASELINE and "method" not in settings:
         inherited["method"] = _DEFAULT_METHOD
-    is_other_method = settings.get("method", inherited["method"]) != inherited["method"]
-    if is_other_method and inherited.get("parts.start") == _BASELINE:  # That method's network may have no start.
-        del inherited["parts.start"]
+    inherited = without_replaced_presets(inherited, settings)
     if "search.methods" in settings:
-        del inherited["method"]
+        inherited.pop("method", None)
     return layered({key if key in settings else InheritedKey(key): value for key, value in inherited.items()}, settings)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields
 from typing import Any
 
 import yaml
@@ -12,9 +12,18 @@ from omegaconf.errors import OmegaConfBaseException
 from vda_dist.config.nesting import flatten
 from vda_dist.config.parsing import experiments_of, preset_values
 from vda_dist.config.places import moved_with
-from vda_dist.config.presets import choices, compose_presets
+from vda_dist.config.presets import choices, compose_presets, method_class
 from vda_dist.config.schema import Config
-from vda_dist.config.values import KEYS_OF_A_RUN, SEVERAL_PATHS, FileKey, Settings, StoredInit, Typed, literal
+from vda_dist.config.values import (
+    KEYS_OF_A_RUN,
+    SEVERAL_PATHS,
+    FileKey,
+    FormerDefaultKey,
+    Settings,
+    StoredInit,
+    Typed,
+    literal,
+)
 from vda_dist.config.versions import KEY as VERSION_KEY
 from vda_dist.config.versions import migrated, version_of
 from vda_dist.core.errors import UserError
@@ -25,6 +34,7 @@ MULTIRUN = "multirun"  # Its value stays nested, as config/sweep.py reads it.
 TABLE = "table"
 _UNNAMED_SOURCE = 'in "<unicode string>",'  # YAML's errors say this of a text that is not read from a file.
 _NAMED_GROUPS = ("method", "backbone")  # The key `name` of these sections can choose their preset.
+_START = "parts.start"  # A stored run without this key is from before its method started as the baseline.
 _SECTIONS = {key.partition(".")[0] for key in flatten(asdict(Config())) if "." in key}
 _SECTIONS |= {"search", "bench", MULTIRUN, TABLE}
 
@@ -79,9 +89,7 @@ def layered(*layers: Settings) -> dict[str, object]:
     """
     settings: dict[str, Any] = {}
     for layer in layers:
-        for group in _NAMED_GROUPS:
-            if _replaces_preset(layer, settings, group):
-                settings = {key: value for key, value in settings.items() if key.partition(".")[0] != group}
+        settings = without_replaced_presets(settings, layer)
         joined: dict[str, object] = {}
         earlier_experiments = experiments_of(settings)
         later_experiments = experiments_of(layer) if earlier_experiments else []
@@ -165,16 +173,42 @@ def _settings_of_a_run(content: dict[str, Any]) -> dict[str, object]:
 
     So a later `method=` or `backbone=` brings its own defaults, and a search is still free to vary the rest.
     """
-    values = {"cluster.batch_scale": 1} | flatten(migrated(content))  # A run from before that key scaled nothing.
+    stored = flatten(migrated(content))
+    values = {"cluster.batch_scale": 1} | stored  # A run from before that key scaled nothing.
     backbone = values["backbone.name"]
     is_preset = backbone and backbone in (*choices("backbone"), values.get("backbone.architecture"))
     presets = {"method": values.pop("method.name", None), "backbone": backbone if is_preset else "timm"}
     defaults = flatten(preset_values(presets))
     defaults["masks.key_frames"] = values.get("sampling.clips")  # configs/config.yaml has this as an interpolation.
-    differing = {key: literal(value) for key, value in values.items() if key not in defaults or defaults[key] != value}
+    predates_the_start = _START not in stored and defaults[_START] != "none"
+    former_defaults = _schema_defaults(str(presets["method"])) if predates_the_start else {}
+    values |= {key: value for key, value in former_defaults.items() if key not in values}
+    differing: dict[str, object] = {
+        FormerDefaultKey(key) if former_defaults.get(key, MISSING) == value else key: literal(value)
+        for key, value in values.items()
+        if key not in defaults or defaults[key] != value
+    }
     if differing.get("init"):
         differing["init"] = StoredInit(differing["init"])
     return presets | differing | {KEYS_OF_A_RUN: tuple(values)}
+
+
+def _schema_defaults(method: str) -> dict[str, object]:
+    """Return what a method's keys and the parts are without any preset, which is what a run that lacks them did."""
+    settings = fields(method_class(method))
+    of_method = {f"method.{key.name}": key.default for key in settings if key.default is not MISSING}
+    of_method.pop("method.name", None)
+    return flatten({"parts": asdict(Config().parts)}) | of_method
+
+
+def without_replaced_presets(settings: Settings, layer: Settings) -> dict[str, object]:
+    """Return `settings` without the keys of a method or a backbone that a later `layer` replaces by another."""
+    replaced = [group for group in _NAMED_GROUPS if _replaces_preset(layer, settings, group)]
+    return {
+        key: value
+        for key, value in settings.items()
+        if ("method" if isinstance(key, FormerDefaultKey) else key.partition(".")[0]) not in replaced
+    }
 
 
 def _replaces_preset(layer: Settings, earlier_settings: Settings, group: str) -> bool:

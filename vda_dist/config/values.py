@@ -39,6 +39,10 @@ class InheritedKey(str):
     """A key that the user has not given, and whose value comes from the run that `init` names."""
 
 
+class FormerDefaultKey(str):
+    """A key of a stored run whose value was its method's default in an earlier release. Another method drops it."""
+
+
 class FileKey(str):
     """A key that remembers its file, so that a message can name it."""
 

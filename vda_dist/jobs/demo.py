@@ -10,7 +10,7 @@ from vda_dist.jobs.train import train
 from vda_dist.launchers.factory import launcher_for
 from vda_dist.runs.result import RunResult
 
-SETTINGS = ["experiment=demo", "train.steps=150", "cluster.workers=1"]
+SETTINGS = ["experiment=[demo,method_alone]", "train.steps=150", "cluster.workers=1"]
 # Without smoothing, the adversary overwhelms a backbone that is still learning to see.
 METHODS = {"source_only": [], "dann": ["method.smoothing=0.3"]}
 

@@ -12,9 +12,8 @@ from vda_dist.data.footage import Footage
 from vda_dist.evaluation.ood import KnnOodDetector
 from vda_dist.evaluation.rejection import LabelledExamples, RejectionRule
 from vda_dist.methods.source_memory import SourceMemory
-from vda_dist.models.weights import Weights
+from vda_dist.models.weights import Weights, under_prefix
 from vda_dist.runs.cameras import Camera
-from vda_dist.runs.weight_files import under_prefix
 
 _PREFIX = "extras."
 _STATISTICS = "statistics."

@@ -16,11 +16,10 @@ from vda_dist.methods.recipe import Recipe
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.models.backbone import Encoder
 from vda_dist.models.cut_backbone import CutBackbone, shared_backbone
-from vda_dist.models.weights import Weights, naming
+from vda_dist.models.weights import Weights, naming, under_prefix
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.model_file import FLOW, FROZEN, TEXT_HEAD, SavedModel
 from vda_dist.runs.streams import Backbones, second_backbone
-from vda_dist.runs.weight_files import under_prefix
 
 # The settings, or their prefixes, that a new run must share with the model in order to use its backbone and features.
 _BACKBONE_KEYS = ("backbone.family", "backbone.architecture", "streams", "flow.architecture", "flow.fusion")
@@ -129,7 +128,7 @@ class Start:
         keys = [key for key in identity(config) if key.startswith("method.") and key not in free_keys]
         keys += [*_FEATURE_KEYS, "model.hidden"]
         if not recipe.is_closed_form:
-            keys.append("parts.standardise")
+            keys += ["parts.standardise", "parts.start"]
         return tuple(keys)
 
     def _first_change(self, config: Config, prefixes: tuple[str, ...]) -> str | None:

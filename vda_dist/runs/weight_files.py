@@ -2,8 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
-from typing import TypeVar
 
 import safetensors.torch
 import torch
@@ -12,14 +10,8 @@ from vda_dist.core.checksums import KEY, TensorFile, header_bytes
 from vda_dist.core.storage import Location
 from vda_dist.models.weights import Weights, serialise
 
-T = TypeVar("T")
 _ZEROED_BYTES = 64  # Learned values never end in this many zero bytes.
 _MEASURED = re.compile(r".*\b(standardiser|prototypes)\.\w+")  # These are all zero until a stage has measured them.
-
-
-def under_prefix(tensors: Mapping[str, T], prefix: str) -> dict[str, T]:
-    """Return the entries whose names start with `prefix`, with the prefix removed."""
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 def write_weights(file: Location, weights: Weights, metadata: dict[str, str] | None = None) -> None:

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - /adapting
+  - _self_
 method:
   _target_: vda_dist.methods.co2a.Co2a
   name: co2a

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - /adapting
+  - _self_
 method:
   _target_: vda_dist.methods.comix.CoMix
   name: comix

@@ -1,13 +1,14 @@
 # @package _global_
-# A linear classifier that is trained by gradient descent, with all three parts.
+# A linear classifier that is trained by gradient descent, with each target's shift removed.
+defaults:
+  - /adapting
+  - _self_
 method:
   _target_: vda_dist.methods.linear.Linear
   name: linear
   smoothing: 0.2
 parts:
-  motion: 0.7
   standardise: domain
-  self_training: 2
 model:
   dropout: 0.0
 train:

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - /adapting
+  - _self_
 streams: [rgb, flow]
 method:
   _target_: vda_dist.methods.mmsada.MmSada

@@ -1,5 +1,8 @@
 # @package _global_
 # Tuned on the development pairs. experiment=ta3n_paper has the published settings.
+defaults:
+  - /adapting
+  - _self_
 method:
   _target_: vda_dist.methods.ta3n.Ta3n
   name: ta3n

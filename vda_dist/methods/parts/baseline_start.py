@@ -16,15 +16,18 @@ from vda_dist.core.events import ignore
 from vda_dist.data.loading.split import Split
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, Network, Setup, Stage, TrainingData
 from vda_dist.methods.encoder import encoders_of
+from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.methods.start import Start
 from vda_dist.methods.vda.linear_map import Array, centred
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.samples import sample_target, source_exemplars
 from vda_dist.methods.vda.self_training import SelfTraining
 from vda_dist.methods.vda.stages import Vda
-from vda_dist.models.weights import Weights
+from vda_dist.models.weights import Weights, under_prefix
 
-_STATISTICS = "baseline."  # The prefix of the baseline's tensors among a model's statistics of its source
+# Among a model's statistics of its source, these name the baseline's statistics and its features of some videos.
+_STATISTICS = "baseline."
+_EXEMPLARS = "baseline_exemplars"
 
 
 def start_of(network: Network) -> Start:
@@ -63,8 +66,9 @@ def self_training_stage(setup: Setup) -> Stage[Network]:
 @torch.no_grad()
 def source_statistics(setup: Setup, network: Network, data: TrainingData) -> Weights:
     """Return what the baseline knows of the source, for a later run that has no source."""
-    statistics = _fitted_baseline(setup, network, data).source.statistics()
-    return {_STATISTICS + name: tensor for name, tensor in statistics.items()}
+    baseline = _fitted_baseline(setup, network, data)
+    exemplars = torch.from_numpy(source_exemplars(baseline, data)).half()
+    return {_EXEMPLARS: exemplars} | {_STATISTICS + name: value for name, value in baseline.source.statistics().items()}
 
 
 @cache
@@ -75,8 +79,12 @@ def _default_method() -> Vda:
 
 
 def _of_the_baseline(data: TrainingData) -> TrainingData:
-    """Return `data` without notes, and without remembered videos, whose features are the method's."""
-    return replace(data, memory=None, listen=ignore)
+    """Return `data` without notes. If the source is gone, its memory is the baseline's and not the method's."""
+    memory = None
+    if data.memory and not data.sources:
+        stored = data.memory.statistics
+        memory = SourceMemory(under_prefix(stored, _STATISTICS), stored[_EXEMPLARS].numpy(), data.memory.labels)
+    return replace(data, memory=memory, listen=ignore)
 
 
 def _new_baseline(network: Network) -> VdaNetwork:
@@ -92,10 +100,10 @@ def _fitted_baseline(setup: Setup, network: Network, data: TrainingData, with_he
 
 
 def _remembered_baseline(network: Network, data: TrainingData) -> VdaNetwork:
-    assert data.memory
-    stored = {name: tensor for name, tensor in data.memory.statistics.items() if name.startswith(_STATISTICS)}
+    memory = _of_the_baseline(data).memory
+    assert memory
     baseline = _new_baseline(network)
-    baseline.source.load_state_dict({name.removeprefix(_STATISTICS): tensor for name, tensor in stored.items()})
+    baseline.source.load_state_dict(memory.statistics)
     baseline.classifier.set_map(baseline.source.load().baseline())
     return baseline
 

@@ -1,0 +1,115 @@
+"""Methods that start as the baseline, and add their own logits to its."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import (
+    assert_same_weights,
+    choosing,
+    class_names,
+    configure,
+    final_weights,
+    make_videos,
+    probabilities,
+    train_inline,
+    train_until,
+)
+from vda_dist.config.presets import choices
+from vda_dist.core.errors import UserError
+from vda_dist.data.domains import SOURCE, TARGET, Domain
+from vda_dist.methods.base import Blueprint
+from vda_dist.methods.encoder import Block, VideoEncoder
+from vda_dist.methods.recipe import Recipe
+from vda_dist.methods.start import Start
+from vda_dist.methods.vda.linear_map import LinearMap
+from vda_dist.runs.builder import ModelBuilder
+
+STARTED = [name for name in choices("method") if Recipe.of(configure([f"method={name}"])).starts_from_baseline]
+YARD = Domain("target_2", is_target=True)
+
+
+@pytest.fixture
+def encoder():
+    return VideoEncoder([], [Block("rgb", 2), Block("motion", 648)], motion_by_clip=True)
+
+
+@pytest.fixture
+def start(encoder):
+    blueprint = Blueprint(None, 2, 1, 2, 4, 0.0, (SOURCE, TARGET, YARD), starts_from_baseline=True, start_dropout=0.25)
+    return Start(blueprint, encoder).requires_grad_(False)
+
+
+def test_every_method_that_adapts_by_gradient_steps_starts_from_the_baseline():
+    assert set(choices("method")) - set(STARTED) == {"vda", "baseline", "unite", "source_only"}
+
+
+def test_a_target_weighs_each_block_and_shifts_the_sum_and_no_other_domain_does(start):
+    weight = np.zeros((650, 2))
+    weight[0] = [1, -1]  # Of the appearance
+    weight[2] = [2, -2]  # Of the motion
+    start.reset(centre=np.full(650, 1.0), deviation=10)
+    for domain in (SOURCE, TARGET, YARD):
+        start.set_map(LinearMap(weight, np.zeros(2)), domain)
+    start.log_gates[1] = torch.tensor([0.5, 3.0]).log()
+    start.shifts[1] = torch.tensor([0.1, 0.0])
+
+    features = np.full(650, 2.0)
+    np.testing.assert_allclose(start.get_map(SOURCE)(features), [6, -6])
+    np.testing.assert_allclose(start.get_map(TARGET)(features), [6, -6])
+    # The centre gives 3, the appearance 0.5 x 1, the motion 3 x 2, and the shift is a tenth of the deviation.
+    np.testing.assert_allclose(start.get_map(YARD)(features), [10.5, -9.5], rtol=1e-6)
+
+
+def test_training_leaves_the_start_out_for_some_source_videos_and_for_no_target_video(start):
+    inputs = torch.zeros(400, 1, 2)
+    logits = torch.zeros(400, 2)
+    source = make_videos(inputs, [0] * 400)
+    assert start.train().added_to(logits, logits + 1, source).mean() == pytest.approx(0.75, abs=0.06)
+    assert start.added_to(logits, logits + 1, make_videos(inputs)).min() == 1
+    assert start.eval().added_to(logits, logits + 1, source).min() == 1
+
+
+def test_a_clips_map_has_that_clips_motion(encoder):
+    videos = make_videos(torch.zeros(1, 4, 2, 1, 1))
+    videos.streams["motion"] = torch.arange(8.0)[None, :, None].expand(1, 8, 216)
+    assert encoder.raw_maps(videos)[0, :, -1].flatten().tolist() == [0.5, 2.5, 4.5, 6.5]
+
+
+@pytest.fixture(scope="module")
+def of_the_baseline(default, videos, tmp_path_factory):
+    run = tmp_path_factory.mktemp("baseline")
+    train_inline([*default, "method=baseline", "sampling.clips=3"], run)
+    return probabilities(run, videos / "test")
+
+
+@pytest.mark.parametrize("method", ["dann", "ta3n", "comix", "co2a"])
+def test_before_it_has_learned_a_method_answers_as_the_baseline(default, of_the_baseline, videos, tmp_path, method):
+    standing_still = ["train.lr=1e-12", "train.steps=2", "parts.self_training=0", "sampling.clips=3"]
+    train_inline([*default, *choosing(method), *standing_still], tmp_path)
+    np.testing.assert_allclose(probabilities(tmp_path, videos / "test"), of_the_baseline, atol=1e-3)
+
+
+@pytest.mark.parametrize(("weight", "moves"), [(0, False), (1, True)])
+def test_only_the_alignment_moves_a_targets_start(default, tmp_path, weight, moves):
+    train_inline([*default, "method=dann", f"method.weight={weight}", "parts.self_training=0"], tmp_path)
+    weights = final_weights(tmp_path)
+    assert [bool(weights[f"start.{name}"].any()) for name in ("log_gates", "shifts")] == [moves, moves]
+
+
+def test_self_training_changes_the_target_alone_and_a_break_changes_nothing(default, tmp_path):
+    settings = [*default, "method=dann", "train.checkpoint_every=1"]
+    train_inline(settings, tmp_path / "unbroken")
+    train_until(7, settings, tmp_path / "broken")
+    before = final_weights(tmp_path / "broken")
+    train_inline(settings, tmp_path / "broken")
+    after = final_weights(tmp_path / "broken")
+    assert_same_weights(after, final_weights(tmp_path / "unbroken"), tolerance=0)
+    changed = {name for name in after if not after[name].equal(before[name])}
+    assert changed == {"start.classifiers.target", "start.log_gates", "start.shifts"}
+
+
+def test_a_network_without_a_start_is_refused(settings, monkeypatch):
+    monkeypatch.setattr("vda_dist.methods.source_only.Start", lambda *_: None)
+    with pytest.raises(UserError, match=r"Set parts\.start=none"):
+        ModelBuilder(configure([*settings, "method=source_only", "parts.start=baseline"]), class_names(4)).network()
