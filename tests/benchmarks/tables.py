@@ -31,9 +31,8 @@ def name_of(folder):
 
 def measure(config):
     """Return the run's measures on the held-out source videos, and its top-1 with and without any self-training."""
-    (source,), (target,) = config.source, config.target
     test = name_of(config.test)
-    run = MemoryRun(config, name_of(source), name_of(target))
+    run = MemoryRun(config, name_of(config.source), name_of(config.target))
     top1 = {stage.name: run.top1(test) for stage in run.stages() if stage.predicts}
     final = run.top1(test)
     top1.pop("self_training", None)
