@@ -31,7 +31,7 @@ from vda_dist.search.preparation import judging_config
 from vda_dist.search.ranking import choose
 from vda_dist.search.sampling import TrialSampler
 
-SEARCH = configure_search(["source=any", "target=any"])
+SEARCH = configure_search(["source=any", "target=any", "method=vda"])
 DEFAULTS = SEARCH.defaults["vda"]
 NAMES_AND_TARGET = configure(["classes=[any,other]", "target=any"])
 NAMES_ALONE = configure(["classes=[any,other]"])

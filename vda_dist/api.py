@@ -109,7 +109,7 @@ def tune(
     config: Places = (),
 ) -> dict[str, Any]:
     """Search settings, as `vda tune` does, and return the chosen run's result with its "verdict" and "search"."""
-    from vda_dist.jobs.commands import report_kept, search_to_run
+    from vda_dist.jobs.commands import has_all_trials, report_kept, search_to_run
     from vda_dist.jobs.tune import tune as run_search
     from vda_dist.launchers.factory import search_gains_from_ray
 
@@ -117,7 +117,7 @@ def tune(
     methods = list(search.defaults.values())
     # A space of the user's own may switch on a stage that takes gradient steps.
     gains_from_ray = bool(search.settings.parallel or search.settings.space) or search_gains_from_ray(methods)
-    with _launched(methods, listen, gains_from_ray) as (launcher, listen):
+    with _launched(methods, listen, gains_from_ray and not has_all_trials(search)) as (launcher, listen):
         report_kept(search.kept, listen)
         run_search(search, launcher, listen)
     return _stored_result(search.baseline.output)
@@ -152,6 +152,7 @@ def label(
     output: PathLike,
     count: int | None = None,
     *,
+    choose: bool = False,
     window: float | None = None,
     video_list: str | None = None,
     split: str | None = None,
@@ -161,12 +162,17 @@ def label(
 ) -> LabellingTask:
     """Choose the videos that are most worth labelling, as `vda label --no-page` does.
 
-    The task that is returned has the list's `items()`, and saves each `answer`.
+    With `choose`, `run` is a search, and the videos are those that best tell its trials apart. The task that is
+    returned has the list's `items()`, and saves each `answer`.
     """
     from vda_dist.data.sources.listing import Selection
-    from vda_dist.jobs.label import prepare_labelling
 
-    return prepare_labelling(run, videos, output, count, window, Selection(video_list, split), listen, device, decoder)
+    if choose:
+        from vda_dist.jobs.label_for_search import prepare_choosing as prepare
+    else:
+        from vda_dist.jobs.label import prepare_labelling as prepare
+
+    return prepare(run, videos, output, count, window, Selection(video_list, split), listen, device, decoder)
 
 
 def activations(

@@ -78,15 +78,16 @@ class Commands:
         for side in ("ours", "release"):
             if not (self._scratch / side).exists():
                 self._run(side, "train")  # It fills the cache.
-        yield "`vda tune`, 24 trials, cached", RELEASE, self._run("ours", "tune"), self._run("release", "tune"), 3
+        ours, release = (self._run(side, "tune", "method=vda") for side in ("ours", "release"))
+        yield "`vda tune method=vda`, 24 trials, cached", RELEASE, ours, release, 3
 
-    def _run(self, side, command):
+    def _run(self, side, command, *settings):
         from huggingface_hub import hf_hub_download
 
         Path(hf_hub_download(XCLIP, "model.safetensors")).read_bytes()  # Neither side waits for a download or the disk.
         folder = self._scratch / side
         folder.mkdir(exist_ok=True)
-        arguments = [command, *self._settings, f"cache={folder / 'cache'}", f"output={folder / command}"]
+        arguments = [command, *self._settings, *settings, f"cache={folder / 'cache'}", f"output={folder / command}"]
         return timed_command(PROJECT if side == "ours" else self._release(), arguments, folder / f"{command}.log")
 
     def _release(self):

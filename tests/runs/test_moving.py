@@ -57,8 +57,8 @@ def test_a_search_grows(settings, rename):
     rename()
     tune_inline([*settings, "search.trials=3"], "search", events.append)
     assert {event.number for event in events if isinstance(event, TrialEvent)} == {2}
-    with pytest.raises(UserError, match="the validation has changed"):
-        tune_inline([*settings, "search.trials=3", "validation=data/target"], "search")
+    with pytest.raises(UserError, match="the target has changed"):
+        tune_inline([*settings, "search.trials=3", "target=data/test"], "search")
 
 
 @pytest.mark.parametrize("how", [shutil.move, shutil.copytree])

@@ -17,12 +17,17 @@ from tests.support import (
     pack_folder,
     train_inline,
     tune_inline,
+    without,
 )
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import StepReport, TrialEvent
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DAY, NIGHT, World, draw, encode, generate
 from vda_dist.inference.predictor import Predictor
+from vda_dist.jobs.commands import search_to_run
+from vda_dist.launchers.inline import InlineLauncher
+from vda_dist.search import budget
+from vda_dist.search.sampling import TrialSampler
 from vda_dist.search.space import Range
 
 
@@ -44,7 +49,7 @@ def worlds(tmp_path_factory):
 @pytest.fixture
 def planted(worlds, variation):
     settings = [f"source={worlds / 'day'}", "experiment=demo", "backbone.frozen=true", "train.steps=60", "report=false"]
-    return [*settings, *variation]
+    return [*settings, "method=vda", *variation]
 
 
 def board(result):
@@ -199,6 +204,58 @@ def test_a_trial_takes_the_stages_that_it_shares_and_ends_as_it_would_alone(sett
     trial = tmp_path / f"search/trials/{last:03d}"
     assert {line["stage"] for line in metrics(trial)} - ran == shared
     assert_same_weights(final_weights(trial), final_weights(tmp_path / "alone"), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "methods"),
+    [
+        ("", "vda sava hctransformer"),
+        ("parts.motion=0.5 backbone=resnet18 search.trials=4", "vda sava hctransformer"),
+        ("search.trials=3", "vda sava"),
+        ("search.trials=2", "vda"),
+        ("method=vda", "vda"),
+        ("method.smoothing=0.1", "vda"),
+        ("backbone.frozen=block10", "vda"),
+        ("streams=flow", "vda"),
+        ("experiment=sava_paper", "sava"),
+    ],
+)
+def test_a_command_that_is_about_no_one_method_searches_several(arguments, methods):
+    assert list(configure_search(arguments.split()).spaces) == methods.split()
+
+
+def test_a_plain_search_follows_the_machine_once_and_leaves_out_what_cannot_run(default, tmp_path, monkeypatch):
+    def begin(name, room, *arguments):
+        """Return the stored search and the notes of a command that is killed as its first trial starts."""
+        notes = []
+
+        def listen(event):
+            notes.append(str(event))
+            if isinstance(event, TrialEvent):
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(InlineLauncher, "room_for_trials", lambda *_: room)
+        with pytest.raises(KeyboardInterrupt):
+            tune_inline([*plain, *arguments], tmp_path / name, listen)
+        return search_to_run({"output": str(tmp_path / name)}), " ".join(notes)
+
+    plain = [*without("method", default), "sampling.clips=3", "sampling.size=32", "model.hidden=16", "train.steps=12"]
+    for room in (4, 1):
+        search, _ = begin("all", room)
+        assert (list(search.spaces), search.trials) == (["vda", "sava", "hctransformer"], 72)
+    sampler, trials = TrialSampler(search, 0), []
+    for _ in range(10):
+        trials.append(sampler.next_trial(trials))
+    assert [trial.method for trial in trials[4:]] == ["vda", "vda", "sava", "vda", "vda", "hctransformer"]
+
+    search, notes = begin("no boxes", 2, "masks.boxes=absent.csv")
+    assert (list(search.spaces), search.trials) == (["vda", "sava"], 36)
+    assert "leaves out hctransformer: masks.boxes" in notes
+    search, notes = begin("one clip", 2, "sampling.clips=1")
+    assert (list(search.spaces), search.trials) == (["vda"], 24) and "leaves out sava" in notes
+    monkeypatch.setattr(budget, "_VIDEOS_A_CORE", 15)
+    search, notes = begin("large", 2)
+    assert list(search.spaces) == ["vda"] and "32 videos are too many" in notes
 
 
 def test_the_users_own_settings_are_not_searched_and_do_not_adapt_the_baseline():

@@ -32,8 +32,14 @@ def label(
     ],
     count: Annotated[
         int | None,
-        Option(help="How many of these videos the list should hold. The default is 30, or as many as it already has."),
+        Option(
+            help="How many of these videos the list should hold. The default is as many as it already has, or else 30, "
+            "or 12 with --choose."
+        ),
     ] = None,
+    choose: Annotated[
+        bool, Option("--choose", help="Take the videos that best tell the trials of the search RUN apart.")
+    ] = False,
     no_page: Annotated[bool, Option("--no-page", help="Only write the list, to be filled in by hand.")] = False,
     window: Window = None,
     video_list: VideoList = None,
@@ -49,7 +55,7 @@ def label(
 ) -> None:
     """Choose the videos that are most worth labelling, and label them on a page."""
     from vda_dist.data.sources.listing import Selection
-    from vda_dist.jobs.label_command import training_command
+    from vda_dist.jobs.label_command import choosing_command, training_command
 
     # The port is opened first, so that a mistake in it is reported at once.
     with nullcontext() if no_page else _open_port(port) as listener:
@@ -59,6 +65,7 @@ def label(
                 videos,
                 output,
                 count,
+                choose=choose,
                 window=window,
                 video_list=video_list,
                 split=split,
@@ -66,10 +73,14 @@ def label(
                 decoder=decoder,
                 listen=listen,
             )
-        command = training_command(run, videos, output, Selection(video_list, split), window)
+        if choose:
+            command = choosing_command(run, output)
+        else:
+            command = training_command(run, videos, output, Selection(video_list, split), window)
         if listener:
             _serve(task, command, listener)
-    advice = "Fill in its label column, and then run" if no_page else "To train on the labels, run"
+    purpose = "choose a trial by" if choose else "train on"
+    advice = "Fill in its label column, and then run" if no_page else f"To {purpose} the labels, run"
     console().print(printable(f"{_progress(task)} {advice}:\n{command}"))
 
 

@@ -44,7 +44,8 @@ def of_search(settings: Settings) -> str:
         for section_name in section_names:
             section = section.setdefault(section_name, {})
         section[name] = literal(value)
-    return to_yaml(nested | {"search": to_plain(search.settings) | {"methods": list(search.spaces)}})
+    methods = [] if search.optional else list(search.spaces)  # A method that is named is no longer optional.
+    return to_yaml(nested | {"search": to_plain(search.settings) | {"methods": methods}})
 
 
 def of_bench(settings: Settings) -> str:

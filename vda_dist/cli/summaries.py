@@ -78,7 +78,8 @@ def print_result(result: RunResult, output: str) -> None:
 
 
 def _print_leaderboard(search: SearchResult) -> None:
-    titles = {search.rule: "Score", "validation_accuracy": "Validation", "test_top1_uses_labels": "Test (uses labels)"}
+    titles = {search.rule: "Score", "validation_accuracy": "Validation", "expected_gain": "Expected gain"}
+    titles["test_top1_uses_labels"] = "Test (uses labels)"
     titles = {column: title for column, title in titles.items() if column in search.leaderboard[0].scores}
     lines = (
         (

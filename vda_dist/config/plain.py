@@ -67,7 +67,7 @@ def validate(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
         valid: T = _adapter(cast(type, schema)).validate_python(values)
     except ValidationError as error:
         first, *others = error.errors()
-        key = prefix + ".".join(str(part) for part in first["loc"][:2] if isinstance(part, str))
+        key = prefix + _key_at(first["loc"])
         if first["type"] == "missing":
             raise UserError(f"{key} has no value. Give it one in its YAML file.") from error
         if first["type"] == "int_type" and isinstance(first["input"], str) and first["input"].isdecimal():
@@ -75,11 +75,16 @@ def validate(schema: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
                 f"{key} is a whole number, and '{first['input']}' is text. Leave out its quotes."
             ) from error
         # A key that also takes a word, such as `auto`, has a further error for that.
-        of_this_key = [other for other in others if other["loc"][:2] == first["loc"][:2]]
+        of_this_key = [other for other in others if _key_at(other["loc"]) == _key_at(first["loc"])]
         words = [other["ctx"]["expected"] for other in of_this_key if other["type"] == "literal_error"]
         alternative = f" It may also be {words[0]}." if words and first["type"] != "literal_error" else ""
         raise UserError(f"{key}={first['input']} is not allowed. {first['msg']}.{alternative}") from error
     return valid
+
+
+def _key_at(place: tuple[int | str, ...]) -> str:
+    """Return the dotted key of an error's place, in which pydantic also names list items and the types of a union."""
+    return ".".join(part for part in place[:2] if isinstance(part, str) and part.isidentifier())
 
 
 @cache

@@ -498,8 +498,8 @@ class Config(Section):
 class SearchSettings(Section):
     """The `search.*` keys of `vda tune`."""
 
-    trials: Annotated[int, Field(ge=2, le=1000, strict=True)] = 24
-    """The number of trials in all; raise it and repeat the command to go on."""
+    trials: Annotated[int, Field(ge=2, le=1000, strict=True)] | Literal["auto"] = "auto"
+    """The number of trials in all, where `auto` is 24 or follows the machine; raise it and repeat to go on."""
     methods: tuple[str, ...] = ()
     """Several methods that take turns, in place of `method`."""
     space: str | None = None

@@ -32,6 +32,15 @@ def search_to_run(settings: Settings) -> Search:
     return parse_search({**settings, "output": literal(output)}, stored)
 
 
+def has_all_trials(search: Search) -> bool:
+    """Return whether the search at its output has finished with as many trials as it asks for, and none has failed."""
+    output = search.baseline.output
+    outcome = SearchFolder(Location.parse(output)).outcome() if output else None
+    if outcome is None:
+        return False
+    return outcome.trials >= search.trials and all(row.state != "failed" for row in outcome.leaderboard)
+
+
 def report_kept(kept: Mapping[str, object], listen: Listener) -> None:
     """Tell the user which stored values have taken the place of defaults, if any have."""
     if text := describe_kept(kept):

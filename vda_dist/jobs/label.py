@@ -2,8 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress, islice
 
 import numpy as np
@@ -28,12 +28,21 @@ from vda_dist.inference.labelling.label_file import LabelFile
 from vda_dist.inference.labelling.sheet import Sheet
 from vda_dist.inference.labelling.task import Item, LabellingTask
 from vda_dist.inference.predictor import Predictor
-from vda_dist.video.entries import Entry
+from vda_dist.video.entries import Entry, Span
 
 DEFAULT_COUNT = 30
 MAX_COUNT = 2000
 _MIN_SAMPLE = 4000
 _SAMPLED_PER_CHOICE = 4  # The sample grows beyond its minimum to hold this many videos for each chosen one.
+
+
+@dataclass(frozen=True)
+class NewRow:
+    """A video or window to add to a list, with the further `cells` of its row by their columns."""
+
+    path: str
+    span: Span | None
+    cells: Mapping[str, str]
 
 
 def prepare_labelling(
@@ -48,15 +57,14 @@ def prepare_labelling(
     decoder: WantedDecoder = "auto",
 ) -> LabellingTask:
     """Fill the list up to `count` rows of `videos`. Without a count, a list that has some gets no more."""
-    if count is not None and not 1 <= count <= MAX_COUNT:
-        raise UserError(f"--count cannot be {count}. Give a number from 1 to {MAX_COUNT}.")
+    check_count(count, MAX_COUNT)
     file = LabelFile(Location.parse(output))
     sheet = file.read()
     predictor = Predictor(run, listen=listen, device=device, decoder=decoder)
     predictor.windowing(window, None)  # This refuses a bad window before any video is read.
     given = DataInput.find("VIDEOS", os.fspath(videos), predictor.packing, selection)
     task = LabellingTask(file, Catalogue(given, file.location.parent), predictor.classes)
-    _check_rows(task, sheet, listen)
+    check_rows(task, sheet, listen)
 
     listed = {item.id: (item, entry) for item, _, entry in task.listed(sheet)}
     count = count or len(listed) or DEFAULT_COUNT
@@ -71,11 +79,17 @@ def prepare_labelling(
         elsewhere = _describe_other_folders(predictor, task, sheet, listen)
         taken = [description for _, description in (*described, *elsewhere)]
         chosen = _choose(predictor, task, [item for item, _ in listed.values()], taken, wanted, window, listen)
-    _save(task, chosen, count, {item_id: description.guess for item_id, description in described})
+    rows = [NewRow(candidate.path, candidate.span, {"guess": candidate.description.guess}) for candidate in chosen]
+    save_rows(task, rows, count, {item_id: description.guess for item_id, description in described})
     return task
 
 
-def _check_rows(task: LabellingTask, sheet: Sheet, listen: Listener) -> None:
+def check_count(count: int | None, most: int) -> None:
+    if count is not None and not 1 <= count <= most:
+        raise UserError(f"--count cannot be {count}. Give a number from 1 to {most}.")
+
+
+def check_rows(task: LabellingTask, sheet: Sheet, listen: Listener) -> None:
     """Refuse an existing list that cannot be continued with these videos, and warn of labels that the model lacks."""
     file = task.file.location
     catalogue = task.catalogue
@@ -167,7 +181,7 @@ def _choose(
     return chosen
 
 
-def _save(task: LabellingTask, chosen: Sequence[Candidate], count: int, guesses: dict[str | None, str]) -> None:
+def save_rows(task: LabellingTask, chosen: Sequence[NewRow], count: int, guesses: dict[str | None, str]) -> None:
     """Add the chosen rows, up to `count` in all, and update the guesses of unanswered rows.
 
     The list is read again, as another process may have added rows or answers during the choice.
@@ -184,12 +198,5 @@ def _save(task: LabellingTask, chosen: Sequence[Candidate], count: int, guesses:
         untimed = {"start": "", "end": ""} if any(candidate.span for candidate in new) else {}
         for candidate in new:
             times = sheet.times(candidate.span) if candidate.span else untimed
-            sheet.append(
-                {
-                    "path": candidate.path,
-                    **times,
-                    "guess": candidate.description.guess,
-                    "skipped": "",
-                    FOLDER_COLUMN: str(task.catalogue.root),
-                }
-            )
+            folder = str(task.catalogue.root)
+            sheet.append({"path": candidate.path, **times, **candidate.cells, "skipped": "", FOLDER_COLUMN: folder})

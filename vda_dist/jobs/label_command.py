@@ -1,4 +1,4 @@
-"""The command that `vda label` suggests for training on its list."""
+"""The command that `vda label` suggests for using its list."""
 
 import os
 import shlex
@@ -27,8 +27,20 @@ def training_command(run: str, videos: str, labels: str, selection: Selection, w
     if str(Location.parse(videos)) in each_of(config.target):
         settings |= _settings_to_keep(config, labels)
     settings["output"] = str(_unused_output(location))
+    return _command("train", settings)
+
+
+def choosing_command(search: str, labels: str) -> str:
+    """Return the `vda tune` command with which the finished `search` chooses again, by the list `labels`."""
+    config = RunFolder(Location.parse(search)).config()
+    # The search has stored all other settings that matter.
+    settings: dict[str, object] = {"output": search, "validation": labels, "cache": config.cache, "test": config.test}
+    return _command("tune", settings | {"lists.test": config.lists.test, "lists.test_split": config.lists.test_split})
+
+
+def _command(name: str, settings: dict[str, object]) -> str:
     arguments = (f"{key}={_format_value(value)}" for key, value in settings.items() if value is not None)
-    return shlex.join(["vda", "train", *arguments])
+    return shlex.join(["vda", name, *arguments])
 
 
 def _unused_output(run: Location) -> Location:

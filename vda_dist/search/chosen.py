@@ -8,6 +8,7 @@ from vda_dist.core.events import Listener, ignore
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.model_file import SHARED_PARTS, SavedModel, part_file
 from vda_dist.search.folder import SearchFolder
+from vda_dist.search.trial_answers import final_weights
 from vda_dist.training import checkpoints
 from vda_dist.training.job import Job
 from vda_dist.training.loaded_job import LoadedJob
@@ -52,12 +53,10 @@ def finish_and_test(
     run_job(chosen, context, listen)
     top1 = {}
     for number, job in trials_to_test.items():
-        last_step = checkpoints.last_step(job.run.checkpoints)
-        if not last_step:
+        if not checkpoints.last_step(job.run.checkpoints):
             continue
-        checkpoint = checkpoints.load_latest(job.run.checkpoints, listen)
         loaded = LoadedJob(job, context, ignore)
         # If the last checkpoint is damaged, the trial is trained to its end again.
-        weights = checkpoint.weights if checkpoint and checkpoint.step == last_step else Trainer(loaded).run()
+        weights = final_weights(job, listen) or Trainer(loaded).run()
         top1[number] = score_on_test(loaded, loaded.builder.network(weights)).top1
     return top1

@@ -1,7 +1,7 @@
 """Turning the settings of `vda tune` into the methods and the spaces that are searched."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vda_dist.config.nesting import flatten
@@ -16,12 +16,15 @@ from vda_dist.config.versions import current_method_name
 from vda_dist.core.errors import UserError, suggest
 from vda_dist.core.storage import Location
 from vda_dist.search.space import Range, Space, Value, read_space, shipped_space
-from vda_dist.search.stored import StoredSearch, record_of_method, record_of_space
+from vda_dist.search.stored import USUAL_TRIALS, StoredSearch, record_of_method, record_of_space
 
 BASELINE = "baseline"
 _BASELINE_OF_VERSION_1 = "source_only"
 # The baseline takes no other `parts.*` key from the command. These switch no adaptation on.
 _PARTS_OF_THE_BASELINE = ("parts.motion_version", "parts.refresh_centres", "parts.label_weight")
+# A command that names no method searches the default, and these beside it where they can run.
+_OPTIONAL_METHODS = ("sava", "hctransformer")
+_TURNS_OF_THE_DEFAULT = 2  # Its trials cost little, so this many come before each trial of an optional method.
 
 
 @dataclass(frozen=True)
@@ -29,19 +32,45 @@ class Search:
     """What `vda tune` tries.
 
     `defaults` has each method's config with the user's settings, the baseline's first. `spaces` has the search space of
-    each method. `kept` has the stored values that a resumed search has taken in the place of defaults.
+    each method. `turns` is the order, over and over, in which the methods get the trials that are drawn. The `optional`
+    methods are those that the user has not asked for, and which a new search may still leave out. `kept` has the stored
+    values that a resumed search has taken in the place of defaults.
     """
 
     settings: SearchSettings
     validation: str | None
     defaults: dict[str, Config]
     spaces: dict[str, Space]
+    turns: tuple[str, ...]
+    optional: tuple[str, ...] = ()
     kept: dict[str, object] = field(default_factory=dict, compare=False)
 
     @property
     def baseline(self) -> Config:
         """The config of the trial that does not adapt. It has all the settings that the trials share."""
         return next(iter(self.defaults.values()))
+
+    @property
+    def trials(self) -> int:
+        """The number of trials in all. An `auto` that no job has replaced means the usual number."""
+        return USUAL_TRIALS if self.settings.trials == "auto" else self.settings.trials
+
+    def with_optional(self, methods: Collection[str]) -> "Search":
+        """Return the search in which these of the `optional` methods take part, and the others are left out."""
+        left_out = set(self.optional) - set(methods)
+        spaces = {method: space for method, space in self.spaces.items() if method not in left_out}
+        turns = [method for method in self.turns if method not in left_out]
+        return replace(
+            self,
+            defaults={method: config for method, config in self.defaults.items() if method not in left_out},
+            spaces=spaces,
+            turns=tuple(turns if len(spaces) > 1 else spaces),
+            optional=(),
+        )
+
+    def changed(self, settings: Mapping[str, object]) -> "Search":
+        """Return the search with other values for some dotted keys, in all of its trials."""
+        return replace(self, defaults={method: changed(config, settings) for method, config in self.defaults.items()})
 
     def config(self, method: str, settings: Mapping[str, Value]) -> Config:
         """Return the config of a trial of `method` that differs from its defaults in `settings`."""
@@ -58,12 +87,13 @@ class Search:
         candidates: list[tuple[str, dict[str, Value]]] = [(method, {}) for method in self.defaults]
         for streams in sorted(all_streams - {(), baseline_streams}):
             candidates.append((self.baseline.method.name, {f"parts.{name}": weight for name, weight in streams}))
-        return candidates[: self.settings.trials]
+        return candidates[: self.trials]
 
     def identity(self) -> dict[str, Any]:
-        """Return the settings that may not change when the search is resumed."""
+        """Return the settings that a resumed search takes over. Of these, only `validation` may change."""
         record: dict[str, Any] = {
             "search.methods": list(self.spaces),
+            "search.turns": list(self.turns),
             "search.rule": self.settings.rule,
             "validation": self.validation,
         }
@@ -83,8 +113,11 @@ def parse_search(all_settings: Settings, stored: StoredSearch | None = None) -> 
     settings = _parse_search_keys(search_keys)
     if settings.methods and "method" in given:
         raise UserError("method and search.methods are both set. Keep one.")
+    if stored and settings.trials == "auto":
+        settings = replace(settings, trials=stored.trials)
 
-    methods = list(dict.fromkeys(settings.methods or [parse_config(given).method.name]))
+    optional = () if stored else _optional_methods(settings, given)
+    methods = list(dict.fromkeys(settings.methods or [parse_config(given).method.name, *optional]))
     if stored:
         methods = [current_method_name(method, stored.version) for method in methods]
     plain_configs = {method: parse_config(_shared_settings(given) | {"method": method}) for method in methods}
@@ -95,7 +128,7 @@ def parse_search(all_settings: Settings, stored: StoredSearch | None = None) -> 
     parsed = _parse_defaults(given, keys_by_method, stored)
     defaults = {method: resumed.config for method, resumed in parsed.items()}
     baseline = next(iter(defaults.values()))
-    if settings.trials < len(defaults):
+    if settings.trials != "auto" and settings.trials < len(defaults):
         raise UserError(f"search.trials={settings.trials} is too few to try {', '.join(defaults)} once each. Raise it.")
     if settings.rule == "source_accuracy" and not baseline.train.validation_share:
         raise UserError("search.rule=source_accuracy needs held-out videos. Raise train.validation_share.")
@@ -103,9 +136,37 @@ def parse_search(all_settings: Settings, stored: StoredSearch | None = None) -> 
     spaces = _spaces(settings.space, given, keys_by_method, stored)
     root = Location.parse(baseline.root) if baseline.root else None
     kept = {key: value for resumed in parsed.values() for key, value in resumed.kept.items()}
-    search = Search(settings, validation and str(Location.parse(validation, root)), defaults, spaces, kept)
+    validation = validation and str(Location.parse(validation, root))
+    search = Search(settings, validation, defaults, spaces, _turns(methods, optional, stored), optional, kept)
     _check_values(search)
     return search
+
+
+def _optional_methods(settings: SearchSettings, given: Settings) -> tuple[str, ...]:
+    """Return the methods that a new search tries beside the default. There are none if the command is about one method.
+
+    That is so if it names a method, has one through `init` or an experiment, or gives `method.*` keys or a space. The
+    default is also searched alone without RGB, and on a backbone that learns, where only its trials share the training.
+    """
+    keys = set(given).union(*map(keys_of_experiment, experiments_of(given)))
+    if settings.methods or settings.space or any(key.partition(".")[0] == "method" for key in keys):
+        return ()
+    config = parse_config(given)
+    if config.backbone.frozen is not True or "rgb" not in config.streams:
+        return ()
+    if settings.trials == "auto":
+        return _OPTIONAL_METHODS
+    return _OPTIONAL_METHODS[: settings.trials - 2]  # The baseline and the default need a trial each.
+
+
+def _turns(methods: list[str], optional: tuple[str, ...], stored: StoredSearch | None) -> tuple[str, ...]:
+    """Return the order in which the methods get trials. The methods that a user names get equally many."""
+    if stored and methods == stored.record["search.methods"]:
+        return tuple(stored.record["search.turns"])
+    turns = []
+    for method in optional:
+        turns += [methods[0]] * _TURNS_OF_THE_DEFAULT + [method]
+    return tuple(turns or methods)
 
 
 def _with_stored_search_keys(settings: Settings, stored: StoredSearch) -> Settings:

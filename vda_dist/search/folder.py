@@ -10,6 +10,7 @@ from vda_dist.core.checksums import read_record, write_record
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location, check_format
 from vda_dist.runs.folder import REMEDY, RunFolder
+from vda_dist.runs.result import SearchResult
 from vda_dist.search.space import Value
 from vda_dist.search.stored import StoredSearch
 
@@ -64,8 +65,16 @@ class SearchFolder:
         return read_record(self._manifest, lambda values: values[part], _IF_DAMAGED)
 
     def stored(self) -> StoredSearch:
-        """Return the settings with which the search began."""
-        return StoredSearch.of(self._read_manifest("settings"), self.version)
+        """Return the settings with which the search began, and the number of trials that it was last asked for."""
+        stored = StoredSearch.of(self._read_manifest("settings"), self.version)
+        trials = read_record(self._manifest, lambda values: values.get("trials"), _IF_DAMAGED)
+        if not trials and (outcome := self.outcome()):  # Earlier releases stored the number only in the result.
+            trials = outcome.trials
+        return replace(stored, trials=trials or stored.trials)
+
+    def outcome(self) -> SearchResult | None:
+        """Return the result of the search, or None unless it has finished."""
+        return self.chosen.result().search if self.chosen.finished else None
 
     def answer_settings(self) -> dict[str, Any]:
         """Return the settings with which the chosen model answers, or the first trial if none is chosen yet."""
@@ -94,7 +103,10 @@ class SearchFolder:
         write_record(self.run_of(trial.number).location / "trial.json", asdict(trial))
 
     def check(self, part: Literal["settings", "inputs"], wanted: dict[str, Any]) -> None:
-        """Accept a new or empty folder, or one whose search agrees with `wanted`. Its inputs may have moved."""
+        """Accept a new or empty folder, or one whose search agrees with `wanted`.
+
+        Its inputs may have moved, and its validation videos may be others.
+        """
         self.location.check_writable("output")
         if not self.location.names():
             return
@@ -104,11 +116,16 @@ class SearchFolder:
         before = placeless(stored)
         now = placeless(wanted)
         for key in now | before:
-            if before.get(key) != now.get(key):
+            if key != "validation" and before.get(key) != now.get(key):
                 difference = f"{key} was {stored.get(key)}, not {wanted.get(key)}"
                 change = difference if part == "settings" else f"the {key} has changed"
                 raise UserError(f"output: {self.location} holds a different search: {change}. {REMEDY}")
 
-    def begin(self, settings: dict[str, Any], inputs: dict[str, Any]) -> None:
+    def has_other_validation(self, inputs: dict[str, Any]) -> bool:
+        """Return whether the search has begun, and has yet to choose by the validation videos that `inputs` has."""
+        return self.has_begun and self._read_manifest("inputs").get("validation") != inputs["validation"]
+
+    def begin(self, settings: dict[str, Any], inputs: dict[str, Any], trials: int | None = None) -> None:
         """Store the settings and the inputs' fingerprints that a command which resumes the search must match."""
-        write_record(self._manifest, {"version": self.version, "settings": settings, "inputs": inputs})
+        manifest = {"version": self.version, "settings": settings, "inputs": inputs, "trials": trials}
+        write_record(self._manifest, manifest)

@@ -4,21 +4,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import get_args
 
-from vda_dist.config.schema import Rule, SearchSettings
+from vda_dist.config.schema import Rule
 from vda_dist.core.text import csv_text
 from vda_dist.runs.result import TEST_COLUMN, LeaderboardRow, SearchResult
+from vda_dist.search.definition import Search
 from vda_dist.search.folder import Trial
 from vda_dist.search.ranking import Choice
 
-_SHOWN_SCORES = (*get_args(Rule), "classes_in_use", "validation_accuracy")
+_SHOWN_SCORES = (*get_args(Rule), "classes_in_use", "validation_accuracy", "expected_gain")
 
 
-def summary(choice: Choice, trials: list[Trial], settings: SearchSettings) -> SearchResult:
+def summary(choice: Choice, trials: list[Trial], search: Search) -> SearchResult:
     """Return the search's result, whose leaderboard has the finished trials by rank, and then the others."""
     chosen = choice.chosen.number
     unfinished = [trial for trial in trials if trial.state != "finished"]
     rows = [_row(trial, is_chosen=trial.number == chosen) for trial in choice.ranking + unfinished]
-    return SearchResult(chosen, None, rows, settings.rule, max(settings.trials, len(trials)))
+    return SearchResult(chosen, None, rows, search.settings.rule, max(search.trials, len(trials)))
 
 
 def with_test_scores(search: SearchResult, top1: Mapping[int, float]) -> SearchResult:

@@ -41,12 +41,21 @@ class Planner:
         output = str(self._folder.run_of(trial.number).location)
         return replace(self._job, config=replace(config, output=output))
 
+    def finished_jobs(self) -> dict[int, Job]:
+        """Return the job of each finished trial, by its number."""
+        return {trial.number: self.job_of(trial) for trial in self.trials if trial.state == "finished"}
+
     def rescore_damaged(self) -> None:
         """Queue each finished trial whose predictions are lost. It will write them anew from its last checkpoint."""
         for trial in self.trials:
             file = self._folder.run_of(trial.number).predictions_file
             if trial.state == "finished" and not is_intact(file, TrialPredictions.load, self._listen):
+                trial.state = "running"
                 self._waiting.append(trial)
+
+    @property
+    def has_trials_to_run(self) -> bool:
+        return bool(self._waiting) or self._sampler.next_trial(self.trials) is not None
 
     def ask(self) -> TrialStep | None:
         """Return the next trial to run, or None if there is none."""

@@ -37,13 +37,13 @@ class TrialSampler:
     def next_trial(self, earlier: Sequence[Trial]) -> Trial | None:
         """Return the trial that follows the `earlier` ones, or None if the search is complete."""
         number = len(earlier)
-        if number >= self._search.settings.trials:
+        if number >= self._search.trials:
             return None
         if number < len(self._fixed):
             return self._trial(number, *self._fixed[number])
-        methods = list(self._search.spaces)
-        turn = (number - len(self._fixed)) % len(methods)
-        for method in methods[turn:] + methods[:turn]:
+        turns = self._search.turns
+        turn = (number - len(self._fixed)) % len(turns)
+        for method in dict.fromkeys(turns[turn:] + turns[:turn]):
             settings = self._draw(method, number, [trial for trial in earlier if trial.method == method])
             if settings is not None:
                 return self._trial(number, method, settings)

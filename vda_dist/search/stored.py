@@ -10,6 +10,7 @@ from vda_dist.config.stored import StoredSettings
 from vda_dist.config.versions import current_method_name, settings_of_version_1
 from vda_dist.search.space import Range, Space
 
+USUAL_TRIALS = 24  # Of a search of the methods that a user names, and of one that has stored no number
 _SPACE_PREFIX = "the space of "
 
 
@@ -33,6 +34,7 @@ class StoredSearch:
     record: dict[str, Any]
     version: int
     answer_settings: Mapping[str, Any] = field(default_factory=dict)  # They may change, so the record lacks them.
+    trials: int = USUAL_TRIALS  # It may be raised, so the record lacks it too.
 
     @staticmethod
     def of(stored: Mapping[str, Any], version: int) -> "StoredSearch":
@@ -42,6 +44,7 @@ class StoredSearch:
             start, space, method = key.rpartition(" ")
             record[start + space + current_method_name(method, version)] = value
         record["search.methods"] = [current_method_name(name, version) for name in record["search.methods"]]
+        record.setdefault("search.turns", record["search.methods"])
 
         for method in [key.rpartition(" ")[2] for key in record if key.startswith("method.name ")]:
             added_later = identity(Config()) | (settings_of_version_1(method) if version == 1 else {})

@@ -59,7 +59,10 @@ class Occupied:
     def __init__(self, stretches: Iterable[tuple[str, Span | None]]) -> None:
         self._spans = defaultdict[str, list[Span | None]](list)
         for path, span in stretches:
-            self._spans[path].append(span)
+            self.add(path, span)
+
+    def add(self, path: str, span: Span | None) -> None:
+        self._spans[path].append(span)
 
     def overlaps(self, path: str, span: Span | None) -> bool:
         return any(_overlap(span, other) for other in self._spans.get(path, []))

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
+from vda_dist.evaluation.video_similarity import directions
+
 _COPY_SIMILARITY = 0.99999  # Above this cosine similarity, two rows differ only by rounding.
 _KMEANS_BUDGET = 1_000_000  # The limit on videos times clusters times starts. A large clustering gets a single start.
 _MAX_STARTS = 10
@@ -38,7 +40,7 @@ def choose(
     if count < 1 or not len(features):
         return []
     distinct, rows, distinct_of_row = np.unique(features, axis=0, return_index=True, return_inverse=True)
-    points = _directions(distinct)
+    points = directions(distinct)
     # Sorting along a random direction gives an order that depends on the seed, and not on the order of the rows.
     order = np.argsort(points @ np.random.default_rng(seed).normal(size=points.shape[1]), kind="stable")
     points = points[order]
@@ -69,11 +71,3 @@ def choose(
         available &= points @ points[nearest] < _COPY_SIMILARITY
         available[nearest] = False
     return chosen
-
-
-def _directions(features: np.ndarray) -> NDArray[np.float32]:
-    """Standardise each channel, as a model may join blocks of very different scales, and scale rows to length 1."""
-    centred = features.astype(np.float32) - features.mean(0, dtype=np.float64).astype(np.float32)
-    std = centred.std(0)
-    scaled = centred / np.maximum(std, 1e-3 * std.max() + 1e-12)
-    return scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-12)

@@ -13,6 +13,7 @@ from vda_dist.data.sources.tables import JsonTable, Table, clean_name, clean_pat
 from vda_dist.data.sources.video_lists import FOLDER_COLUMN, span_of
 from vda_dist.video.entries import Span
 
+CHOSEN_COLUMN = "chosen_for"  # It marks a list whose videos were chosen to tell a search's trials apart.
 _COLUMNS = ("path", "label", "start", "end", "guess", "skipped", FOLDER_COLUMN)
 
 
@@ -89,6 +90,13 @@ class Sheet:
         padded = (cells + [""] * (len(self._columns) - len(cells)) for cells in self._cells.values())
         csv.writer(text, delimiter=self._delimiter).writerows(padded)
         self._file.write(text.getvalue().encode("utf-8-sig" if self._has_bom else "utf-8"))
+
+
+def lists_chosen_videos(location: Location) -> bool:
+    """Return whether `location` is a list to which `vda label --choose` has added videos."""
+    if not location.name.lower().endswith(".csv") or location.is_folder():
+        return False
+    return Table.find(location, read_lines(location), lambda names: CHOSEN_COLUMN in names) is not None
 
 
 def can_be_listed(path: str) -> bool:

@@ -8,7 +8,7 @@ from vda_dist.inference.report.data import ReportData
 from vda_dist.runs.result import RunResult
 
 _COLLAPSE_FRACTION = 0.95  # A model that gives one class to this fraction of the videos may have collapsed.
-_LABEL = "label a few dozen target videos with `vda label`, and give them to `vda tune` as `validation=FILE`."
+_LABEL = "label a dozen target videos with `vda label --choose` after `vda tune`, and run the command that it prints."
 _RULE_OUT = "If some classes never occur in the target, `target_classes=[a,b]` should name those that do."
 _NEXT_STEPS: dict[VerdictKind, str] = {
     "helped": f"Check the predicted class shares below, and then use this model. {_RULE_OUT} To measure the gain, "

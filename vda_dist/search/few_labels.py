@@ -1,0 +1,108 @@
+"""Choosing a search's trial by labelled target videos that are too few to count right answers on, or are not random."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from vda_dist.evaluation.accuracy_posterior import MAX_VIDEOS, AccuracyPosterior
+from vda_dist.evaluation.referee import Referee
+from vda_dist.evaluation.verdict import Verdict, verdict_with_labels
+from vda_dist.search.folder import Trial
+from vda_dist.search.predictions import TrialPredictions
+from vda_dist.search.ranking import Choice
+from vda_dist.search.trial_answers import Answers
+
+_MANY_RANDOM_LABELS = 30  # From this many on, right answers are counted.
+_MANY_WITH_CHOSEN_ONES = 500  # Among this many, the videos that `vda label --choose` has added hardly matter.
+_CREDIBILITY = 0.95  # The posterior probability that a verdict from chosen videos needs
+
+
+@dataclass(frozen=True)
+class FewLabels:
+    """The trials' `answers` on labelled videos, whose `labels` have the number of classes for "none of these"."""
+
+    answers: Answers
+    labels: NDArray[np.int64]
+    were_chosen: bool  # Whether the videos were chosen to tell the trials apart, and so are no random sample
+
+
+def are_few(labelled_videos: int, were_chosen: bool) -> bool:
+    """Return whether that many validation videos call for `choose_with_few_labels`."""
+    return labelled_videos < (_MANY_WITH_CHOSEN_ONES if were_chosen else _MANY_RANDOM_LABELS)
+
+
+def posterior_of(
+    trials: Sequence[Trial], probabilities: np.ndarray, features: np.ndarray, counted: NDArray[np.bool_]
+) -> AccuracyPosterior:
+    """Return what is believed of the `trials`' accuracies before any label. If no video counts, all of them do."""
+    referee_scores = np.array([trial.scores["referee"] for trial in trials])
+    return AccuracyPosterior(probabilities, features, counted if counted.any() else ~counted, referee_scores)
+
+
+def choose_with_few_labels(
+    counted: Choice, predictions: Mapping[int, TrialPredictions], referee: Referee, few: FewLabels
+) -> Choice:
+    """Choose the trial that is expected to be the most accurate on the target, given the labels.
+
+    `counted` is the choice that counting right answers has made. Its verdict stands only if that is that there is none.
+    """
+    trials = sorted(counted.ranking, key=lambda trial: trial.number)
+    posterior = _posterior_given(few, trials, predictions, referee)
+    # Of trials that answer alike, the earliest one that adapts comes first.
+    order = np.lexsort(([not trial.adapts for trial in trials], -posterior.means.round(6)))
+    baseline = next((place for place in order if not trials[place].adapts), None)
+    adapted = next((place for place in order if trials[place].adapts), None)
+    gains = posterior.means - posterior.means[0 if baseline is None else baseline]
+    trials = [
+        replace(trial, scores=trial.scores | {"expected_gain": float(gain)})
+        for trial, gain in zip(trials, gains, strict=True)
+    ]
+    ranking = [trials[place] for place in order]
+    if counted.verdict.kind is None or baseline is None or adapted is None:
+        return Choice(ranking, ranking[0], counted.verdict)
+
+    if few.were_chosen:
+        verdict = _verdict_of_the_posterior(*posterior.difference(adapted, baseline), len(few.labels))
+    else:
+        adapted_right = predictions[trials[adapted].number].validation_right
+        verdict = verdict_with_labels(adapted_right, predictions[trials[baseline].number].validation_right)
+    # A sign test that is significant on so few videos outweighs the prior.
+    chosen = trials[{"helped": adapted, "harmed": baseline}.get(str(verdict.kind), order[0])]
+    if not chosen.adapts:
+        verdict = replace(verdict, reason=f"{verdict.reason} The baseline is kept.")
+    return Choice(ranking, chosen, verdict)
+
+
+def _posterior_given(
+    few: FewLabels, trials: Sequence[Trial], predictions: Mapping[int, TrialPredictions], referee: Referee
+) -> AccuracyPosterior:
+    """Return the posterior of the accuracies on a sample of the target, to which the labelled videos are added."""
+    answers = few.answers
+    inliers = np.flatnonzero(referee.inliers) if referee.inliers.any() else np.arange(len(referee.inliers))
+    sample = inliers[:: math.ceil(len(inliers) / MAX_VIDEOS)]
+    probabilities = [
+        np.concatenate([answers.trials[trial.number].probabilities, predictions[trial.number].probabilities[sample]])
+        for trial in trials
+    ]
+    features = np.concatenate([answers.features, answers.target_features[sample]])
+    is_unlabelled = np.arange(len(features)) >= len(few.labels)
+    posterior = posterior_of(trials, np.stack(probabilities), features, is_unlabelled)
+    for video, label in enumerate(few.labels):
+        posterior.observe(video, label)
+    return posterior
+
+
+def _verdict_of_the_posterior(margin: float, deviation: float, labelled_videos: int) -> Verdict:
+    """Judge adaptation by the posterior of its gain. A sign test would take the chosen videos for typical ones."""
+    facts = (
+        f"From {labelled_videos} labelled videos that were chosen to tell the trials apart, the adapted model is "
+        f"expected to be {100 * abs(margin):.0f} points {'ahead of' if margin >= 0 else 'behind'} the baseline, "
+        f"give or take {100 * deviation:.0f}"
+    )
+    if abs(margin) <= scipy.stats.norm.ppf(_CREDIBILITY) * deviation + 1e-6:
+        return Verdict("unclear", f"{facts}, which is too little to rely on.")
+    return Verdict("helped" if margin > 0 else "harmed", f"{facts}.")
