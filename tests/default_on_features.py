@@ -39,7 +39,7 @@ NAMES_ALONE = configure(["classes=[any,other]"])
 
 @dataclass(frozen=True)
 class Videos:
-    features: np.ndarray
+    features: np.ndarray  # The layout's blocks. Any further columns are the changes, which the referee reads.
     labels: np.ndarray  # Their classes' names
     paths: np.ndarray
 
@@ -103,7 +103,8 @@ class Run:
             text=TextSide(nn.Identity(), widths[EMBEDDING], encode=None),
         )
         self.network = self._recipe.network(blueprint)
-        self.network.features = lambda videos: videos.inputs
+        self.network.features = lambda videos: videos.inputs[:, : task.layout.width]
+        self.network.changes = lambda videos: videos.inputs[:, task.layout.width :]
         if allowed:
             self.network.ruled_out = torch.from_numpy(~np.isin(task.classes, allowed))
 

@@ -21,6 +21,7 @@ from vda_dist.core.storage import Location
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.loading.streams import StreamOpener
 from vda_dist.jobs.class_names import class_vectors
+from vda_dist.methods.vda.changes import clip_changes
 from vda_dist.methods.vda.network import video_features
 from vda_dist.models.cut_backbone import shared_backbone
 from vda_dist.models.motion import over_time
@@ -89,10 +90,11 @@ class Extractor:
         return class_vectors(self._config, list(classes), self.backbone, self._cache, ignore)
 
     def videos(self, name):
-        """Return the features that the default method has of a data set."""
+        """Return the features that the default method and the referee have of a data set."""
         footage = self.footage(name)
         frames, motion = (torch.from_numpy(footage.stream(kind)) for kind in ("frames", "motion"))
         features = video_features([frames], [over_time(motion)], self.backbone.text.head)
+        features = torch.cat([features, clip_changes(frames)], 1)
         return Videos(features.double().numpy(), footage.labels, footage.paths)
 
     def task(self, source):

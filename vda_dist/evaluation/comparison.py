@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-CLEAR_Z_SCORE = 2.0  # A margin of more standard errors than this is clear.
-# A model that wins by using more classes needs more, because a wrong guess at the target's classes would win so too.
+# A margin is clear if it has more standard errors than this. A wrong "helped" costs a user more than a wrong "harmed".
+_Z_SCORE_IF_AHEAD = 1.0
+_Z_SCORE_IF_BEHIND = 0.5
+_MIN_MARGIN = 0.02  # A smaller margin is not worth acting on.
 CLEAR_Z_SCORE_IF_MORE_BALANCED = 5.0
-_MIN_MARGIN = 0.03  # A smaller margin is not worth acting on.
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,6 @@ class Comparison:
     """An estimate of how much more accurate one model is than another on a target."""
 
     margin: float  # The first model's expected accuracy minus the second's, from -1 to 1
-    unanimous: bool  # Whether every plausible hypothesis about the target favours the same model
     disagreements: int  # The number of videos to which the two models give different classes
     videos: int  # The number of videos that were judged, which leaves out the idle and foreign ones
     idle: int  # The number of videos that were left out
@@ -36,7 +36,6 @@ class Comparison:
         videos = sum(part.videos for part in parts)
         return Comparison(
             margin=sum(part.margin * (part.videos / max(videos, 1)) for part in parts),
-            unanimous=all(part.unanimous for part in parts),
             disagreements=sum(part.disagreements for part in parts),
             videos=videos,
             idle=sum(part.idle for part in parts),
@@ -53,12 +52,16 @@ class Comparison:
         """Whether at least half the target was left out. Then many videos that seem active are idle too."""
         return self.idle >= self.videos
 
-    def is_clear(self, z_score: float = CLEAR_Z_SCORE) -> bool:
-        """Return whether the margin can be trusted, which needs it to exceed `z_score` standard errors."""
-        if self.more_balanced:
-            z_score = max(z_score, CLEAR_Z_SCORE_IF_MORE_BALANCED)
-        is_large = abs(self.margin) > max(z_score * self.standard_error, _MIN_MARGIN)
-        return self.unanimous and not self.mostly_idle and is_large
+    @property
+    def required_margin(self) -> float:
+        """The size that the margin must exceed to be clear."""
+        z_score = _Z_SCORE_IF_AHEAD if self.margin > 0 else _Z_SCORE_IF_BEHIND
+        return max(z_score * self.standard_error, _MIN_MARGIN)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the margin is wide enough to act on, and speaks for most of the target."""
+        return abs(self.margin) > self.required_margin and not self.mostly_idle
 
 
 @dataclass(frozen=True)

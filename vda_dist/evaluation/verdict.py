@@ -47,15 +47,15 @@ def verdict_without_labels(comparison: Comparison) -> Verdict:
         f"{100 * abs(comparison.margin):.0f} points {'ahead' if comparison.margin >= 0 else 'behind'}, "
         f"with a standard error of {100 * comparison.standard_error:.0f}"
     )
-    if comparison.is_clear() and comparison.more_balanced and comparison.margin > 0:
-        return Verdict("helped", f"{facts}. That holds only if the target really has the classes that it predicts.")
-    if comparison.is_clear():
-        return Verdict("helped" if comparison.margin > 0 else "harmed", f"{facts}.")
+    if comparison.is_clear:
+        condition = " That holds only if the target really has the classes that the model which is ahead predicts."
+        reason = f"{facts}.{condition if comparison.more_balanced else ''}"
+        return Verdict("helped" if comparison.margin > 0 else "harmed", reason)
     if comparison.mostly_idle:
         return Verdict(
             "unclear", f"{facts}, but {comparison.idle} others are idle or foreign, so some of these may be too."
         )
-    if not comparison.unanimous or comparison.more_balanced:
+    if comparison.more_balanced:
         return Verdict("unclear", f"{facts}, but that depends on which classes the target has.")
     return Verdict("unclear", f"{facts}, which is too little to rely on.")
 

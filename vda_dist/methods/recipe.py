@@ -99,6 +99,8 @@ class Recipe:
 
     def review(self, network: Network, target: Split, data: TrainingData) -> Review | None:
         """Estimate whether adapting to `target` helped, or return None. Every rank must call it."""
+        if self.starts_from_baseline and self.setup.has_source and not self.setup.fuses_scores:
+            return baseline_start.review(self.setup, network, target, data)
         if self._closed_form is None:
             return None
         if isinstance(network, FusedNetwork):  # Neither stream's comparison with its baseline is the fused model's.

@@ -36,19 +36,17 @@ def prepare_search(jobs: list[Job], folder: SearchFolder, context: DistributedCo
         for role in sorted(job.datasets.keys() - {"test"}):
             loaded.unlabelled(role, training=role != "validation")
 
-    def are_stored() -> bool:
-        has_referee = is_intact(folder.referee_file, Referee.load, listen)
-        has_reference = is_intact(folder.reference_file, Reference.load, listen)
-        return has_referee and has_reference
-
-    if context.on_main(are_stored):
+    has_referee = context.on_main(lambda: is_intact(folder.referee_file, Referee.load, listen))
+    has_reference = context.on_main(lambda: is_intact(folder.reference_file, Reference.load, listen))
+    if has_referee and has_reference:
         return
     loaded = LoadedJob(replace(jobs[0], config=judging_config(jobs[0].config)), context, listen)
     reference = _reference(loaded)
-    referee = _referee(loaded)
+    referee = None if has_referee else _referee(loaded)  # One that an earlier release stored cannot be made again.
     if context.is_main:
         reference.save(folder.reference_file)
-        referee.save(folder.referee_file)
+        if referee:
+            referee.save(folder.referee_file)
     context.barrier()
 
 

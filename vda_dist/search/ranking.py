@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from vda_dist.config.schema import Rule
-from vda_dist.evaluation.referee import Referee
+from vda_dist.evaluation.referee import Predictions, Referee
 from vda_dist.evaluation.verdict import Verdict, verdict_with_labels, verdict_without_labels
 from vda_dist.search.folder import Trial
 from vda_dist.search.predictions import TrialPredictions
@@ -75,8 +75,8 @@ class _Judge:
         if len(self.predictions[defaults.number].validation_right):
             return ranking[0] if self.has_more_right(ranking[0], defaults) else defaults
         if self.rule != "referee":  # The user's rule decides, but never for a model that is clearly worse.
-            return next(trial for trial in ranking if not self._clearly_beats(defaults, trial, candidates=1))
-        winners = (trial for trial in ranking if self._clearly_beats(trial, defaults, self.candidates))
+            return next(trial for trial in ranking if not self._clearly_beats(defaults, trial))
+        winners = (trial for trial in ranking if self._is_preferred(trial, defaults))
         return next(winners, defaults)
 
     def verdict(self, adapted: Trial, baseline: Trial) -> Verdict:
@@ -93,10 +93,15 @@ class _Judge:
         second_right = self.predictions[second.number].validation_right.sum()
         return bool(first_right > second_right)
 
-    def _clearly_beats(self, first: Trial, second: Trial, candidates: int) -> bool:
-        first_classes = self.predictions[first.number].classes
-        second_classes = self.predictions[second.number].classes
-        return self.referee.clearly_prefers(first_classes, second_classes, candidates)
+    def _is_preferred(self, trial: Trial, defaults: Trial) -> bool:
+        return self.referee.prefers(self._classes(trial), self._classes(defaults), self.candidates)
+
+    def _clearly_beats(self, first: Trial, second: Trial) -> bool:
+        comparison = self.referee.compare(self._classes(first), self._classes(second))
+        return comparison.margin > 0 and comparison.is_clear
+
+    def _classes(self, trial: Trial) -> Predictions:
+        return self.predictions[trial.number].classes
 
 
 def _ranked(

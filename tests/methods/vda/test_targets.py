@@ -39,12 +39,12 @@ def test_a_lopsided_target_is_not_harmed(counts, command):
     assert gain(attempts(counts), command) >= -1
 
 
-def test_a_target_of_one_class_is_harmed_within_bounds_and_gets_no_verdict():
+def test_a_target_of_one_class_is_harmed_within_bounds_and_the_verdict_says_so():
     """Adapting can harm it, as docs/default.md says. These five lose 15.5 points on average, and one loses 60."""
     one_class = attempts([0, 0, 40, 0, 0, 0])
     outcomes = [attempt.train() for attempt in one_class]
     gains = [outcome.top1 - attempt.baseline for outcome, attempt in zip(outcomes, one_class, strict=True)]
-    assert [outcome.verdict for outcome in outcomes] == ["unclear"] * len(SEEDS)
+    assert [outcome.verdict == "harmed" for outcome in outcomes] == [gain < -10 for gain in gains]
     assert mean(gains) > -18
     assert median(gains) >= 0
 

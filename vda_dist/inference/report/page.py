@@ -18,8 +18,8 @@ from vda_dist.runs.result import DOMAIN_COLUMNS
 _MAX_MATRIX = 40  # With more classes than this, a list of the commonest mistakes replaces the confusion matrix.
 _SIGNATURE = b"<!doctype html><!-- vda_dist report -->"
 _SCORE_DESCRIPTIONS = {
-    "referee": "the accuracy that the default method expects of the trial on the target. It favours models like "
-    "itself, so use it to compare trials and not as an accuracy",
+    "referee": "the accuracy that the referee expects of the trial on the target. It is rough, so use it to compare "
+    "trials and not as an accuracy",
     "combined": "a sum of how well the predictions fit the target's clusters, its nearest neighbours and the source",
     "class_ami": "how well the predictions match clusters of the target's videos, from 0 to 1",
     "neighbours": "how far above chance a video's nearest neighbours get its class, from 0 to 1",

@@ -14,12 +14,14 @@ from vda_dist.config.schema import Parts
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import ignore
 from vda_dist.data.loading.split import Split
+from vda_dist.evaluation.comparison import Review, TargetUse
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, Network, Setup, Stage, TrainingData
 from vda_dist.methods.encoder import encoders_of
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.methods.start import Start
 from vda_dist.methods.vda.linear_map import Array, centred
 from vda_dist.methods.vda.network import VdaNetwork
+from vda_dist.methods.vda.referee import compare_with_baseline
 from vda_dist.methods.vda.samples import sample_target, source_exemplars
 from vda_dist.methods.vda.self_training import SelfTraining
 from vda_dist.methods.vda.stages import Vda
@@ -69,6 +71,18 @@ def source_statistics(setup: Setup, network: Network, data: TrainingData) -> Wei
     baseline = _fitted_baseline(setup, network, data)
     exemplars = torch.from_numpy(source_exemplars(baseline, data)).half()
     return {_EXEMPLARS: exemplars} | {_STATISTICS + name: value for name, value in baseline.source.statistics().items()}
+
+
+@torch.no_grad()
+def review(setup: Setup, network: Network, split: Split, data: TrainingData) -> Review:
+    """Compare the network with the baseline on the target `split`, by the referee."""
+    baseline = _fitted_baseline(setup, network, data)
+    data = _of_the_baseline(data)
+    target = sample_target(baseline, split, data)
+    classes = _sample_logits(network, split, data).argmax(1)
+    comparison = compare_with_baseline(classes, setup.parts.label_weight, baseline, split, target, data)
+    # A method that aligns the domains learns from idle and foreign videos too.
+    return Review(TargetUse(len(classes), kept=len(classes), idle=0, foreign=0), comparison)
 
 
 @cache

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from vda_dist.data.batch import Videos
 from vda_dist.methods.base import Blueprint, Network
 from vda_dist.methods.encoder import Block, VideoEncoder
+from vda_dist.methods.vda.changes import clip_changes
 from vda_dist.methods.vda.domain_linear import DomainLinear
 from vda_dist.methods.vda.layout import EMBEDDING, Layout
 from vda_dist.methods.vda.linear_map import Mask
@@ -69,6 +70,10 @@ class VdaNetwork(Network):
         """Return the blocks of `layout`, joined to [B, D]."""
         stream_maps = self.encoder.stream_maps(videos, masking)
         return video_features(stream_maps, self.encoder.added_features(videos), self.text_head)
+
+    def changes(self, videos: Videos) -> Tensor:
+        """Return how the first stream's features change over each video. The classifier does not read this."""
+        return clip_changes(self.encoder.stream_maps(videos)[0])
 
     def classify(self, videos: Videos) -> Tensor:
         logits: Tensor = self.classifier(self.features(videos), videos.domain)

@@ -1,33 +1,32 @@
-"""Making a target's referee, and judging the default's adaptation by it.
+"""Making a target's referee from the source's model and the features, and judging an adapted model by it.
 
-The referee is the default itself, adapted once under each plausible hypothesis about the target.
-
-A hypothesis is plausible if its probability is 0.1 or more.
+Every rank must call these functions.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
-import scipy
 
 from vda_dist.data.loading.split import Split
-from vda_dist.evaluation.comparison import Review, TargetUse
+from vda_dist.evaluation.comparison import Comparison, Review, TargetUse
+from vda_dist.evaluation.cues import Cue, class_posteriors, combined_logits
 from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD
-from vda_dist.evaluation.referee import Referee
-from vda_dist.methods.base import TrainingData
+from vda_dist.evaluation.referee import Predictions, Referee
+from vda_dist.methods.base import RULED_OUT, TrainingData
 from vda_dist.methods.vda.adaptation import TargetSample
+from vda_dist.methods.vda.linear_map import Array, LinearMap
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.samples import label_correction, sample_features, sample_target
-from vda_dist.methods.vda.self_training import SelfTraining
+from vda_dist.methods.vda.target_cues import cue_of_changes, cues_of_source_model
 from vda_dist.methods.vda.target_labels import Correction
-
-_MIN_PROBABILITY = 0.1  # A hypothesis that is at least this probable can veto a verdict.
-_SELF_TRAINING = SelfTraining(weight=3.0, rounds=3)  # A run's settings must not change what it is judged by.
 
 
 def referee_for(label_weight: float, network: VdaNetwork, split: Split, data: TrainingData) -> Referee:
     """Return the referee of the target `split`. The network must have been fitted to the source."""
     target = sample_target(network, split, data)
     correct = label_correction(network, split.domain, target.inlier_features, data, label_weight)
-    return _build_referee(target, correct)
+    return _build_referee(network, split, target, correct, data)
 
 
 def review_target(label_weight: float, network: VdaNetwork, split: Split, data: TrainingData) -> Review:
@@ -38,21 +37,52 @@ def review_target(label_weight: float, network: VdaNetwork, split: Split, data: 
         return Review(TargetUse(len(features), kept=active, idle=len(features) - active, foreign=0), None)
 
     target = sample_target(network, split, data)
+    adapted = network.classifier.get_map(split.domain).restricted_to(network.allowed)
+    classes = adapted(target.features).argmax(1)
+    return Review(target.use, compare_with_baseline(classes, label_weight, network, split, target, data))
+
+
+def compare_with_baseline(
+    classes: Predictions,
+    label_weight: float,
+    network: VdaNetwork,
+    split: Split,
+    target: TargetSample,
+    data: TrainingData,
+) -> Comparison:
+    """Compare any model's `classes` for the sample `target` of `split` with those of the network's baseline."""
     correct = label_correction(network, split.domain, target.inlier_features, data, label_weight)
-    adapted = network.classifier.get_map(split.domain)
     baseline = correct(target.source.baseline().restricted_to(network.allowed))
-    adapted_classes = adapted.restricted_to(network.allowed)(target.features).argmax(1)
     baseline_classes = baseline.restricted_to(network.allowed)(target.features).argmax(1)
-    return Review(target.use, _build_referee(target, correct).compare(adapted_classes, baseline_classes))
+    return _build_referee(network, split, target, correct, data).compare(classes, baseline_classes)
 
 
-def _build_referee(target: TargetSample, correct: Correction) -> Referee:
-    """Adapt under each plausible hypothesis. `correct` fits each of those models to any labelled target videos."""
-    plausible = [hypothesis for hypothesis in target.hypotheses if hypothesis.probability >= _MIN_PROBABILITY]
-    if not plausible:
-        no_posteriors = np.zeros((1, 0, len(target.allowed)))
-        return Referee(np.zeros_like(target.inliers), no_posteriors, np.ones(1))
-    models = [correct(target.model_under(hypothesis, _SELF_TRAINING)) for hypothesis in plausible]
-    posteriors = np.stack([scipy.special.softmax(model(target.inlier_features), 1) for model in models])
-    probabilities = np.array([hypothesis.probability for hypothesis in plausible])
-    return Referee(target.inliers, posteriors, probabilities / probabilities.sum())
+def _build_referee(
+    network: VdaNetwork, split: Split, target: TargetSample, correct: Correction, data: TrainingData
+) -> Referee:
+    if len(target.inlier_features) < 2:
+        return Referee(np.zeros_like(target.inliers), np.zeros((0, len(target.allowed))))
+    cues = cues_of_source_model(target)
+    if changes := cue_of_changes(network, split, target.inliers, data):
+        cues.append(changes)
+    return Referee(target.inliers, data.context.on_main(partial(_posteriors, cues, target, correct)))
+
+
+def _posteriors(cues: Sequence[Cue], target: TargetSample, correct: Correction) -> Array:
+    """Return the inliers' class probabilities. `correct` fits a linear model to any labelled target videos."""
+    features = target.inlier_features
+    mean = features.mean(0)
+    scale = target.layout.scale(features.var(0))
+    standardised = ((features - mean) * scale).astype(np.float32)
+    identity = np.eye(len(features), dtype=np.float32)
+    ridge_inverse = np.linalg.inv(standardised @ standardised.T + identity)
+
+    # The labels can correct only a linear model, so they correct the one that is nearest to the cues.
+    logits = combined_logits(cues)
+    weight = standardised.T @ (ridge_inverse @ (logits - logits.mean(0)))
+    nearest = LinearMap.from_standardised(weight, mean, scale).plus(logits.mean(0)).restricted_to(target.allowed)
+    logits += correct(nearest)(features) - nearest(features)
+
+    # These weights give a ridge regression's prediction for a video that it was fitted without.
+    neighbour_weights = identity - ridge_inverse / ridge_inverse.diagonal()[:, None]
+    return class_posteriors(np.where(target.allowed, logits, RULED_OUT), neighbour_weights)

@@ -1,0 +1,86 @@
+"""Estimating the class of each target video from several cues, such as its appearance and its motion.
+
+The cues make different mistakes. So one that agrees with the others over the target still works there, and one that
+does not has been misled (as in Steinhardt and Liang, NeurIPS 2016). Their agreement is a correlation, which no shift of
+the mean changes. The cues' means say which classes are common, but they count only as far as a cue has not shifted.
+
+Shapes: n videos, K classes. The constants were chosen on the fitting half of tests/benchmarks/verdicts.py.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+_AGREEMENT_WEIGHT = 1.4  # A cue's weight is this times its correlation with the other cues.
+_PRIOR_AGREEMENT = 0.3  # The correlation that is assumed before any video has been seen
+_PRIOR_VIDEOS = 25  # That assumption counts as much as this many videos.
+_MEAN_WEIGHT = 0.7  # The weight of a cue's mean scores where there is no shift
+_HALVING_SHIFT = 0.125  # The squared shift that halves that weight
+_CLASS_PRIOR_WEIGHT = 0.5  # Of the estimated class priors, which the cues' means have already counted in part
+_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Cue:
+    """The class scores that one kind of feature gives the target's videos, and what the source says of them."""
+
+    scores: Array  # [n, K]: on the source, the right class is ahead by 1 on average.
+    source_variance: float  # The mean squared length of a source video's scores
+    precision: float  # The factor that turns a source video's scores into logits
+    squared_shift: float  # How far the cue's features have moved, over their variance on the source
+    weight: float = 1.0  # Less for a cue whose mistakes others repeat, as that inflates its agreement
+
+    @cached_property
+    def centred_logits(self) -> Array:
+        """The logits less their mean over the videos, scaled to vary as much as on the source."""
+        videos = len(self.scores)
+        variance_ratio = self.scores.var(0).sum() / (self.source_variance + 1e-12)
+        variance_ratio = (videos * variance_ratio + 2) / (videos + 2)  # A few videos say little about their variance.
+        return np.asarray(self.precision * (self.scores - self.scores.mean(0)) / np.sqrt(variance_ratio))
+
+    @property
+    def mean_logits(self) -> Array:
+        """What the mean scores say of the class priors, [K]. The larger the shift is, the less they say."""
+        return np.asarray(self.precision * self.scores.mean(0) / (1 + self.squared_shift / _HALVING_SHIFT))
+
+
+def combined_logits(cues: Sequence[Cue]) -> Array:
+    """Return the sum of the cues' logits [n, K], in which a cue counts as much as it agrees with the others."""
+    logits = np.zeros_like(cues[0].scores)
+    for cue in cues:
+        others = [other for other in cues if other is not cue]
+        logits += _AGREEMENT_WEIGHT * cue.weight * _agreement(cue, others) * cue.centred_logits
+        logits += _MEAN_WEIGHT * cue.mean_logits
+    return logits
+
+
+def class_posteriors(logits: Array, neighbour_weights: NDArray[np.floating]) -> Array:
+    """Return each video's class probabilities, given its own `logits` and those of the other videos.
+
+    Row i of `neighbour_weights` [n, n] predicts a value of video i from the values of the others.
+    """
+    videos, classes = logits.shape
+    posteriors = scipy.special.softmax(logits, 1)
+    for _ in range(_ROUNDS):
+        mean_posterior = posteriors.mean(0)
+        class_priors = (videos * mean_posterior + 1) / (videos + classes)
+        votes = neighbour_weights @ (posteriors - mean_posterior).astype(neighbour_weights.dtype)
+        from_others = np.sqrt(classes) * votes + _CLASS_PRIOR_WEIGHT * np.log(class_priors)
+        posteriors = scipy.special.softmax(logits + from_others, 1)
+    return np.asarray(posteriors)
+
+
+def _agreement(cue: Cue, others: Sequence[Cue]) -> float:
+    """Return the correlation of a cue with the sum of the `others`, over all videos and classes. It is above 0."""
+    if not others:
+        return _PRIOR_AGREEMENT
+    of_others = np.sum([other.centred_logits for other in others], 0)
+    lengths = np.linalg.norm(cue.centred_logits) * np.linalg.norm(of_others)
+    correlation = np.vdot(cue.centred_logits, of_others) / (lengths + 1e-12)
+    videos = len(of_others)
+    return float(max((videos * correlation + _PRIOR_VIDEOS * _PRIOR_AGREEMENT) / (videos + _PRIOR_VIDEOS), 0.02))
