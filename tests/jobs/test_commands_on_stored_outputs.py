@@ -124,6 +124,17 @@ def test_a_search_keeps_its_methods_rule_settings_and_space(tmp_path):
             folder.check("settings", repeated(command))
 
 
+def test_a_search_of_an_earlier_release_takes_turns_and_chooses_as_it_did(tmp_path):
+    begun = configure_search(["source=a", "target=b", "search.methods=[vda,sava]", f"output={tmp_path}"])
+    later_keys = ("search.turns", "search.counts_from", "parts.start of sava")
+    folder = SearchFolder(Location.parse(tmp_path))
+    folder.begin({key: value for key, value in begun.identity().items() if key not in later_keys}, {})
+    search = search_to_run(as_settings([f"output={tmp_path}"]))
+    folder.check("settings", search.identity())
+    assert (search.turns, search.trials, search.counts_from, search.optional) == (("vda", "sava"), 24, 0, ())
+    assert search.defaults["sava"].parts.start == "none"
+
+
 def test_a_multiruns_runs_take_omitted_keys_from_their_own_row(tmp_path):
     def place(command):
         rows = {"multirun": {"row": {"gentle": {"method.weight": 0.3}, "plain": {}}}}

@@ -181,7 +181,7 @@ def _settings_of_a_run(content: dict[str, Any]) -> dict[str, object]:
     defaults = flatten(preset_values(presets))
     defaults["masks.key_frames"] = values.get("sampling.clips")  # configs/config.yaml has this as an interpolation.
     predates_the_start = _START not in stored and defaults[_START] != "none"
-    former_defaults = _schema_defaults(str(presets["method"])) if predates_the_start else {}
+    former_defaults = schema_defaults(str(presets["method"])) if predates_the_start else {}
     values |= {key: value for key, value in former_defaults.items() if key not in values}
     differing: dict[str, object] = {
         FormerDefaultKey(key) if former_defaults.get(key, MISSING) == value else key: literal(value)
@@ -193,7 +193,7 @@ def _settings_of_a_run(content: dict[str, Any]) -> dict[str, object]:
     return presets | differing | {KEYS_OF_A_RUN: tuple(values)}
 
 
-def _schema_defaults(method: str) -> dict[str, object]:
+def schema_defaults(method: str) -> dict[str, object]:
     """Return what a method's keys and the parts are without any preset, which is what a run that lacks them did."""
     settings = fields(method_class(method))
     of_method = {f"method.{key.name}": key.default for key in settings if key.default is not MISSING}

@@ -13,7 +13,7 @@ from vda_dist.evaluation.referee import Referee
 from vda_dist.inference.labelling.sheet import lists_chosen_videos
 from vda_dist.launchers.base import Launcher
 from vda_dist.search.definition import Search
-from vda_dist.search.few_labels import FewLabels, are_few, choose_with_few_labels
+from vda_dist.search.few_labels import COUNTS_FROM_IF_CHOSEN, FewLabels, choose_with_few_labels
 from vda_dist.search.folder import SearchFolder
 from vda_dist.search.planner import Planner
 from vda_dist.search.predictions import TrialPredictions
@@ -56,7 +56,7 @@ class Chooser:
             return choice
 
         were_chosen = lists_chosen_videos(Location.parse(search.validation))
-        if not are_few(self._job.datasets["validation"].videos, were_chosen):
+        if self._job.datasets["validation"].videos >= (COUNTS_FROM_IF_CHOSEN if were_chosen else search.counts_from):
             return choice
         few = FewLabels(self._answers(), self._labels(), were_chosen)
         return choose_with_few_labels(choice, predictions, referee, few)

@@ -25,16 +25,20 @@ _PARTS_OF_THE_BASELINE = ("parts.motion_version", "parts.refresh_centres", "part
 # A command that names no method searches the default, and these beside it where they can run.
 _OPTIONAL_METHODS = ("sava", "hctransformer")
 _TURNS_OF_THE_DEFAULT = 2  # Its trials cost little, so this many come before each trial of an optional method.
+_COUNTS_FROM = 30
 
 
 @dataclass(frozen=True)
 class Search:
     """What `vda tune` tries.
 
-    `defaults` has each method's config with the user's settings, the baseline's first. `spaces` has the search space of
-    each method. `turns` is the order, over and over, in which the methods get the trials that are drawn. The `optional`
-    methods are those that the user has not asked for, and which a new search may still leave out. `kept` has the stored
-    values that a resumed search has taken in the place of defaults.
+    Attributes:
+        defaults: Each method's config with the user's settings, the baseline's first.
+        spaces: The search space of each method.
+        turns: The order, over and over, in which the methods get the trials that are drawn.
+        counts_from: The number of random validation videos from which the trial with the most right answers is chosen.
+        optional: The methods that the user has not asked for, and which a new search may still leave out.
+        kept: The stored values that a resumed search has taken in the place of defaults.
     """
 
     settings: SearchSettings
@@ -42,6 +46,7 @@ class Search:
     defaults: dict[str, Config]
     spaces: dict[str, Space]
     turns: tuple[str, ...]
+    counts_from: int
     optional: tuple[str, ...] = ()
     kept: dict[str, object] = field(default_factory=dict, compare=False)
 
@@ -94,6 +99,7 @@ class Search:
         record: dict[str, Any] = {
             "search.methods": list(self.spaces),
             "search.turns": list(self.turns),
+            "search.counts_from": self.counts_from,
             "search.rule": self.settings.rule,
             "validation": self.validation,
         }
@@ -137,7 +143,9 @@ def parse_search(all_settings: Settings, stored: StoredSearch | None = None) -> 
     root = Location.parse(baseline.root) if baseline.root else None
     kept = {key: value for resumed in parsed.values() for key, value in resumed.kept.items()}
     validation = validation and str(Location.parse(validation, root))
-    search = Search(settings, validation, defaults, spaces, _turns(methods, optional, stored), optional, kept)
+    counts_from = stored.record["search.counts_from"] if stored else _COUNTS_FROM
+    turns = _turns(methods, optional, stored)
+    search = Search(settings, validation, defaults, spaces, turns, counts_from, optional, kept)
     _check_values(search)
     return search
 

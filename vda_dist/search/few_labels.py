@@ -16,8 +16,8 @@ from vda_dist.search.predictions import TrialPredictions
 from vda_dist.search.ranking import Choice
 from vda_dist.search.trial_answers import Answers
 
-_MANY_RANDOM_LABELS = 30  # From this many on, right answers are counted.
-_MANY_WITH_CHOSEN_ONES = 500  # Among this many, the videos that `vda label --choose` has added hardly matter.
+# In a list of this many videos, those that `vda label --choose` has added hardly matter, and right answers are counted.
+COUNTS_FROM_IF_CHOSEN = 500
 _CREDIBILITY = 0.95  # The posterior probability that a verdict from chosen videos needs
 
 
@@ -28,11 +28,6 @@ class FewLabels:
     answers: Answers
     labels: NDArray[np.int64]
     were_chosen: bool  # Whether the videos were chosen to tell the trials apart, and so are no random sample
-
-
-def are_few(labelled_videos: int, were_chosen: bool) -> bool:
-    """Return whether that many validation videos call for `choose_with_few_labels`."""
-    return labelled_videos < (_MANY_WITH_CHOSEN_ONES if were_chosen else _MANY_RANDOM_LABELS)
 
 
 def posterior_of(

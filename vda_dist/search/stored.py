@@ -6,6 +6,7 @@ from typing import Any
 
 from vda_dist.config.plain import identity
 from vda_dist.config.schema import Config
+from vda_dist.config.settings import schema_defaults
 from vda_dist.config.stored import StoredSettings
 from vda_dist.config.versions import current_method_name, settings_of_version_1
 from vda_dist.search.space import Range, Space
@@ -45,9 +46,12 @@ class StoredSearch:
             record[start + space + current_method_name(method, version)] = value
         record["search.methods"] = [current_method_name(name, version) for name in record["search.methods"]]
         record.setdefault("search.turns", record["search.methods"])
+        record.setdefault("search.counts_from", 0)
 
         for method in [key.rpartition(" ")[2] for key in record if key.startswith("method.name ")]:
-            added_later = identity(Config()) | (settings_of_version_1(method) if version == 1 else {})
+            added_later = identity(Config()) | schema_defaults(method)
+            if version == 1:
+                added_later |= settings_of_version_1(method)
             record = record_of_method(method, added_later) | record | {f"method.name of {method}": method}
         return StoredSearch(record, version)
 
