@@ -52,7 +52,9 @@ def _with_unknown_actions(found: list[Scenario], key: str) -> Iterator[Scenario]
             known = classes[: max(len(classes) // 2, 2)]
             source = _of_classes(scenario.source, known)
             name = f"{scenario.name}/unknown"
-            yield replace(scenario, name=name, kind="unknown", source=source, scored=_of_classes(scenario.scored, known))
+            yield replace(
+                scenario, name=name, kind="unknown", source=source, scored=_of_classes(scenario.scored, known)
+            )
 
 
 def _unshifted_subsets(found: list[Scenario], key: str) -> Iterator[Scenario]:

@@ -1,5 +1,7 @@
 """The referee's arithmetic, on scores whose worth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,12 @@ def test_a_sure_cue_that_the_others_contradict_loses_its_say():
 
     assert accuracy(sum(cue.centred_logits for cue in [*sound, misled])) < 0.88
     assert accuracy(combined_logits([*sound, misled])) > accuracy(combined_logits(sound)) - 0.01 > 0.9
+
+
+def test_a_cue_that_was_useless_on_the_source_does_not_silence_a_good_one():
+    good = cue_of(TRUTH, 1)
+    useless = replace(cue_of(0 * TRUTH, 2), precision=1e-4)
+    np.testing.assert_allclose(combined_logits([good, useless]), combined_logits([good]), atol=0.01)
 
 
 def test_mean_scores_are_taken_for_class_priors_only_where_the_features_have_not_shifted():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support import (
+    ALONE,
     assert_same_weights,
     configure_search,
     final_weights,
@@ -97,7 +98,7 @@ def test_adaptation_that_helps_is_found_and_no_label_has_a_part_in_it(planted, w
 def test_adaptation_that_harms_is_found_and_the_baseline_is_kept(planted, worlds, tmp_path):
     # A source whose backgrounds told the class would give a model that sorts the target neatly, but by colour.
     settings = [*planted, f"source={worlds / 'more day'}", f"target={worlds / 'day'}", f"test={worlds / 'day'}"]
-    settings += ["search.trials=4"]
+    settings += [ALONE, "search.trials=4"]
     result = tune_inline(
         [*settings, "method=dann", "parts.motion=1", "method.weight=1000", "method.smoothing=0", "train.lr=0.0004"],
         tmp_path,

@@ -82,5 +82,6 @@ def _agreement(cue: Cue, others: Sequence[Cue]) -> float:
     of_others = np.sum([other.centred_logits for other in others], 0)
     lengths = np.linalg.norm(cue.centred_logits) * np.linalg.norm(of_others)
     correlation = np.vdot(cue.centred_logits, of_others) / (lengths + 1e-12)
-    videos = len(of_others)
+    # Cues that were poor on the source too cannot show that a good one has been misled.
+    videos = len(of_others) * min(sum(other.precision for other in others) / (cue.precision + 1e-12), 1)
     return float(max((videos * correlation + _PRIOR_VIDEOS * _PRIOR_AGREEMENT) / (videos + _PRIOR_VIDEOS), 0.02))

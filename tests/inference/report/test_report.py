@@ -65,7 +65,7 @@ def test_the_papers_pictures_need_only_the_run_folder(browser, settings, tmp_pat
 def test_a_report_replaces_no_other_file(finished_run, tmp_path):
     run = RunFolder(Location.parse(finished_run))
     for _ in range(2):
-        assert "No verdict" in write_report(run, Location.parse(tmp_path / "page.html")).read().decode()
+        assert 'id="verdict"' in write_report(run, Location.parse(tmp_path / "page.html")).read().decode()
     with pytest.raises(UserError, match="is not a report"):
         write_report(run, run.result_file)
     assert json.loads(run.result_file.read())["method"] == "dann"
