@@ -1,7 +1,7 @@
 """Estimating the class of each target video from several cues, such as its appearance and its motion.
 
 The cues make different mistakes. So one that agrees with the others over the target still works there, and one that
-does not has been misled (as in Steinhardt and Liang, NeurIPS 2016). Their agreement is a correlation, which no shift of
+does not has been misled (as in Steinhardt and Liang, NeurIPS 2016). Their agreement is a covariance, which no shift of
 the mean changes. The cues' means say which classes are common, but they count only as far as a cue has not shifted.
 
 Shapes: n videos, K classes. The constants were chosen on the fitting half of tests/benchmarks/verdicts.py.
@@ -16,9 +16,9 @@ import scipy
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
-_AGREEMENT_WEIGHT = 1.4  # A cue's weight is this times its correlation with the other cues.
-_PRIOR_AGREEMENT = 0.3  # The correlation that is assumed before any video has been seen
-_PRIOR_VIDEOS = 25  # That assumption counts as much as this many videos.
+_AGREEMENT_WEIGHT = 0.8  # The weight of a cue that agrees with the others as well as the source would suggest
+_PRIOR_AGREEMENT = 0.5  # The part of that agreement which is assumed before any video has been seen
+_PRIOR_STRENGTH = 100.0  # That assumption counts as much as about 40 videos do with the default backbone.
 _MEAN_WEIGHT = 0.7  # The weight of a cue's mean scores where there is no shift
 _HALVING_SHIFT = 0.125  # The squared shift that halves that weight
 _CLASS_PRIOR_WEIGHT = 0.5  # Of the estimated class priors, which the cues' means have already counted in part
@@ -76,12 +76,11 @@ def class_posteriors(logits: Array, neighbour_weights: NDArray[np.floating]) -> 
 
 
 def _agreement(cue: Cue, others: Sequence[Cue]) -> float:
-    """Return the correlation of a cue with the sum of the `others`, over all videos and classes. It is above 0."""
-    if not others:
-        return _PRIOR_AGREEMENT
-    of_others = np.sum([other.centred_logits for other in others], 0)
-    lengths = np.linalg.norm(cue.centred_logits) * np.linalg.norm(of_others)
-    correlation = np.vdot(cue.centred_logits, of_others) / (lengths + 1e-12)
-    # Cues that were poor on the source too cannot show that a good one has been misled.
-    videos = len(of_others) * min(sum(other.precision for other in others) / (cue.precision + 1e-12), 1)
-    return float(max((videos * correlation + _PRIOR_VIDEOS * _PRIOR_AGREEMENT) / (videos + _PRIOR_VIDEOS), 0.02))
+    """Return the cue's covariance with the `others` as a part of what their precisions on the source would give.
+
+    Cues that were poor on the source too are expected to give little, and so cannot discredit a good one.
+    """
+    videos, classes = cue.scores.shape
+    observed = sum(np.vdot(cue.centred_logits, other.centred_logits) for other in others) / (classes - 1)
+    expected = videos * cue.precision * sum(other.precision for other in others) / classes
+    return float(np.clip((observed + _PRIOR_STRENGTH * _PRIOR_AGREEMENT) / (expected + _PRIOR_STRENGTH), 0, 1))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tests.default_on_features import Attempt
+from tests.default_on_features import SEARCH, Attempt
 from tests.planted import LAYOUT, World
 from vda_dist.evaluation.verdict import verdict_without_labels
 from vda_dist.methods.vda.changes import clip_changes
@@ -53,6 +53,14 @@ def test_changes_side_with_the_motion_when_the_background_misleads():
     without_changes = margin_of_actions(task, target)
     margin = margin_of_actions(replace(task, source=with_changes(task.source)), with_changes(target))
     assert margin > max(without_changes, 0) + 0.1
+
+
+def test_with_many_classes_the_referee_is_still_right_more_often_than_the_baseline():
+    """The cues' correlations are small then, though no cue has been misled."""
+    attempt = World(0, classes=60, signal=0.15).attempt([5] * 60)
+    baseline = attempt.run(SEARCH.baseline).probabilities(attempt.target).argmax(1)
+    truth = attempt.scored.labels.astype(int)
+    assert np.mean(attempt.referee().posteriors.argmax(1) == truth) > np.mean(baseline == truth)
 
 
 def test_a_class_that_is_ruled_out_gets_no_probability():
