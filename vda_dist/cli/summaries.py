@@ -68,6 +68,8 @@ def print_result(result: RunResult, output: str) -> None:
         _print_table(DOMAIN_COLUMNS, (row.cells() for row in result.domains))
     if result.verdict:
         out.print(printable(result.verdict.explanation))
+    for doubt in result.shares_in_doubt:
+        out.print(printable(f"{doubt.explanation}\n{doubt.command}"))
     if "accuracy" in result.validation:
         held_out = result.videos["validation"]
         out.print(f"Held-out source top-1: {result.validation['accuracy']:.1%} of {held_out} videos")

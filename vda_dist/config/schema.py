@@ -24,6 +24,7 @@ Portion = Annotated[float, Field(gt=0, le=1)]
 Rule = Literal[
     "referee", "combined", "class_ami", "neighbours", "reverse", "source_accuracy", "information", "bnm", "agreement"
 ]
+TargetShares = Literal["auto", "even", "source"]
 Codec = Literal["h264", "vp9"]
 MAX_DOMAINS = 64
 
@@ -439,6 +440,8 @@ class Config(Section):
     """Pairs of a class and a few words about it, as a run stores those of a class map."""
     target_classes: str | tuple[str, ...] | None = None
     """The only classes that occur in the target, as `[a,b]` or a file."""
+    target_shares: TargetShares = "auto"
+    """How common the target's classes are, if you know: `even`, or `source` for as common as in the source."""
     target_window: Literal[0] | Annotated[float, Field(ge=0.2, le=1800)] | None = None
     """The seconds of the windows into which long recordings are cut, in place of the source's; 0 cuts none."""
     background: str | None = None

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 _Z_SCORE_IF_AHEAD = 1.0
 _Z_SCORE_IF_BEHIND = 0.5
 _MIN_MARGIN = 0.02  # A smaller margin is not worth acting on.
-CLEAR_Z_SCORE_IF_MORE_BALANCED = 5.0
 
 
 @dataclass(frozen=True)
@@ -70,3 +69,4 @@ class Review:
 
     use: TargetUse
     comparison: Comparison | None
+    videos_in_doubt: int = 0  # Their classes depend on whether the target is shifted or has other class shares.

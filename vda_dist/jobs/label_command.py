@@ -13,7 +13,7 @@ from vda_dist.runs.folder import RunFolder
 def training_command(run: str, videos: str, labels: str, selection: Selection, window: float | None) -> str:
     """Return the `vda train` command that continues `run` with the list `labels`.
 
-    If `videos` are one of the run's targets, the command keeps the run's other cameras, labels and `target_classes`.
+    If `videos` are one of the run's targets, the command keeps its other cameras, its labels and its `target_*` keys.
     """
     location = Location.parse(run)
     folder = RunFolder(location)
@@ -55,6 +55,7 @@ def _unused_output(run: Location) -> Location:
 
 def _settings_to_keep(config: Config, labels: str) -> dict[str, object]:
     kept: dict[str, object] = {"target_classes": config.target_classes}
+    kept["target_shares"] = None if config.target_shares == "auto" else config.target_shares
     earlier_labels = [path for path in each_of(config.target_labels) if path != str(Location.parse(labels))]
     if earlier_labels:
         kept["target_labels"] = [*earlier_labels, labels]

@@ -63,6 +63,9 @@ class Preflight:
             for config in configs:
                 start.check(config)
 
+        for config in configs:
+            _check_target_shares(config, start)
+
         found = find_data(first, validation, start)
         self._classes = classes_of(first, found, start)
 
@@ -220,12 +223,36 @@ class Preflight:
         listen(Note(f"{share:.0%} of the {role}'s clips show {subject}."))
 
 
+def _check_target_shares(config: Config, start: Start | None) -> None:
+    """Refuse class shares that the run would adapt without, or that it cannot know."""
+    recipe = Recipe.of(config)
+    if config.target_shares == "auto" or not recipe.adapts:
+        return
+    if not recipe.is_closed_form and not (recipe.starts_from_baseline and config.parts.self_training):
+        raise UserError(
+            f"method={config.method.name} can hold a target to target_shares only with parts.start=baseline and "
+            "parts.self_training=1 or more. Set those, or leave target_shares out."
+        )
+    if config.target_shares != "source":
+        return
+    if not config.source and not (start and start.saved.extras.memory):
+        raise UserError("target_shares=source needs a source. Add source=PATH, or give target_shares=even.")
+    fitted = start.config if start and not config.source else config
+    if fitted.train.balance:
+        raise UserError(
+            "With train.balance=true, the source's classes count as equally common. Give target_shares=even, or "
+            "train on the source with train.balance=false."
+        )
+
+
 def review_idle_keys(config: Config, searched: Collection[str], listen: Listener) -> None:
-    """Warn of flow's keys in a run without flow, and of the optimiser's in one that takes no gradient step."""
+    """Warn of keys that do nothing in this run: flow's, `target_shares` or the optimiser's."""
     if "flow" not in config.streams:
         for key in ("fusion", "estimator", "weights"):
             if getattr(config.flow, key) != getattr(Flow(), key):
                 listen(warning(f"flow.{key} is ignored, as this run has no flow. Add streams=[rgb,flow]."))
+    if config.target_shares != "auto" and not Recipe.of(config).adapts:
+        listen(warning("target_shares is ignored, as this run does not adapt to a target."))
     if Recipe.of(config).draws_views:
         return
     name = config.method.name

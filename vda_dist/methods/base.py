@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
-from vda_dist.config.schema import Config, MethodSettings, Parts, Portion
+from vda_dist.config.schema import Config, MethodSettings, Parts, Portion, TargetShares
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener
@@ -225,6 +225,7 @@ class Setup:
     has_target_labels: bool = False
     has_init: bool = False  # Whether the run starts from a finished model
     fuses_scores: bool = False  # Whether each stream has a separate network
+    target_shares: TargetShares = "auto"
 
     @property
     def source_is_gone(self) -> bool:

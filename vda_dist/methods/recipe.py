@@ -38,6 +38,7 @@ class Recipe:
             has_target_labels=bool(config.target_labels),
             has_init=bool(config.init),
             fuses_scores=config.fuses_scores,
+            target_shares=config.target_shares,
         )
         return Recipe(config.method, setup)
 

@@ -1,7 +1,7 @@
 """What a finished run or search found, and its form in `result.json`."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -10,6 +10,7 @@ from vda_dist.data.domains import kind_of
 from vda_dist.evaluation.accuracy import Score
 from vda_dist.evaluation.comparison import TargetUse
 from vda_dist.evaluation.verdict import Verdict, VerdictKind
+from vda_dist.runs.doubt import SharesDoubt
 
 TEST_COLUMN = "test_top1_uses_labels"
 DOMAIN_COLUMNS = ("Name", "Kind", "Videos", "Held-out top-1", "Adapted to", "Labelled", "Verdict")
@@ -90,13 +91,14 @@ class RunResult:
     search: SearchResult | None = None
     target_use: TargetUse | None = None
     domains: list[DomainRow] | None = None  # Only a run with several sources or several targets has these.
+    shares_in_doubt: list[SharesDoubt] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """Return the result in its stored form, which is flatter than this class and leaves out what is empty."""
         values: dict[str, Any] = json.loads(json.dumps(asdict(self)))  # This turns tuples into lists.
         search = values.pop("search")
         del values["test_fingerprint"], values["verdict"]
-        for name in ("target_use", "domains"):
+        for name in ("target_use", "domains", "shares_in_doubt"):
             if not values[name]:
                 del values[name]
         if self.test:

@@ -11,6 +11,7 @@ from vda_dist.evaluation.comparison import Comparison, Review, TargetUse
 from vda_dist.evaluation.verdict import verdict_without_labels
 from vda_dist.inference.report.collect import collect_report_data
 from vda_dist.models.weights import Weights
+from vda_dist.runs.doubt import SharesDoubt
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.metrics import VALIDATION
 from vda_dist.runs.model_extras import ModelExtras
@@ -83,6 +84,8 @@ def result_of(loaded: LoadedJob, steps: int, reviews: Mapping[str, Review] | Non
         result = replace(result, domains=rows)
     if reviews:
         result = replace(result, target_use=_total_use([review.use for review in reviews.values()]))
+    doubts = [SharesDoubt.of(config, name, review) for name, review in reviews.items() if review.videos_in_doubt]
+    result = replace(result, shares_in_doubt=doubts)
     comparisons = [review.comparison for review in reviews.values() if review.comparison]
     if comparisons:
         result = replace(result, verdict=verdict_without_labels(Comparison.together(comparisons)))
@@ -142,7 +145,7 @@ def review_targets(loaded: LoadedJob, weights: Weights) -> dict[str, Review]:
         still = loaded.job.still_beside(name, review.use.videos)
         use = replace(review.use, videos=review.use.videos + still, idle=review.use.idle + still)
         comparison = replace(review.comparison, idle=review.comparison.idle + still) if review.comparison else None
-        reviews[name] = Review(use, comparison)
+        reviews[name] = replace(review, use=use, comparison=comparison)
         if use.kept < use.videos:
             of_target = f" of {titles[name]}" if len(loaded.training.targets) > 1 else ""
             kept = f"Adapting kept {use.kept} of {use.videos} target videos or windows{of_target}"

@@ -125,7 +125,7 @@ def _remembered_baseline(network: Network, data: TrainingData) -> VdaNetwork:
 def _set_targets(setup: Setup, network: Network, baseline: VdaNetwork, data: TrainingData, removes_shift: bool) -> None:
     if removes_shift:
         parts = replace(setup.parts, standardise="domain", self_training=0)
-        _default_method().adapt(parts, baseline, _of_the_baseline(data))
+        _default_method().adapt(replace(setup, parts=parts), baseline, _of_the_baseline(data))
     start = start_of(network)
     for domain in start.targets:
         start.set_map(baseline.classifier.get_map(domain), domain)
@@ -138,7 +138,8 @@ def _self_train(setup: Setup, network: Network, data: TrainingData) -> None:
     for split in data.targets:
         target = sample_target(baseline, split, _of_the_baseline(data))
         logits = _sample_logits(network, split, data)[target.inliers]
-        solve = partial(_self_training(setup.parts).correction, logits, target.inlier_features, target.layout)
+        shares = target.shares(setup.target_shares)
+        solve = partial(_self_training(setup.parts).correction, logits, target.inlier_features, target.layout, shares)
         start.set_map(start.get_map(split.domain) + data.context.on_main(solve), split.domain)
 
 

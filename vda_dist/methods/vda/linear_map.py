@@ -19,6 +19,10 @@ class LinearMap:
     bias: Array  # [K]
 
     @staticmethod
+    def zero(width: int, classes: int) -> "LinearMap":
+        return LinearMap(np.zeros((width, classes)), np.zeros(classes))
+
+    @staticmethod
     def from_standardised(weight: Array, mean: Array, scale: Array) -> "LinearMap":
         """Return the map that applies `weight` to `(features - mean) * scale`."""
         return LinearMap(scale[:, None] * weight, -(mean * scale) @ weight)
@@ -39,7 +43,23 @@ class LinearMap:
         """Return the same map, changed so that it predicts only the `allowed` classes."""
         return self.plus(np.where(allowed, 0, RULED_OUT))
 
+    def only(self, classes: Mask) -> "LinearMap":
+        """Return the map to the scores of these `classes` alone, less their mean."""
+        return LinearMap(centred(self.weight[:, classes]), centred(self.bias[classes]))
+
+    def among(self, classes: Mask) -> "LinearMap":
+        """Return the map to all classes, if this one is to those that are true in `classes`. The others score 0."""
+        placed = LinearMap.zero(len(self.weight), len(classes))
+        placed.weight[:, classes] = self.weight
+        placed.bias[classes] = self.bias
+        return placed
+
 
 def centred(scores: Array) -> Array:
     """Return the scores less their mean over the classes."""
     return scores - scores.mean(-1, keepdims=True)
+
+
+def deviation(scores: Array) -> float:
+    """Return how much scores [n, K] differ from video to video. It is never quite 0."""
+    return float(np.sqrt(centred(scores).var(0).mean())) + 1e-9

@@ -14,12 +14,12 @@ from vda_dist.evaluation.cues import Cue, class_posteriors, combined_logits
 from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD
 from vda_dist.evaluation.referee import Predictions, Referee
 from vda_dist.methods.base import RULED_OUT, TrainingData
-from vda_dist.methods.vda.adaptation import TargetSample
 from vda_dist.methods.vda.linear_map import Array, LinearMap
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.samples import label_correction, sample_features, sample_target
 from vda_dist.methods.vda.target_cues import cue_of_changes, cues_of_source_model
 from vda_dist.methods.vda.target_labels import Correction
+from vda_dist.methods.vda.target_sample import TargetSample
 
 
 def referee_for(label_weight: float, network: VdaNetwork, split: Split, data: TrainingData) -> Referee:

@@ -3,6 +3,9 @@
 Every rank must call these functions, and every rank gets the whole result.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -10,10 +13,10 @@ from vda_dist.data.domains import Domain
 from vda_dist.data.loading.split import Split, labels_of, sample_of
 from vda_dist.evaluation.ood import MAX_EXEMPLARS
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, TrainingData
-from vda_dist.methods.vda.adaptation import TargetSample
-from vda_dist.methods.vda.linear_map import Array
+from vda_dist.methods.vda.linear_map import Array, LinearMap
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.target_labels import Correction, TargetLabels
+from vda_dist.methods.vda.target_sample import TargetSample
 
 
 @torch.no_grad()
@@ -50,7 +53,12 @@ def sample_target(network: VdaNetwork, split: Split, data: TrainingData) -> Targ
 
 
 def label_correction(
-    network: VdaNetwork, domain: Domain, unlabelled_features: Array, data: TrainingData, weight: float
+    network: VdaNetwork,
+    domain: Domain,
+    unlabelled_features: Array,
+    data: TrainingData,
+    weight: float,
+    alternatives: Sequence[LinearMap] = (),
 ) -> Correction:
     """Return a function that corrects a model with the labelled videos of `domain`. Without any, it changes nothing."""
     splits = [split for split in data.target_labels if split.domain == domain]
@@ -64,4 +72,4 @@ def label_correction(
         layout=network.layout,
         weight=weight,
     )
-    return target_labels.correct
+    return partial(target_labels.correct, alternatives=alternatives)

@@ -1,67 +1,113 @@
 """Self-training in closed form: a ridge regression from the target's features to the model's own predictions.
 
-A video's prediction never counts towards its own new score, and the class proportions stay as they were.
+A video's prediction never counts towards its own new score. The regression sees centred features, so it says nothing of
+how common a class is. That is left to a bias, which either holds the class shares or lets them move.
+Shapes: n videos, D channels, K classes.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import scipy
 import torch
 
+from vda_dist.methods.base import RULED_OUT
 from vda_dist.methods.parts.self_training import pseudo_label_weights
 from vda_dist.methods.vda.layout import MOTION, Layout
-from vda_dist.methods.vda.linear_map import Array, LinearMap
+from vda_dist.methods.vda.linear_map import Array, LinearMap, centred, deviation
 
+LOGIT_DEVIATION = 2.0  # Scores are scaled to vary this much on the target, which sets how sure the pseudo-labels are.
 _RIDGE_PENALTY = 3.0
-_MOTION_WEIGHT = 0.3  # The motion's share of the variance, against 1 for each other block
+_MOTION_WEIGHT = 0.5  # The motion's share of the variance, against 1 for each other block
 _SINKHORN_STEPS = 20
+
+
+class TargetRegression:
+    """The ridge regression on a target's `features` [n, D], solved once for whatever is to be predicted."""
+
+    def __init__(self, features: Array, layout: Layout) -> None:
+        self._mean = features.mean(0)
+        self._scale = layout.with_weight(MOTION, _MOTION_WEIGHT).scale(features.var(0))
+        self._standardised = (features - self._mean) * self._scale
+        self._solver = _ridge_solver(self._standardised)
+        self._leverage = np.einsum("nd,dn->n", self._standardised, self._solver)[:, None]
+
+    def fit(self, targets: Array) -> tuple[LinearMap, Array]:
+        """Return the map to `targets` [n, K], and each video's prediction by a fit that has left it out."""
+        weight = self._solver @ targets
+        left_out = (self._standardised @ weight - self._leverage * targets) / (1 - self._leverage)
+        return LinearMap.from_standardised(weight, self._mean, self._scale), left_out
+
+
+@dataclass(frozen=True)
+class SelfTrained:
+    """What self-training has found."""
+
+    correction: LinearMap  # It is added to the logits that self-training started from.
+    shares: Array  # [K]: the mean of the corrected predictions
 
 
 @dataclass(frozen=True)
 class SelfTraining:
-    """The settings of self-training."""
+    """The settings of self-training. Its `logits` [n, K] are expected to have about `LOGIT_DEVIATION`."""
 
     weight: float  # `method.self_training_weight`: how much the target's regression counts
     rounds: int  # `parts.self_training`
     keep: float = 1.0  # `parts.keep`: the share of each class's videos that give a pseudo-label
     confidence: float = 0.0  # `parts.confidence`: the least confidence that gives a pseudo-label
 
-    def apply(self, start: LinearMap, features: Array, layout: Layout, strength: float) -> LinearMap:
-        """Return `start` plus the regression on the target's `features` [n, D], multiplied by `strength`.
+    def correction(
+        self, start_logits: Array, features: Array, layout: Layout, shares: Array | None = None
+    ) -> LinearMap:
+        """Return the map that self-training adds to any model, whose logits for `features` [n, D] are given.
 
-        Each round predicts every video as if it had been left out, and keeps the class priors as `start` has them.
+        The logits may have any scale. The classes get the `shares` [K], or else keep those that the model gives them.
         """
-        strength = strength * self.weight
-        if not self.rounds or not strength:
-            return start
-        mean = features.mean(0)
-        scale = layout.with_weight(MOTION, _MOTION_WEIGHT).scale(features.var(0))
-        standardised = (features - mean) * scale
-        solver = _ridge_solver(standardised)
-        leverage = np.einsum("nd,dn->n", standardised, solver)[:, None]
-        start_logits = start(features)
-        class_priors = scipy.special.softmax(start_logits, 1).mean(0)
-
-        logits = start_logits
-        for _ in range(self.rounds):
-            targets = self._soft_targets(scipy.special.softmax(logits, 1))
-            weight = solver @ targets
-            logits = start_logits + strength * (standardised @ weight - leverage * targets) / (1 - leverage)
-            logits += _bias_for_priors(class_priors, logits)
-        model = start + LinearMap.from_standardised(weight, mean, scale).times(strength)
-        return model.plus(_bias_for_priors(class_priors, model(features)))
-
-    def correction(self, start_logits: Array, features: Array, layout: Layout) -> LinearMap:
-        """Return the map that self-training adds to any model, whose logits for `features` [n, D] are given."""
         classes = start_logits.shape[1]
-        given = LinearMap(np.vstack([np.zeros((features.shape[1], classes)), np.eye(classes)]), np.zeros(classes))
         if len(features) < 2:
-            return LinearMap(given.weight[:-classes], given.bias)
-        both = Layout((*layout.blocks, replace(layout.blocks[0], stream="logits", width=classes, weight=0.0)))
-        strength = float(np.median(np.ptp(start_logits.clip(-50), axis=1)))
-        model = self.apply(given, np.hstack([features, start_logits]), both, strength)
-        return LinearMap(model.weight[:-classes], model.bias)
+            return LinearMap.zero(layout.width, classes)
+        allowed = start_logits.max(0) > RULED_OUT / 2
+        logits = centred(start_logits[:, allowed])
+        unit = deviation(logits) / LOGIT_DEVIATION
+        held_shares = _mean_prediction(logits) if shares is None else shares[allowed]
+        trained = self.with_shares(logits / unit, TargetRegression(features, layout), held_shares)
+        return trained.correction.times(unit).among(allowed)
+
+    def with_shares(self, logits: Array, regression: TargetRegression, shares: Array) -> SelfTrained:
+        """Self-train while a bias holds the mean prediction at `shares` [K]."""
+        first_bias = _bias_for_shares(shares, logits - logits.mean(0))
+        return self._train(logits, regression, first_bias, lambda new_logits, _: _bias_for_shares(shares, new_logits))
+
+    def with_free_shares(self, logits: Array, regression: TargetRegression, shares: Array, kept: float) -> SelfTrained:
+        """Self-train while the class shares follow the predictions.
+
+        The part `kept` of the mean logits stays as a bias throughout. The rest is taken for a shift, and in its place
+        the first round gets a bias towards the expected `shares` [K].
+        """
+        mean = logits.mean(0)
+        even = np.full_like(shares, 1 / len(shares))
+        towards_shares = _bias_for_shares(shares, logits - mean) - _bias_for_shares(even, logits - mean)
+
+        def next_bias(new_logits: Array, probabilities: Array) -> Array:
+            return kept * mean + _mean_of_mixture(new_logits, probabilities)
+
+        return self._train(logits, regression, kept * mean + (1 - kept) * towards_shares, next_bias)
+
+    def _train(
+        self, logits: Array, regression: TargetRegression, bias: Array, next_bias: Callable[[Array, Array], Array]
+    ) -> SelfTrained:
+        """Run the rounds on the centred `logits`. `next_bias` takes a round's new logits and its pseudo-labels."""
+        mean = logits.mean(0)
+        start = logits - mean
+        # A one-hot label's entries have a deviation of about one over the root of the number of classes.
+        strength = self.weight * LOGIT_DEVIATION * np.sqrt(logits.shape[1])
+        added, left_out = regression.fit(np.zeros_like(start))
+        for _ in range(self.rounds if self.weight else 0):
+            probabilities = scipy.special.softmax(start + left_out + bias, 1)
+            added, left_out = regression.fit(strength * self._soft_targets(probabilities))
+            bias = next_bias(start + left_out, probabilities)
+        return SelfTrained(added.plus(bias - mean), _mean_prediction(start + left_out + bias))
 
     def _soft_targets(self, probabilities: Array) -> Array:
         """Return the centred soft labels. They are zero for a video that is not among the surest of its class."""
@@ -78,10 +124,26 @@ def _ridge_solver(rows: Array) -> Array:
     return np.asarray(np.linalg.solve(rows.T @ rows + _RIDGE_PENALTY * np.eye(width), rows.T), np.float64)
 
 
-def _bias_for_priors(class_priors: Array, logits: Array) -> Array:
-    """Return the bias that brings the mean prediction to `class_priors`, by Sinkhorn's iteration."""
-    bias = np.zeros(len(class_priors))
+def _mean_prediction(logits: Array) -> Array:
+    return np.asarray(scipy.special.softmax(logits, 1).mean(0))
+
+
+def _bias_for_shares(shares: Array, logits: Array) -> Array:
+    """Return the bias that brings the mean prediction to `shares`, by Sinkhorn's iteration."""
+    odds = scipy.special.softmax(logits, 1) + 1e-30
+    factors = np.ones(len(shares))
     for _ in range(_SINKHORN_STEPS):
-        mean_prediction = scipy.special.softmax(logits + bias, 1).mean(0)
-        bias += np.log((class_priors + 1e-9) / (mean_prediction + 1e-9))
-    return bias
+        mean_prediction = factors * (1 / (odds @ factors) @ odds) / len(odds)
+        factors *= (shares + 1e-9) / (mean_prediction + 1e-9)
+    return np.log(factors)
+
+
+def _mean_of_mixture(logits: Array, probabilities: Array) -> Array:
+    """Return the mean that centring has taken off the `logits`, if the videos' classes are as `probabilities` say.
+
+    A video's own class is ahead by some margin, so a class's mean logit is that margin times its share.
+    """
+    shares = probabilities.mean(0)
+    differences = probabilities - shares
+    margin = (logits * differences).sum() / (np.square(differences).sum() + 0.1)  # It is 0 if all have one class.
+    return centred(margin * shares)

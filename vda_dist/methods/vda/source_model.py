@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vda_dist.methods.vda.linear_map import Array, LinearMap
+from vda_dist.methods.vda.layout import MOTION, Layout
+from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask
 
-NAMES_RATIO = 0.25  # The deviation of the names' scores over that of the regression's, where there is no shift
+NAMES_RATIO = 0.25  # The deviation of the names' scores over that of the regression's, in the baseline
 MIN_CORRELATION = 0.1  # It keeps the scale of a useless scorer finite.
 
 
@@ -71,15 +72,38 @@ class SourceModel:
         mean_square = (
             self.ridge.mean_square + 2 * factor * self.ridge_names_covariance + factor**2 * self.names.mean_square
         )
-        scores = self.ridge.scores + self.names.scores.times(factor)
+        scores = self.plus_names(self.ridge.scores, ratio)
         class_means = self.ridge.class_means + factor * self.names.class_means
         return LinearScorer(scores, class_means, mean_square).with_unit_margin()
+
+    def plus_names(self, scores: LinearMap, ratio: float) -> LinearMap:
+        """Add the names to `scores` that are on the regression's scale, as `with_names` does."""
+        return scores + self.names.scores.times(self.names_factor(ratio)) if self.names else scores
 
     def names_factor(self, ratio: float) -> float:
         """Return the factor by which `with_names` multiplies the names' scores."""
         if self.names is None:
             return 0.0
         return ratio * self.names_weight * float(np.sqrt(self.ridge.mean_square / self.names.mean_square))
+
+    def appearance(self, layout: Layout) -> LinearMap:
+        """Return the regression's part that reads no motion, scaled to the margin of the whole."""
+        weight = self.ridge.scores.weight
+        is_appearance = ~layout.columns(MOTION)
+        margin_by_channel = ((self.class_means / self.scale).T * weight).sum(1)
+        part_of_margin = margin_by_channel[is_appearance].sum() / (margin_by_channel.sum() + 1e-12)
+        weight = weight * is_appearance[:, None] / max(part_of_margin, MIN_CORRELATION)
+        return LinearMap(weight, -self.mean @ weight)
+
+    def squared_shift(self, features: Array, columns: Mask) -> float:
+        """Return the squared shift of `columns` that neither class shares nor sampling explain, over their variance."""
+        scale = self.scale[columns]
+        class_means = self.class_means[:, columns]
+        shift = (features.mean(0) - self.mean)[columns] * scale
+        shift -= class_means.T @ np.linalg.lstsq(class_means @ class_means.T, class_means @ shift, rcond=1e-8)[0]
+        sampling_noise = features.var(0)[columns] @ np.square(scale) / (len(features) - 1)
+        relative_shift = (shift @ shift - sampling_noise) / (self.variance[columns].sum() + 1e-12)
+        return float(max(relative_shift - 1 / self.videos, 0))
 
     def baseline(self) -> LinearMap:
         """Return the model that does not adapt."""

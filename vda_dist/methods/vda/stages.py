@@ -11,6 +11,8 @@ from torch import Tensor
 from vda_dist.config.schema import NonNegative, Parts, Share
 from vda_dist.core.events import Note
 from vda_dist.data.batch import Batch, LabelledVideos, Purpose
+from vda_dist.data.loading.split import Split
+from vda_dist.evaluation.comparison import Review
 from vda_dist.methods.base import (
     LABELLED,
     Blueprint,
@@ -23,6 +25,7 @@ from vda_dist.methods.base import (
     accuracy,
 )
 from vda_dist.methods.losses import supervised
+from vda_dist.methods.vda.adaptation import Adaptation
 from vda_dist.methods.vda.linear_map import Array
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.referee import referee_for, review_target
@@ -34,6 +37,7 @@ from vda_dist.methods.vda.zero_shot import fit_from_names
 
 VdaStage = Stage[VdaNetwork]
 _ADAPTATION_KEYS = (
+    "target_shares",
     "parts.standardise",
     "parts.self_training",
     "parts.keep",
@@ -58,7 +62,7 @@ class Vda(Method):
     def closed_form(self, setup: Setup) -> ClosedForm[VdaNetwork]:
         return ClosedForm(
             fit_source=partial(self.fit_baseline, setup, with_held_out=True),
-            review=partial(review_target, setup.parts.label_weight),
+            review=partial(self._review, setup),
             referee=partial(referee_for, setup.parts.label_weight),
             aspects=lambda network: network.layout.aspects,
             source_statistics=lambda network: network.source.statistics(),
@@ -71,17 +75,17 @@ class Vda(Method):
         parts = setup.parts
         adapts = setup.has_target and (parts.standardise == "domain" or parts.self_training > 0)
         uses: tuple[Purpose, ...] = ("unlabelled",) if adapts else ()
-        adapt = VdaStage("adapt", (), None, uses, prepare=partial(self.adapt, parts), validate=None)
+        adapt = VdaStage("adapt", (), None, uses, prepare=partial(self.adapt, setup), validate=None)
         if setup.has_source:
             stages = self._source_stages(setup)
             if adapts:
                 stages.append(adapt)
         else:
             name = "adapt" if setup.has_init else "names"
-            prepare = partial(self._fit_without_source, parts if adapts else None)
+            prepare = partial(self._fit_without_source, setup if adapts else None)
             stages = [replace(adapt, name=name, prepare=prepare)]
         if setup.has_target_labels:
-            correct = partial(_correct_with_target_labels, parts.label_weight)
+            correct = partial(self._correct_with_target_labels, setup)
             stages.append(replace(adapt, name="target_labels", prepare=correct, takes_target_labels=True))
         return stages
 
@@ -122,24 +126,27 @@ class Vda(Method):
         if with_held_out and class_vectors is not None:
             data.listen(Note(f"The source gives the classes' names a weight of {source.names_weight:.2f}."))
 
-    def adapt(self, parts: Parts, network: VdaNetwork, data: TrainingData) -> None:
+    def adapt(self, setup: Setup, network: VdaNetwork, data: TrainingData) -> None:
         """Give each target its adapted classifier. The network must have been fitted to the source."""
         for split in data.targets:
-            target = sample_target(network, split, data)
-            adapt = partial(target.adapt, self._self_training(parts), removes_shift=parts.standardise == "domain")
-            network.classifier.set_map(data.context.on_main(adapt), split.domain)
+            adaptation = self._adaptation(setup, network, split, data)
+            solve = adaptation.model if setup.parts.standardise == "domain" else adaptation.self_trained_baseline
+            network.classifier.set_map(data.context.on_main(solve), split.domain)
 
-    def _fit_without_source(self, parts: Parts | None, network: VdaNetwork, data: TrainingData) -> None:
-        """Start from what a finished model has kept of its source, or else from the names. With `parts`, adapt."""
+    def _adaptation(self, setup: Setup, network: VdaNetwork, split: Split, data: TrainingData) -> Adaptation:
+        return Adaptation(sample_target(network, split, data), self._self_training(setup.parts), setup.target_shares)
+
+    def _fit_without_source(self, setup: Setup | None, network: VdaNetwork, data: TrainingData) -> None:
+        """Start from what a finished model has kept of its source, or else from the names. With `setup`, adapt."""
         if data.memory:
             network.source.load_state_dict(data.memory.statistics)
             network.classifier.set_map(network.source.load().baseline())
-            if parts:
-                self.adapt(parts, network, data)
+            if setup:
+                self.adapt(setup, network, data)
             return
         class_vectors = _class_vectors(network, data)
         assert class_vectors is not None
-        self_training = self._self_training(parts or Parts())
+        self_training = self._self_training(setup.parts if setup else Parts())
         fit = partial(
             fit_from_names, class_vectors, network.layout, allowed=network.allowed, self_training=self_training
         )
@@ -148,20 +155,31 @@ class Vda(Method):
             features = sample_features(network, split, data)
             network.classifier.set_map(data.context.on_main(partial(fit, features)), split.domain)
 
+    def _correct_with_target_labels(self, setup: Setup, network: VdaNetwork, data: TrainingData) -> None:
+        """Correct each target's classifier with its labelled videos, which also say how that target differs."""
+        splits = {split.domain: split for split in data.targets}
+        for domain in dict.fromkeys(split.domain for split in data.target_labels):
+            unlabelled = np.zeros((0, network.layout.width))
+            alternatives = []
+            if domain in splits and network.source.is_known:
+                adaptation = self._adaptation(setup, network, splits[domain], data)
+                unlabelled = adaptation.target.inlier_features
+                if setup.parts.standardise == "domain":
+                    alternatives = data.context.on_main(adaptation.alternatives)
+            elif domain in splits:
+                unlabelled = sample_features(network, splits[domain], data)
+            correct = label_correction(network, domain, unlabelled, data, setup.parts.label_weight, alternatives)
+            model = network.classifier.get_map(domain)
+            network.classifier.set_map(data.context.on_main(partial(correct, model)), domain)
 
-def _correct_with_target_labels(label_weight: float, network: VdaNetwork, data: TrainingData) -> None:
-    """Correct each target's classifier with the labelled videos of that target."""
-    unlabelled = {}
-    for split in data.targets:
-        if network.source.is_known:
-            unlabelled[split.domain] = sample_target(network, split, data).inlier_features
-        else:
-            unlabelled[split.domain] = sample_features(network, split, data)
-    no_features = np.zeros((0, network.layout.width))
-    for domain in dict.fromkeys(split.domain for split in data.target_labels):
-        correct = label_correction(network, domain, unlabelled.get(domain, no_features), data, label_weight)
-        model = network.classifier.get_map(domain)
-        network.classifier.set_map(data.context.on_main(partial(correct, model)), domain)
+    def _review(self, setup: Setup, network: VdaNetwork, split: Split, data: TrainingData) -> Review:
+        """Return the referee's review, with the doubt about the class shares of a target that has no labels."""
+        review = review_target(setup.parts.label_weight, network, split, data)
+        has_labels = any(labelled.domain == split.domain for labelled in data.target_labels)
+        if has_labels or not network.source.is_known or setup.parts.standardise != "domain":
+            return review
+        adaptation = self._adaptation(setup, network, split, data)
+        return replace(review, videos_in_doubt=data.context.on_main(adaptation.videos_in_doubt))
 
 
 def _class_vectors(network: VdaNetwork, data: TrainingData) -> Array | None:

@@ -12,12 +12,12 @@ from vda_dist.data.loading.split import Split, labels_of
 from vda_dist.evaluation.cues import Cue
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, TrainingData
 from vda_dist.methods.encoder import Block
-from vda_dist.methods.vda.adaptation import TargetSample
 from vda_dist.methods.vda.layout import EMBEDDING, MOTION, Layout
 from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.source_fit import SourceSums, fit_source
 from vda_dist.methods.vda.source_model import LinearScorer, SourceModel
+from vda_dist.methods.vda.target_sample import TargetSample
 
 _APPEARANCE_WEIGHT = 0.5  # The names and the changes come from the same backbone, and repeat some of its mistakes.
 _SOURCE_VIDEOS = 1000  # About this many are used to fit the scorer of the changes.
@@ -67,19 +67,8 @@ def cue_of_changes(network: VdaNetwork, split: Split, inliers: Mask, data: Train
 
 def _cue(scorer: LinearScorer, source: SourceModel, features: Array, columns: Mask) -> Cue:
     """Return the cue of a `scorer` that reads the given `columns` of the target's `features`."""
-    shift = _squared_shift(source, features, columns)
+    shift = source.squared_shift(features, columns)
     return Cue(scorer.scores(features), scorer.mean_square, precision=scorer.correlation**2, squared_shift=shift)
-
-
-def _squared_shift(source: SourceModel, features: Array, columns: Mask) -> float:
-    """Return the squared shift of `columns` that no mix of classes and no sampling explains, over their variance."""
-    scale = source.scale[columns]
-    class_means = source.class_means[:, columns]
-    shift = (features.mean(0) - source.mean)[columns] * scale
-    shift -= class_means.T @ np.linalg.lstsq(class_means @ class_means.T, class_means @ shift, rcond=1e-8)[0]
-    sampling_noise = features.var(0)[columns] @ np.square(scale) / (len(features) - 1)
-    relative_shift = (shift @ shift - sampling_noise) / (source.variance[columns].sum() + 1e-12)
-    return float(max(relative_shift - 1 / source.videos, 0))
 
 
 def _first_of_classes(split: Split, per_class: int) -> Split:

@@ -4,9 +4,10 @@ The prior allows large corrections in the directions in which the source hardly 
 which the source has said much.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 import scipy
@@ -31,8 +32,12 @@ class TargetLabels:
     layout: Layout
     weight: float = 1.0  # `parts.label_weight`
 
-    def correct(self, model: LinearMap) -> LinearMap:
-        """Return `model` plus the most probable correction, given the labels."""
+    def correct(self, model: LinearMap, alternatives: Sequence[LinearMap] = ()) -> LinearMap:
+        """Return `model` plus the most probable correction, given the labels.
+
+        If there are `alternatives`, the model is first averaged with them, by how likely each makes the labels.
+        """
+        model = self._average([model, *alternatives])
         centre, basis = self._centre_and_basis
         coordinates = (self.features - centre) @ basis
         start_logits = model(self.features)
@@ -54,6 +59,12 @@ class TargetLabels:
         )
         weight = basis @ optimum.x.reshape(rank, classes)
         return model + LinearMap(weight, -centre @ weight)
+
+    def _average(self, models: Sequence[LinearMap]) -> LinearMap:
+        log_probabilities = scipy.special.log_softmax([model(self.features) for model in models], 2)
+        log_likelihoods = log_probabilities[:, np.arange(len(self.labels)), self.labels].sum(1)
+        posterior = scipy.special.softmax(self.weight * log_likelihoods)
+        return reduce(add, map(LinearMap.times, models, posterior))
 
     @cached_property
     def _centre_and_basis(self) -> tuple[Array, Array]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD
 from vda_dist.methods.vda.layout import EMBEDDING, Layout
-from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask, centred
-from vda_dist.methods.vda.self_training import SelfTraining
+from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask, centred, deviation
+from vda_dist.methods.vda.self_training import LOGIT_DEVIATION, SelfTraining, TargetRegression
 
 _TYPICAL_CORRELATION = 0.5  # Of the names' scores with the labels, for when there is no source to measure it on
 _LOGIT_SCALE = 100.0  # X-CLIP's inverse temperature
@@ -32,14 +32,17 @@ def fit_from_names(
     """
     names = zero_shot(layout, class_vectors)
     features = target_features[layout.is_active(target_features, DEFAULT_IDLE_THRESHOLD)]
-    if len(features) < 2:
+    if len(np.unique(features, axis=0)) < 2:
         return names.times(_LOGIT_SCALE)
 
-    # As in a `LinearScorer`, the right class gets a margin of 1, if the names are as good as they typically are.
+    start = names.only(allowed)
+    start = start.times(LOGIT_DEVIATION / deviation(start(features)))
     classes = int(allowed.sum())
-    scores = centred(names(features)[:, allowed])
-    margin = _TYPICAL_CORRELATION * np.sqrt(scores.var(0).sum() * classes / max(classes - 1, 1)) + 1e-9
-    noise_variance = (1 / _TYPICAL_CORRELATION**2 - 1) / classes
-    centring = -names(features.mean(0)) * len(features) / (len(features) + 1)
-    model = names.plus(centring).times(1 / margin / noise_variance)
-    return self_training.apply(model.restricted_to(allowed), features, layout, 1 / noise_variance)
+    trained = self_training.with_shares(
+        start(features), TargetRegression(features, layout), np.full(classes, 1 / classes)
+    )
+    model = start + trained.correction
+
+    # A Gaussian model's logits would vary this much, if the names are as good as they typically are.
+    typical_deviation = np.sqrt(classes - 1) * _TYPICAL_CORRELATION / (1 - _TYPICAL_CORRELATION**2)
+    return model.times(typical_deviation / deviation(model(features))).among(allowed).restricted_to(allowed)

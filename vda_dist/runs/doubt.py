@@ -1,0 +1,50 @@
+"""Telling the user that a target may be shifted or have other class shares, and how to find out which."""
+
+import shlex
+from dataclasses import dataclass
+
+from vda_dist.config.schema import Config, each_of
+from vda_dist.core.storage import Location
+from vda_dist.data.domains import numbered, titles_of
+from vda_dist.evaluation.comparison import Review
+
+LABELS_THAT_SETTLE = 12
+
+
+@dataclass(frozen=True)
+class SharesDoubt:
+    """A target on which the evidence cannot tell a shift from other class shares."""
+
+    target: str  # What users call it
+    videos: int  # How many of the videos that were adapted to get a class that depends on the answer
+    of_videos: int
+    command: str  # It asks for the labels that settle the question, and then prints the command that trains on them.
+
+    @staticmethod
+    def of(config: Config, domain: str, review: Review) -> "SharesDoubt":
+        """Describe the doubt about the target `domain` of the run that has `config`."""
+        paths = each_of(config.target)
+        number = numbered("target", len(paths)).index(domain)
+        lists = each_of(config.lists.target)
+        run = Location.parse(config.output)
+        options = {
+            "--list": lists[number % len(lists)] if lists else None,
+            "--split": config.lists.target_split,
+            "--window": config.target_window,
+            "--count": LABELS_THAT_SETTLE,
+            "--output": run.parent / f"{run.name}-labels-{domain}.csv",
+        }
+        arguments = [str(part) for option, value in options.items() if value is not None for part in (option, value)]
+        command = shlex.join(["vda", "label", str(run), paths[number], *arguments])
+        return SharesDoubt(titles_of(config)[domain], review.videos_in_doubt, review.use.kept, command)
+
+    @property
+    def explanation(self) -> str:
+        """The sentences that go before the command. Text between backticks is code."""
+        return (
+            f"The evidence cannot tell whether {self.target} is shifted or has other class shares than the source, "
+            f"and the class of {self.videos} of its {self.of_videos} videos depends on that. If you know the shares, "
+            "give `target_shares=even`, `target_shares=source` or `target_classes=[a,b]`. Otherwise "
+            f"{LABELS_THAT_SETTLE} labels usually settle it. This command asks for them, and prints the one that "
+            "trains on them:"
+        )
