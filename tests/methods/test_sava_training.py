@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import (
+    ALONE,
     assert_same_weights,
     class_names,
     configure,
@@ -22,6 +23,7 @@ from tests.support import (
 )
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
+from vda_dist.core.events import Note
 from vda_dist.core.seeds import derive
 from vda_dist.core.storage import Location
 from vda_dist.data import synthetic as generated
@@ -41,9 +43,9 @@ EVEN = [f"method.shares.{stage}=1" for stage in STAGES]
 
 @pytest.fixture(scope="module")
 def sava(settings):
-    """Three steps a stage, with the backbone's last block learning."""
+    """Three steps in each of the paper's six stages, with the backbone's last block learning."""
     sizes = ["sampling.clips=4", "backbone.frozen=block2", "train.steps=18", "method.confidence=0.26"]
-    return [*settings, "method=sava", *SMALL, *EVEN, *sizes]
+    return [*settings, ALONE, "method=sava", *SMALL, *EVEN, *sizes]
 
 
 def changes_by_stage(settings, output, monkeypatch):
@@ -81,6 +83,20 @@ def test_the_target_encoder_starts_as_the_source_encoder(sava, tmp_path, monkeyp
     assert_same_weights(target, {name: after[copied_after][name.replace("target", "source")] for name in target})
 
 
+def test_with_no_adversary_and_no_order_loss_the_target_gets_the_finished_source_encoder(sava, tmp_path):
+    train_inline([*sava, "method.adversarial_weight=0", "method.order=none", "train.weight_decay=0"], tmp_path)
+    weights = final_weights(tmp_path)
+    target = {name: value for name, value in weights.items() if name.startswith("target_encoder")}
+    assert_same_weights(target, {name: weights[name.replace("target", "source")] for name in target}, tolerance=0)
+
+
+def test_by_default_the_order_is_tested_on_a_target_that_it_was_not_learned_from(settings, tmp_path):
+    events = []
+    train_inline([*settings, "method=sava", *SMALL, "sampling.clips=3", "train.log_every=1"], tmp_path, events.append)
+    assert {line["stage"] for line in metrics(tmp_path) if "loss/target_order" in line} == {"video_align"}
+    assert sum("together with the baseline" in event.text for event in events if isinstance(event, Note)) == 1
+
+
 def test_inference_keeps_only_the_target_encoder_attention_and_classifier(sava, videos, tmp_path):
     result = train_inline([*sava, f"test={videos / 'test'}"], tmp_path)
     saved = load_file(tmp_path / "model.safetensors")
@@ -105,6 +121,7 @@ def test_one_and_two_workers_agree_under_zero_2_and_3(sava, tmp_path):
     variants = {
         "gru": ["method.train_attention=true"],
         "mlp": ["method.attention=mlp", "method.pooling=scores", "method.importance_folds=3"],
+        "start": ["parts.start=baseline", "method.remove_static=true", "method.pretrain_on_target=false"],
     }
     runs = [
         ([*exact, *variant, f"engine.zero={zero}"], tmp_path / f"{name}-{zero}", None)
@@ -209,7 +226,7 @@ def test_attention_gives_clips_with_no_actor_less_weight(tmp_path, variation):
     source = late_or_early(tmp_path / "source", 24, seed=0)
     shares = [f"method.shares.{stage}={share}" for stage, share in zip(STAGES, (1, 40, 15, 1, 1, 1), strict=True)]
     settings = [
-        "experiment=demo",
+        ALONE,
         "method=sava",
         "method.order=none",
         "sampling.clips=4",
@@ -266,7 +283,7 @@ def test_order_prediction_is_far_above_chance(tmp_path, variation):
         Location.parse(tmp_path / f"source/{number % 2}/{number}.mp4").write(generated.encode(frames))
     shares = [f"method.shares.{stage}={200 if stage == 'order' else 1}" for stage in STAGES]
     settings = [
-        "experiment=demo",
+        ALONE,
         "method=sava",
         "method.order=source",
         "sampling.clips=3",

@@ -14,7 +14,10 @@ sampling:
   size: 224
 method:
   adapter: false
+  remove_static: false
   pooling: scores
+  pretrain_on_target: true
+  order_threshold: 1.0
   order_clips: 3
   order_hidden: 512
   order_weight: 1.0 # The paper gives none.

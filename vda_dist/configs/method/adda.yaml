@@ -7,3 +7,4 @@ method:
   name: adda
   align: clip
   order: none
+  shares: { clip_source: 0.75 } # It has no later stage on the source.

@@ -1,12 +1,18 @@
 # @package _global_
 # Sized for a small data set on a small machine. experiment=sava_paper has the published settings.
+defaults:
+  - /adapting
+  - _self_
 method:
   _target_: vda_dist.methods.sava.stages.Sava
   name: sava
   adapter: true
+  remove_static: true
   align: attention
   pooling: features
   order: both
+  pretrain_on_target: false
+  order_threshold: 0.6
   order_weight: 0.1
   order_clips: 3
   order_hidden: 128
@@ -23,14 +29,16 @@ method:
   adversarial_weight: 1.0
   smoothing: 0.0
   align_lr_scale: 0.3
-  keep_clip_alignment: true
+  keep_clip_alignment: false
   shares:
-    order: 0.25
-    clip_source: 0.75
-    attention: 0.25
+    order: 0.3
+    clip_source: 0.5
+    attention: 0.15
     clip_align: 0.5
-    video_source: 0.25
-    video_align: 0.5
+    video_source: 0.4
+    video_align: 0.3
+parts:
+  standardise: domain # The adversary aligns SAVA's own features, and this takes the target's shift off the start.
 train:
   momentum: 0.0 # With momentum, the encoder and the discriminator chase each other in circles.
   epochs: 15

@@ -13,6 +13,8 @@ from vda_dist.data.batch import Batch, LabelledVideos, Videos
 from vda_dist.methods.losses import cross_entropy, domain_loss
 from vda_dist.models.layers.clip_order import shuffle_clips
 
+_ORDER_DRAWS = 32  # How many sets of a video's clips its order accuracy is measured on
+
 
 def clip_order_loss(
     order_network: nn.Module, clips: Tensor, videos: Videos, count: int, only_apart: bool = False
@@ -32,6 +34,24 @@ def clip_order_loss(
     usable = to_device(np.asarray(has_order), clips.device)
     correct = logits.argmax(-1) == labels
     return videos.mean(cross_entropy(logits, labels) * usable), videos.mean(correct & usable)
+
+
+def order_accuracy(order_network: nn.Module, clips: Tensor, videos: Videos, count: int, margin: int) -> Tensor:
+    """Return this rank's part of the share of orders that are predicted rightly, over many sets of `count` clips.
+
+    A set counts only if over `margin` frames lie from each clip's last frame to the next one's first, so that no pixels
+    can be matched. A video that is too short for any such set counts as wrong.
+    """
+    keys = videos.uniform("measured clips", _ORDER_DRAWS * clips.shape[1]).view(-1, clips.shape[1])
+    shown, labels = shuffle_clips(keys, videos.uniform("measured order", _ORDER_DRAWS).flatten(), count)
+    shown = shown.view(len(clips), _ORDER_DRAWS, count)
+    logits = order_network(clips[:, None].take_along_dim(shown[..., None], 2).flatten(0, 1))
+    is_correct = (logits.argmax(-1) == labels).view(len(clips), _ORDER_DRAWS)
+
+    frames = to_device(videos.views.frames, clips.device)
+    frames = frames[:, None].take_along_dim(shown.sort(-1).values[..., None], 2)  # [B, draws, count, frames]
+    is_apart = (frames[:, :, 1:, 0] - frames[:, :, :-1, -1] > margin).all(-1)
+    return videos.mean((is_correct & is_apart).sum(1) / is_apart.sum(1).clamp_min(1))
 
 
 def importance_labels(clip_logits: Tensor, videos: LabelledVideos, confidence: float) -> Tensor:

@@ -9,24 +9,39 @@ from vda_dist.core.distributed import to_device
 from vda_dist.data.batch import Videos
 from vda_dist.methods.base import Blueprint, Network
 from vda_dist.methods.sava.settings import SavaSettings
+from vda_dist.methods.start import Start
 from vda_dist.models.layers.basic import mlp
 from vda_dist.models.layers.clip_attention import GruAttention, MlpAttention
 from vda_dist.models.layers.clip_order import ClipOrderNetwork
 from vda_dist.models.weights import Weights
 
+_MOTION_WEIGHT = 0.3  # Motion varies more within a video than appearance does, and would drown what is left of that.
+
 
 class ClipEncoder(nn.Module):
     """Psi, which turns videos into clip features [B, N, width]. The adapter lets it learn over a frozen backbone."""
 
-    def __init__(self, blueprint: Blueprint, adapter: bool) -> None:
+    def __init__(self, blueprint: Blueprint, adapter: bool, remove_static: bool) -> None:
         super().__init__()
+        self.remove_static = remove_static and blueprint.clips > 1
         self.width = blueprint.hidden if adapter else blueprint.width
         self.backbone = blueprint.encoder()
         self.adapter = blueprint.hidden_layer() if adapter else nn.Identity()
 
     def forward(self, videos: Videos) -> Tensor:
-        clips: Tensor = self.adapter(self.backbone.clip_features(videos))
+        return self.from_features(self.backbone.clip_features(videos))
+
+    def from_features(self, features: Tensor) -> Tensor:
+        """Return the clip features from the backbone's, which are [B, N, D]."""
+        clips: Tensor = self.adapter(self._without_static(features) if self.remove_static else features)
         return clips
+
+    def _without_static(self, features: Tensor) -> Tensor:
+        """Take each video's mean off its appearance, which removes most of the scene. Motion has no scene in it."""
+        width = sum(block.width for block in self.backbone.blocks if block not in self.backbone.added)
+        appearance = features[..., :width]
+        motion = features[..., width:]
+        return torch.cat([appearance - appearance.mean(1, keepdim=True), _MOTION_WEIGHT * motion], -1)
 
 
 class CrossFittedClassifiers(nn.Module):
@@ -45,7 +60,10 @@ class CrossFittedClassifiers(nn.Module):
 
 
 class SavaNetwork(Network):
-    """Inference keeps only the target encoder, the attention and the classifier (section 3.4)."""
+    """Inference keeps only the target encoder, the attention and the classifier (section 3.4), and the start.
+
+    The start is added only to the answers. SAVA's own parts learn to classify without it, so that they can replace it.
+    """
 
     training_only: tuple[str, ...] = (
         "source_encoder",
@@ -59,8 +77,9 @@ class SavaNetwork(Network):
     def __init__(self, blueprint: Blueprint, settings: SavaSettings) -> None:
         super().__init__()
         self.pooling = settings.pooling
-        self.source_encoder = ClipEncoder(blueprint, settings.adapter)
-        self.target_encoder = ClipEncoder(blueprint, settings.adapter)
+        self.source_encoder = ClipEncoder(blueprint, settings.adapter, settings.remove_static)
+        self.target_encoder = ClipEncoder(blueprint, settings.adapter, settings.remove_static)
+        self.start = Start(blueprint, self.target_encoder.backbone)
         width = self.source_encoder.width
         self.classifier = blueprint.classifier(width)
         self.order_network = ClipOrderNetwork(width, settings.order_clips, settings.order_hidden, blueprint.dropout)
@@ -86,9 +105,11 @@ class SavaNetwork(Network):
 
     def encode(self, videos: Videos) -> Tensor:
         """Return the clip features [B, N, width] from the encoder of the videos' domain."""
-        encoder = self.target_encoder if videos.domain.is_target else self.source_encoder
-        clips: Tensor = encoder(videos)
+        clips: Tensor = self._encoder_of(videos)(videos)
         return clips
+
+    def _encoder_of(self, videos: Videos) -> ClipEncoder:
+        return self.target_encoder if videos.domain.is_target else self.source_encoder
 
     def clip_weights(self, clips: Tensor) -> Tensor:
         """Return w of equation 1, [B, N]. Without attention all clips weigh the same."""
@@ -108,7 +129,9 @@ class SavaNetwork(Network):
         return torch.logsumexp(log_weights[..., None] + self.classifier(clips).log_softmax(-1), 1)
 
     def classify(self, videos: Videos) -> Tensor:
-        return self.video_logits(self.encode(videos))
+        encoder = self._encoder_of(videos)
+        features, start = self.start.clip_features(encoder.backbone, videos)
+        return self.start.added_to(self.video_logits(encoder.from_features(features)), start, videos)
 
     def explain(self, videos: Videos) -> dict[str, Tensor]:
         return {"attention": self.clip_weights(self.encode(videos))} if self.attention else {}

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from vda_dist.config.schema import Config, Count, Positive, Section, Share
+from vda_dist.config.schema import Config, Count, NonNegative, Positive, Section, Share
 from vda_dist.core.errors import UserError
 from vda_dist.methods.base import Method
 
@@ -43,11 +43,15 @@ class SavaSettings(Method):
     train_attention: bool  # Whether the attention goes on learning in step (iii)
     discriminator_layers: Count
     discriminator_hidden: Count
-    adversarial_weight: Positive  # The weight of the inverted-label loss
+    adversarial_weight: NonNegative  # The weight of the inverted-label loss
     smoothing: Share  # Label smoothing of the discriminators' loss
     align_lr_scale: Positive  # The factor on the learning rate in the alignment stages
     keep_clip_alignment: bool  # Whether clips are aligned before videos are
     shares: StageShares
+    # Runs that were stored without the next keys behave as these defaults say.
+    remove_static: bool = False  # Whether a video's mean is taken off the backbone's features of its clips
+    pretrain_on_target: bool = True  # Whether step (i) orders the target's clips too, under `order=both`
+    order_threshold: Annotated[float, Field(ge=0, le=1)] = 1.0  # Above this order accuracy, a target drops the start.
 
     @property
     def crops_clips_apart(self) -> bool:

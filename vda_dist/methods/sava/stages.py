@@ -4,13 +4,13 @@ Step (i) is the stage `order`. Step (ii) is `clip_source`, `attention` and `clip
 `video_source` and `video_align`. The order loss also applies wherever an encoder learns. docs/papers.md lists the
 departures from the paper. Where the paper is silent, these choices were made:
 
-- The target encoder starts as a copy of the source encoder after `clip_source`. `video_align` continues from
-  `clip_align` with a new discriminator, although `video_source` has moved the source side in between.
+- The target encoder starts as a copy of the source encoder, before the first alignment. `video_align` continues from
+  any `clip_align` with a new discriminator, although `video_source` has moved the source side in between.
 - Each encoder's order loss goes through one shared order network, which learns whenever that loss applies. With
   `method.order=source` or `target`, the first stage sees that domain alone.
 - The clips to order are drawn at random from the video's N clips, so they cost no extra pass.
-- A video with fewer frames than clips adds no order loss, and counts as wrong in the order accuracy. A view also adds
-  none if its clips share both frames and a crop, as those of a cached central view of a short video do.
+- A video with fewer frames than clips adds no order loss. A view also adds none if its clips share both frames and a
+  crop, as those of a cached central view of a short video do.
 - Importance labels are computed on each clip as it is drawn. The GRU reads the clips in time order, and the MLP reads
   their concatenation.
 - Clip alignment uses all N clips, each at a random place in its segment.
@@ -20,7 +20,9 @@ departures from the paper. Where the paper is silent, these choices were made:
   batch of 72 is for each domain.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 import torch
@@ -36,6 +38,7 @@ from vda_dist.methods.base import (
     Level,
     Losses,
     Outcome,
+    Setup,
     Stage,
     TrainingData,
     Validate,
@@ -43,6 +46,7 @@ from vda_dist.methods.base import (
     source_accuracy,
 )
 from vda_dist.methods.losses import cross_entropy, supervised
+from vda_dist.methods.parts import baseline_start
 from vda_dist.methods.sava.losses import (
     adda_losses,
     attention_loss,
@@ -51,14 +55,16 @@ from vda_dist.methods.sava.losses import (
     importance_targets,
 )
 from vda_dist.methods.sava.network import SavaNetwork
+from vda_dist.methods.sava.order_test import drop_start_where_order_holds, source_order_accuracy
 from vda_dist.methods.sava.settings import SavaSettings
 
 SavaStage = Stage[SavaNetwork]
+_Prepare = Callable[[SavaNetwork, TrainingData], None]
 # The domains whose clips are put in order under each `method.order`, and the videos that the first stage then needs.
 _ORDERED_DOMAINS = {"both": ("source", "target"), "source": ("source",), "target": ("target",), "none": ()}
 _ORDER_USES: dict[str, tuple[Purpose, ...]] = {"both": BOTH, "source": LABELLED, "target": ("unlabelled",), "none": ()}
 
-_ALIGNMENT_KEYS = ("method.adversarial_weight", "method.smoothing", "method.align_lr_scale")
+_ALIGNMENT_KEYS = ("method.adversarial_weight", "method.smoothing", "method.align_lr_scale", "method.order_threshold")
 
 
 @dataclass(frozen=True)
@@ -67,9 +73,14 @@ class Sava(SavaSettings):
         return SavaNetwork(blueprint, self)
 
     def stages(self) -> list[SavaStage]:
+        return self.stages_for(Setup())
+
+    def stages_for(self, setup: Setup) -> list[SavaStage]:
         shares = self.shares
         attends = self.align == "attention"
-        aligns_clips = self.align == "clip" or self.keep_clip_alignment
+        # With no adversary, a stage for clips would only leave the target encoder behind the source's.
+        aligns_clips = self.align == "clip" or (self.keep_clip_alignment and self.adversarial_weight > 0)
+        turn_to_target = partial(self._turn_to_target, setup)
         stages = []
 
         # Step (i) pre-trains the encoder on the order of clips.
@@ -83,7 +94,7 @@ class Sava(SavaSettings):
         if attends:
             stages.append(self._attention_stage())
         if aligns_clips:
-            stages.append(self._align_stage("clip", shares.clip_align, from_source=True))
+            stages.append(self._align_stage("clip", shares.clip_align, turn_to_target))
 
         # Step (iii) learns to classify pooled videos, and aligns those.
         if self.align != "clip":
@@ -93,15 +104,19 @@ class Sava(SavaSettings):
                     "video_source", self._video_source, shares.video_source, source_accuracy, *also_learns
                 )
             )
-            stages.append(self._align_stage("video", shares.video_align, from_source=not aligns_clips))
+            stages.append(self._align_stage("video", shares.video_align, None if aligns_clips else turn_to_target))
         return stages
+
+    @property
+    def _pretrains_on_source_alone(self) -> bool:
+        return self.order == "source" or (self.order == "both" and not self.pretrain_on_target)
 
     def _order_stage(self) -> SavaStage:
         return Stage(
             "order",
             learns=("source_encoder", "order_network"),
             losses=self._order,
-            uses=_ORDER_USES[self.order],
+            uses=LABELLED if self._pretrains_on_source_alone else _ORDER_USES[self.order],
             share=self.shares.order,
             validate=self._order_accuracy,
             ignores=("method.order_weight", "method.confidence", *_ALIGNMENT_KEYS),
@@ -129,7 +144,7 @@ class Sava(SavaSettings):
             predicts=False,
         )
 
-    def _align_stage(self, level: Level, share: float, from_source: bool) -> SavaStage:
+    def _align_stage(self, level: Level, share: float, prepare: _Prepare | None) -> SavaStage:
         """Return a stage for the second half of equation 3, in which the source side is frozen."""
         return Stage(
             f"{level}_align",
@@ -137,12 +152,22 @@ class Sava(SavaSettings):
             losses=lambda network, batch: self._align(network, batch, level),
             share=share,
             lr_scale=self.align_lr_scale,
-            prepare=_copy_source_encoder if from_source else None,
+            prepare=prepare,
             validate=_accuracy_of_both_encoders,
         )
 
+    def _turn_to_target(self, setup: Setup, network: SavaNetwork, data: TrainingData) -> None:
+        """Start the target encoder as the source's, and decide on which targets the start is kept."""
+        network.target_encoder.load_state_dict(network.source_encoder.state_dict())
+        if not network.start.is_on:
+            return
+        if setup.backbone_learns:  # The features to which the start was fitted have changed.
+            baseline_start.fit(setup, network, data)
+        if self._pretrains_on_source_alone:
+            drop_start_where_order_holds(network, data, self.order_clips, self.order_threshold)
+
     def _order(self, network: SavaNetwork, batch: Batch) -> Outcome:
-        """Return the order losses of one encoder on both domains. It is the source's, and the target's starts as it."""
+        """Return the order losses of the source encoder on every domain of the batch. The target's starts as it."""
         outcome = Outcome({})
         for videos in batch.videos:
             outcome |= self._order_term(network, network.source_encoder(videos), videos, weight=1.0)
@@ -151,7 +176,7 @@ class Sava(SavaSettings):
     def _clip_source(self, network: SavaNetwork, batch: Batch) -> Outcome:
         videos = batch.source
         features = network.source_encoder.backbone.clip_features(videos)
-        clips = network.source_encoder.adapter(features)
+        clips = network.source_encoder.from_features(features)
         outcome = self._supervised(network, network.classifier(clips), clips, videos)
         if network.judges:
             logits, in_fold = network.judges(features, videos)
@@ -189,7 +214,7 @@ class Sava(SavaSettings):
         """Return the attention's loss. The clip classifier is frozen here, so it labels each clip as it is drawn."""
         assert network.attention is not None
         features = network.source_encoder.backbone.clip_features(videos)
-        clips = network.source_encoder.adapter(features)
+        clips = network.source_encoder.from_features(features)
         if network.judges:
             logits_by_fold, in_fold = network.judges(features, videos)
             clip_logits = (logits_by_fold * in_fold[..., None]).sum(2)
@@ -205,8 +230,7 @@ class Sava(SavaSettings):
         return ("order_network",) if domain.kind in _ORDERED_DOMAINS[self.order] else ()
 
     def _order_accuracy(self, network: SavaNetwork, videos: LabelledVideos) -> dict[str, Tensor]:
-        clips = network.encode(videos)
-        return {"order_accuracy": clip_order_loss(network.order_network, clips, videos, self.order_clips)[1]}
+        return {"order_accuracy": source_order_accuracy(network, videos, self.order_clips)}
 
     def _measure_important_clips(self, network: SavaNetwork, data: TrainingData) -> None:
         """Start the bias at the log-odds of an important clip, and report their share.
@@ -233,7 +257,3 @@ def _accuracy_of_both_encoders(network: SavaNetwork, videos: LabelledVideos) -> 
     """Measure both encoders on source videos, where the target's falls to chance if alignment has wrecked it."""
     target_encoder_accuracy = accuracy(network.video_logits(network.target_encoder(videos)), videos)
     return source_accuracy(network, videos) | {"target_encoder_accuracy": target_encoder_accuracy}
-
-
-def _copy_source_encoder(network: SavaNetwork, data: TrainingData) -> None:
-    network.target_encoder.load_state_dict(network.source_encoder.state_dict())
