@@ -110,7 +110,7 @@ def test_staged_methods_are_judged_only_where_they_can_classify_the_target():
         plan = plan_of(Recipe.of(config).stages(), config.train, 100)
         return [name.rpartition(" > ")[2] for name in rungs(plan).values()]
 
-    assert points("method=sava") == ["video_align", "self_training"]
+    assert points("method=sava", "experiment=method_alone") == ["clip_align", "video_align"]
     assert points("method=hctransformer") == ["adapt", "adapt"]
     assert points("method=dann") == ["half of adapt", "adapt"]
     assert points() == ["adapt"]
