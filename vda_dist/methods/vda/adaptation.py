@@ -6,7 +6,7 @@ It rests on four assumptions:
 2. A shift adds about the same to every video's scores. So it is in their mean, but the class shares are too.
    `Agreement` says which of the two has moved the mean.
 3. Videos that look alike have the same class, so the model can learn from its own predictions.
-4. Class shares that come out close to even, or to the source's, are exactly that.
+4. Class shares that come out close to even, or to the source's, probably are just that.
 
 The result is blended with the baseline, so that a handful of videos or a target with no shift cannot move the model
 far. It is again one linear layer, so a video's prediction depends on no other video.
@@ -27,9 +27,8 @@ from vda_dist.methods.vda.target_sample import TargetSample
 # The deviations of these scores over that of the regression's, as they would be on the source
 _NAMES_RATIO = 0.5
 _MOTION_RATIO = 0.25
-# Shares count as the usual ones up to the first of these Kullback-Leibler divergences, and not at all from the second.
-_USUAL_AND_UNUSUAL = (0.05, 0.25)
-_PRIOR_VIDEOS = 3.0  # A target of this many videos moves the model half way.
+_UNUSUAL_DIVERGENCE = 0.2  # Shares that are this far from the usual ones are not pulled towards them at all.
+_PRIOR_VIDEOS = 5.0  # A target of this many videos moves the model half way.
 _SAMPLING_NOISE = 1.0  # A squared shift of this over the number of videos does so too.
 _MIN_VIDEOS_AT_STAKE = 0.2  # A doubt about the class of a smaller part of the target is not worth reporting.
 
@@ -50,7 +49,7 @@ class Adaptation:
             return self._finished(self._with_shares(self._expected_shares))
         free = self._with_free_shares(self._agreement.due_to_shares)
         usual = min(self._shares("source"), self._shares("even"), key=lambda shares: _divergence(free.shares, shares))
-        is_usual = float(np.interp(_divergence(free.shares, usual), _USUAL_AND_UNUSUAL, (1, 0)))
+        is_usual = max(1 - _divergence(free.shares, usual) / _UNUSUAL_DIVERGENCE, 0)
         return self._finished(self._with_shares(usual).times(is_usual) + self._scaled(free).times(1 - is_usual))
 
     def self_trained_baseline(self) -> LinearMap:
@@ -168,7 +167,8 @@ class Adaptation:
 
 
 def _divergence(shares: Array, reference: Array) -> float:
-    return float(scipy.special.rel_entr(shares, reference).sum())
+    """Return the Kullback-Leibler divergence, in units of that of one class from even shares."""
+    return float(scipy.special.rel_entr(shares, reference).sum() / np.log(len(shares)))
 
 
 def _size(logits: Array) -> float:

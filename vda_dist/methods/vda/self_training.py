@@ -19,7 +19,7 @@ from vda_dist.methods.vda.linear_map import Array, LinearMap, centred, deviation
 
 LOGIT_DEVIATION = 2.0  # Scores are scaled to vary this much on the target, which sets how sure the pseudo-labels are.
 _RIDGE_PENALTY = 3.0
-_MOTION_WEIGHT = 0.5  # The motion's share of the variance, against 1 for each other block
+_MOTION_WEIGHT = 0.3  # The motion's share of the variance, against 1 for each other block
 _SINKHORN_STEPS = 20
 
 
@@ -27,6 +27,7 @@ class TargetRegression:
     """The ridge regression on a target's `features` [n, D], solved once for whatever is to be predicted."""
 
     def __init__(self, features: Array, layout: Layout) -> None:
+        self.width = layout.width
         self._mean = features.mean(0)
         self._scale = layout.with_weight(MOTION, _MOTION_WEIGHT).scale(features.var(0))
         self._standardised = (features - self._mean) * self._scale
@@ -45,7 +46,7 @@ class SelfTrained:
     """What self-training has found."""
 
     correction: LinearMap  # It is added to the logits that self-training started from.
-    shares: Array  # [K]: the mean of the corrected predictions
+    shares: Array  # [K]: the class shares that it has ended with
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,13 @@ class SelfTraining:
         return trained.correction.times(unit).among(allowed)
 
     def with_shares(self, logits: Array, regression: TargetRegression, shares: Array) -> SelfTrained:
-        """Self-train while a bias holds the mean prediction at `shares` [K]."""
-        first_bias = _bias_for_shares(shares, logits - logits.mean(0))
-        return self._train(logits, regression, first_bias, lambda new_logits, _: _bias_for_shares(shares, new_logits))
+        """Self-train on pseudo-labels that a bias holds to the class `shares` [K]."""
+        mean = logits.mean(0)
+        first_bias = _bias_for_shares(shares, logits - mean)
+        added, left_out, _ = self._train(
+            logits - mean, regression, first_bias, lambda new_logits, _: _bias_for_shares(shares, new_logits)
+        )
+        return SelfTrained(added.plus(_lean_towards(shares, left_out) - mean), shares)
 
     def with_free_shares(self, logits: Array, regression: TargetRegression, shares: Array, kept: float) -> SelfTrained:
         """Self-train while the class shares follow the predictions.
@@ -86,28 +91,31 @@ class SelfTraining:
         the first round gets a bias towards the expected `shares` [K].
         """
         mean = logits.mean(0)
-        even = np.full_like(shares, 1 / len(shares))
-        towards_shares = _bias_for_shares(shares, logits - mean) - _bias_for_shares(even, logits - mean)
+        first_bias = kept * mean + (1 - kept) * _lean_towards(shares, logits - mean)
 
         def next_bias(new_logits: Array, probabilities: Array) -> Array:
             return kept * mean + _mean_of_mixture(new_logits, probabilities)
 
-        return self._train(logits, regression, kept * mean + (1 - kept) * towards_shares, next_bias)
+        added, left_out, bias = self._train(logits - mean, regression, first_bias, next_bias)
+        return SelfTrained(added.plus(bias - mean), _mean_prediction(left_out + bias))
 
     def _train(
-        self, logits: Array, regression: TargetRegression, bias: Array, next_bias: Callable[[Array, Array], Array]
-    ) -> SelfTrained:
-        """Run the rounds on the centred `logits`. `next_bias` takes a round's new logits and its pseudo-labels."""
-        mean = logits.mean(0)
-        start = logits - mean
+        self, start: Array, regression: TargetRegression, bias: Array, next_bias: Callable[[Array, Array], Array]
+    ) -> tuple[LinearMap, Array, Array]:
+        """Return the map that is added to the centred logits `start`, the new left-out logits, and the last bias.
+
+        `next_bias` gives a round's bias from its left-out logits and its pseudo-labels.
+        """
         # A one-hot label's entries have a deviation of about one over the root of the number of classes.
-        strength = self.weight * LOGIT_DEVIATION * np.sqrt(logits.shape[1])
-        added, left_out = regression.fit(np.zeros_like(start))
+        strength = self.weight * LOGIT_DEVIATION * np.sqrt(start.shape[1])
+        added = LinearMap.zero(regression.width, start.shape[1])
+        logits = start
         for _ in range(self.rounds if self.weight else 0):
-            probabilities = scipy.special.softmax(start + left_out + bias, 1)
+            probabilities = scipy.special.softmax(logits + bias, 1)
             added, left_out = regression.fit(strength * self._soft_targets(probabilities))
-            bias = next_bias(start + left_out, probabilities)
-        return SelfTrained(added.plus(bias - mean), _mean_prediction(start + left_out + bias))
+            logits = start + left_out
+            bias = next_bias(logits, probabilities)
+        return added, logits, bias
 
     def _soft_targets(self, probabilities: Array) -> Array:
         """Return the centred soft labels. They are zero for a video that is not among the surest of its class."""
@@ -136,6 +144,12 @@ def _bias_for_shares(shares: Array, logits: Array) -> Array:
         mean_prediction = factors * (1 / (odds @ factors) @ odds) / len(odds)
         factors *= (shares + 1e-9) / (mean_prediction + 1e-9)
     return np.log(factors)
+
+
+def _lean_towards(shares: Array, logits: Array) -> Array:
+    """Return the bias that centred `logits` need for these `shares`. For even shares, centring is enough."""
+    even = np.full(len(shares), 1 / len(shares))
+    return _bias_for_shares(shares, logits) - _bias_for_shares(even, logits)
 
 
 def _mean_of_mixture(logits: Array, probabilities: Array) -> Array:
