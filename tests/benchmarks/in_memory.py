@@ -144,7 +144,8 @@ class MemoryRun:
                 torch.nn.utils.clip_grad_norm_(self.network.parameters(), train.max_grad_norm)
             optimizer.step()
             if stage.after_step:
-                stage.after_step(self.network)
+                with torch.no_grad():
+                    stage.after_step(self.network)
         self.last_outcomes[stage.name] = outcome
 
     @torch.no_grad()

@@ -18,6 +18,8 @@ from vda_dist.core.distributed import CPU, DistributedContext
 from vda_dist.core.events import ignore
 from vda_dist.core.parallel import thread_map
 from vda_dist.core.storage import Location
+from vda_dist.data.boxes.box_index import BoxIndex
+from vda_dist.data.boxes.detection import detect
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.loading.streams import StreamOpener
 from vda_dist.jobs.class_names import class_vectors
@@ -59,6 +61,11 @@ class Footage:
             values = [finish.get(kind, torch.clone)(reader.read(rows.numpy(), None).inputs) for rows in batches]
             self._streams[kind] = torch.cat(values).numpy()
         return self._streams[kind]
+
+    def boxes(self, config):
+        """Return the boxes in each video's central view, as `config.masks` finds them."""
+        found = detect(self.dataset, config.masks, Location.parse(default_cache()), thread_map, False, ignore)
+        return BoxIndex(found, self.dataset.index()).seen(np.arange(len(self.paths)), self.views)
 
     @cached_property
     def views(self):

@@ -70,7 +70,7 @@ def test_every_method_exports_what_it_predicts(settings, videos, tmp_path, metho
         loaded = (FlowReader if flow else ClipReader)(index, sampling, decoder, *flow).read(rows, None)
         inputs[name] = loaded.inputs.numpy()
     assert [each.name for each in session.get_inputs()][1:] == {
-        "hctransformer": ["masks"],
+        "hctransformer": ["masks", "motion_clips"],
         "mmsada": ["flow_clips"],
         **{name: ["motion_clips"] for name in ("vda", "baseline", "linear", "unite")},
     }.get(method, [])

@@ -17,19 +17,23 @@ from vda_dist.data.domains import TARGET
 from vda_dist.methods.base import Blueprint
 from vda_dist.methods.encoder import Block, VideoEncoder
 from vda_dist.methods.hctransformer.prototypes import context_prototypes, sample_rows
+from vda_dist.methods.vda.network import video_features
 from vda_dist.models.gradients import unused_parameters
 from vda_dist.models.layers.attention import AttentionBlock, PooledSelfAttention
 from vda_dist.models.layers.masks import person_mask
+from vda_dist.models.motion import CLIP_WIDTH
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.video.view_plan import plan_views
 
 LEFT_HALF, NOBODY, EVERYTHING = [0, 0, 0.5, 1, 1], [0.0] * 5, [0, 0, 1, 1, 1.0]
 LABELS = [0, 1]
+PAPER = ["method=hctransformer", "experiment=hctransformer_paper"]
 
 
 def build(*settings):
+    """The paper's network, but for the `settings`."""
     torch.manual_seed(0)
-    method = configure(["method=hctransformer", "method.prototypes=3", "method.heads=2", *settings]).method
+    method = configure([*PAPER, "method.prototypes=3", "method.heads=2", *settings]).method
     network = method.network(
         Blueprint(lambda: VideoEncoder([], [Block("rgb", 6)]), width=6, clips=3, classes=2, hidden=8, dropout=0.0)
     )
@@ -63,6 +67,52 @@ def test_a_cells_probability_is_its_coverage_times_the_score():
 def test_a_cell_at_the_threshold_is_human():
     _, human = build()[1].cells(batch_of([0, 0, 0.25, 1, 1], [0, 0, 0.24, 1, 1], EVERYTHING).source)
     assert human[0].tolist() == [[True, False, True, False], [False] * 4, [True] * 4]
+
+
+def test_no_clip_is_left_without_human_cells():
+    _, network = build("method.min_cells=1")
+    _, human = network.cells(batch_of([0.6, 0.6, 0.7, 0.7, 1], NOBODY, LEFT_HALF).source)
+    assert human[0].tolist() == [[False, False, False, True], [True] * 4, [True, False, True, False]]
+
+
+def test_without_self_attention_each_part_is_the_mean_of_its_cells():
+    videos = batch_of(LEFT_HALF, NOBODY, EVERYTHING).source
+    pooled = build("method.self_attention=false")[1].pooled(videos)
+    left, right = videos.inputs[:, 0].mean(-2).unbind(-1)
+    whole = videos.inputs.mean((-2, -1))
+    torch.testing.assert_close(pooled.human, F.layer_norm(torch.stack([left, 0 * left, whole[:, 2]], 1), [6]))
+    torch.testing.assert_close(pooled.context, F.layer_norm(torch.stack([right, whole[:, 1], 0 * left], 1), [6]))
+
+
+def test_a_scene_that_shows_in_every_cell_reaches_only_the_context():
+    _, network = build("method.self_attention=false", "method.dynamic_human=true")
+    videos = batch_of().source
+    elsewhere = replace(videos, streams={"rgb": videos.inputs + torch.randn(2, 1, 6, 1, 1)})
+    torch.testing.assert_close(network.features(videos).human, network.features(elsewhere).human)
+    assert not torch.allclose(network.pooled(videos).context, network.pooled(elsewhere).context, atol=0.1)
+
+
+def test_the_agreement_weighs_down_the_block_that_contradicts_the_human_classifier():
+    config = configure(["method=hctransformer", "backbone=tiny", "backbone.frozen=true", "source=a", "target=b"])
+    builder = ModelBuilder(config, ["a", "b"])
+    network = builder.network().eval()
+    maps = torch.randn(1, config.sampling.clips, builder.backbone.channels, 2, 2)
+    boxes = torch.tensor(LEFT_HALF).expand(1, config.sampling.clips, 1, 5)
+    videos = replace(make_videos(maps, boxes=boxes), streams={"rgb": maps, "motion": torch.rand(1, 8, CLIP_WIDTH)})
+    appearance = video_features([maps], [], None)[0]
+    with torch.no_grad():  # The people and the motion say "a", and the appearance says "b".
+        network.human_classifier[1].bias.copy_(torch.tensor([9.0, 0]))
+        network.start.classifiers.target[: len(appearance), 1] = appearance
+        network.start.classifiers.target[len(appearance) : -1, 0] = 0.005
+
+    network.agreement(network.features(videos)).sum().backward()
+
+    assert network.start.log_gates.grad.sign().tolist() == [[-1, 1]]
+    assert all(name.startswith("start.") for name, p in network.named_parameters() if p.grad is not None)
+    with torch.no_grad():
+        network.start.log_gates.copy_(torch.tensor([[-5.0, 5]]))
+        builder.recipe.stages()[1].after_step(network)
+    torch.testing.assert_close(network.start.log_gates.exp(), torch.tensor([[np.exp(-5), 3]]).float())
 
 
 def test_equation_2_equals_attention_among_each_clips_own_human_cells():
@@ -144,7 +194,11 @@ def test_equations_4_7_9_and_10():
 
 @pytest.mark.parametrize("box", [NOBODY, EVERYTHING, LEFT_HALF])
 @pytest.mark.parametrize(
-    "without", ["heads=2", "human=false", "context=false", "prototypes=0", "context_layers=0", "decoder_layers=0"]
+    "without",
+    [
+        *["heads=2", "human=false", "context=false", "prototypes=0", "context_layers=0", "decoder_layers=0"],
+        *["self_attention=false", "dynamic_human=true"],
+    ],
 )
 def test_losses_and_gradients_are_finite_for_any_mask_and_any_components(box, without):
     method, network = build(f"method.{without}")
@@ -179,12 +233,12 @@ def test_on_x_clip_a_cell_is_its_own_patch_without_the_class_token(frozen):
             [*SMALL_XCLIP, "method=hctransformer", "sampling.clips=2", f"backbone.frozen={frozen}", *settings]
         )
         builder = ModelBuilder(config, ["a", "b"])
-        encoder, (stream,) = builder.encoder(), builder.streams
+        encoder, (stream, _) = builder.encoder(), builder.streams
         clips = torch.randn(1, 2, 1, 3, 48, 48, generator=torch.Generator().manual_seed(0))
         tokens = nn.Sequential(*(layer for _, layer in builder.backbone.layers[:-2]))(clips[0])
         return encoder(stream.extractor(clips).float())[0].flatten(2).mT, tokens, stream.cache_key()
 
-    (local, tokens, key), (centred, _, other_key) = maps(), maps("method.class_token=true")
+    (local, tokens, key), (centred, _, other_key) = maps("method.class_token=false"), maps()
 
     torch.testing.assert_close(local, tokens[:, 1:], atol=0.02, rtol=0)
     torch.testing.assert_close(centred.mean(1), tokens[:, 0], atol=0.02, rtol=0)
@@ -192,7 +246,7 @@ def test_on_x_clip_a_cell_is_its_own_patch_without_the_class_token(frozen):
 
 
 def test_prototypes_cluster_single_context_cells():
-    method = configure(["method=hctransformer", "method.prototypes=2", "method.context_keep=1"]).method
+    method = configure([*PAPER, "method.prototypes=2", "method.context_keep=1"]).method
     blueprint = Blueprint(lambda: VideoEncoder([], [Block("rgb", 3)]), 3, clips=2, classes=2, hidden=4, dropout=0.0)
     network = method.network(blueprint)
     # Every clip has a person in its left cell, and two other cells.
@@ -215,7 +269,7 @@ def test_prototypes_cluster_single_context_cells():
 
 @pytest.mark.parametrize("backbone", ["xclip", "resnet18", "i3d"])
 def test_the_detector_sees_each_central_clips_centre_frame(backbone):
-    config, counts = configure([f"backbone={backbone}"]), np.arange(64, 400)
+    config, counts = configure([f"backbone={backbone}", "masks.detector=any"]), np.arange(64, 400)
 
     clips, keys = (
         plan_views(counts, 0 * counts + 1, each, None).frames

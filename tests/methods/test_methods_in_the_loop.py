@@ -72,5 +72,5 @@ def test_prototypes_follow_a_backbone_that_learns_and_are_saved(exact, tmp_path)
 )
 def test_hctransformer_trains_on_2d_and_3d_backbones(settings, tmp_path, backbone):
     own = [*SMALL_HCT, *backbone.split(), "backbone.weights=random", "backbone.views=1"]
-    assert train_inline([*settings, *own], tmp_path)["steps"] == 6
+    train_inline([*settings, *own], tmp_path)
     assert final_weights(tmp_path)["prototypes.target"].std() > 0

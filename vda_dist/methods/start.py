@@ -64,12 +64,16 @@ class Start(nn.Module):
     def encode(self, encoder: VideoEncoder, videos: Videos) -> tuple[Tensor, Tensor]:
         """Return the encoder's maps and the start's logits [B, `width`], from one pass through the backbone."""
         stream_maps = encoder.stream_maps(videos)
-        maps = encoder.maps(videos, stream_maps)
+        return encoder.maps(videos, stream_maps), self.logits(encoder, videos, stream_maps)
+
+    def logits(self, encoder: VideoEncoder, videos: Videos, stream_maps: list[Tensor]) -> Tensor:
+        """Return the start's logits [B, `width`], from the encoder's `stream_maps`."""
+        first = stream_maps[0]
         if not self.is_on:
-            return maps, maps.new_zeros(len(maps), 0)
-        with torch.autocast(maps.device.type, enabled=False):
+            return first.new_zeros(first.shape[0], 0)
+        with torch.autocast(first.device.type, enabled=False):
             features = video_features(stream_maps, encoder.added_features(videos), self.text_head)
-            return maps, self._logits(features, videos.domain)
+            return self._logits(features, videos.domain)
 
     def clip_features(self, encoder: VideoEncoder, videos: Videos) -> tuple[Tensor, Tensor]:
         """Return what `encode` does, with the mean [B, clips, width] of each clip's map."""
@@ -86,13 +90,13 @@ class Start(nn.Module):
             return logits
         if self.training and not videos.domain.is_target:
             start = start * (videos.uniform("start", 1) >= self._blueprint.start_dropout)
-        return logits + start.view(len(start), *[1] * (logits.dim() - 2), -1)
+        return logits + start.view(start.shape[0], *[1] * (logits.dim() - 2), -1)
 
     def joined(self, features: Tensor, start: Tensor) -> Tensor:
         """Return `features` [B, ..., n] with the `start` as `width` more channels. This is what a method aligns."""
         if not self.is_on:
             return features
-        scores = (start / self.classifiers.deviation).view(len(start), *[1] * (features.dim() - 2), -1)
+        scores = (start / self.classifiers.deviation).view(start.shape[0], *[1] * (features.dim() - 2), -1)
         return torch.cat([features, scores.expand(*features.shape[:-1], -1).to(features.dtype)], -1)
 
     def _logits(self, features: Tensor, domain: Domain) -> Tensor:

@@ -54,7 +54,8 @@ def test_the_papers_pictures_need_only_the_run_folder(browser, settings, tmp_pat
 
     assert "confusion" not in show(browser, tmp_path / "page.html")
     assert texts(browser, "#videos th") == ["Frames", "Class activation", picture] * 4
-    assert texts(browser, "#curves h3") == list(dict.fromkeys(line.stage for line in run.metrics()))
+    stages = [line.stage for line in run.metrics() if line.stage != "self_training"]  # That is solved in one step.
+    assert texts(browser, "#curves h3") == list(dict.fromkeys(stages))
     shown = ReportData.load(run.report_data_file).shown
     assert shown.activation.shape == (4, 3, 4, 4) and shown.activation.std((2, 3)).all()
     if method == "hctransformer":  # The actor is the brightest thing in the frame.

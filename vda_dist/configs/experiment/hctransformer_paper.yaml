@@ -26,6 +26,9 @@ method:
   interaction_weight: 0.1
   video_weight: 0.5
   smoothing: 0.0
+  min_cells: 0
+  self_attention: true
+  dynamic_human: false
 model:
   hidden: 128
   dropout: 0.5

@@ -29,6 +29,10 @@ class HctSettings(MaskedMethod):
     interaction_weight: NonNegative  # lambda_hc
     video_weight: NonNegative  # lambda_H
     smoothing: Share  # Label smoothing of the domains
+    # Runs that were stored without the keys below behave as these values say.
+    min_cells: CountOrZero = 0  # So many cells of a clip are human, even if they miss the threshold.
+    self_attention: bool = True  # Whether the human cells attend to each other before they are averaged
+    dynamic_human: bool = False  # Whether the human tokens hold only what changes, and the context no motion
 
     @property
     def needs_local_maps(self) -> bool:

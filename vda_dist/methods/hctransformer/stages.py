@@ -1,27 +1,24 @@
 """The losses of equations 4 to 11, and the stages that make the prototypes and then minimise them.
 
-The maps lack X-CLIP's class token by default. On the development sets, the cosine between a clip's centred human and
-context means is 0.16 to 0.28 without the token, and 0.81 to 0.89 with it. A ridge regression on the patches alone loses
-4 to 9 points, though.
-
 The context classifier goes on learning on detached features, so that its entropy filter follows the backbone.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vda_dist.data.batch import Batch, LabelledVideos, Videos
-from vda_dist.methods.base import LABELLED, Blueprint, Outcome, Stage, TrainingData, accuracy
-from vda_dist.methods.hctransformer.network import HctNetwork
+from vda_dist.methods.base import LABELLED, Blueprint, Outcome, Setup, Stage, TrainingData, accuracy
+from vda_dist.methods.hctransformer.network import AGREEMENT, HctNetwork
 from vda_dist.methods.hctransformer.prototypes import context_prototypes, sample_rows
 from vda_dist.methods.hctransformer.settings import HctSettings
 from vda_dist.methods.losses import classification_loss, domain_loss, entropy, ramp, supervised
 from vda_dist.models.layers.discriminators import Discriminators
 
 _CONTEXT_SHARE = 0.25
+_MAX_GATE = 3.0  # The most by which a target multiplies a block of the baseline's logits
 # The stage that trains the context classifier does not depend on these.
 _ADAPTATION_KEYS = (
     "human_weight",
@@ -41,8 +38,9 @@ class HcTransformer(HctSettings):
         return HctNetwork(blueprint, self)
 
     def stages(self) -> list[Stage[HctNetwork]]:
+        adapt = Stage("adapt", None, self.losses)
         if not self.uses_prototypes:
-            return [Stage("adapt", None, self.losses)]
+            return [adapt]
         context: Stage[HctNetwork] = Stage(
             "context",
             learns=("context_classifier",),
@@ -54,15 +52,20 @@ class HcTransformer(HctSettings):
             predicts=False,
         )
         # One schedule is broken into rounds, so that the prototypes follow a backbone that learns.
-        adapt = Stage("adapt", None, self.losses, share=1 / self.rounds, prepare=self._make_prototypes)
+        adapt = replace(adapt, share=1 / self.rounds, prepare=self._make_prototypes)
         rounds = [replace(adapt, schedule_part=(number, self.rounds)) for number in range(self.rounds)]
         return [context, *rounds]
+
+    def stages_for(self, setup: Setup) -> list[Stage[HctNetwork]]:
+        if setup.parts.start == "none":
+            return self.stages()
+        return [replace(stage, after_step=_limit_start) if stage.predicts else stage for stage in self.stages()]
 
     def losses(self, network: HctNetwork, batch: Batch) -> Outcome:
         """Return the terms of equation 11. Its domain terms are named after the part that they align."""
         source = network.features(batch.source)
         target = network.features(batch.target)
-        outcome = supervised(network.classifier(source.video), batch.source)  # Equation 10
+        outcome = supervised(network.logits(source, batch.source), batch.source)  # Equation 10
         if network.human_classifier:  # Equation 4
             logits = network.human_classifier(source.human)
             outcome.losses["human_classification"] = classification_loss(logits, batch.source)
@@ -70,6 +73,10 @@ class HcTransformer(HctSettings):
             # It keeps learning, as its entropy chooses the context that the next round clusters.
             logits = network.context_classifier(source.context.detach())
             outcome.losses["context_classification"] = classification_loss(logits, batch.source)
+
+        if AGREEMENT in network.discriminators:
+            for features in (source, target):
+                features.aligned[AGREEMENT] = network.agreement(features)
 
         weights = {
             "human": self.human_weight,  # Equation 4
@@ -102,18 +109,28 @@ class HcTransformer(HctSettings):
 
     def _context_features(self, network: HctNetwork, videos: Videos) -> tuple[Tensor, Tensor]:
         """Return random keys [n] and features [n, D] of the context cells, or of the clips that have any context."""
-        cells, is_human = network.cells(videos)
         if self.prototypes_of == "clips":
-            features = network.pooled_context(cells, is_human)
-            is_context = ~is_human.all(-1)
+            features = network.pooled(videos).context
+            is_context = features.any(-1)
         else:
-            features = F.layer_norm(cells, cells.shape[-1:]).flatten(1, 2)
+            cells, is_human = network.cells(videos)
+            features = network.as_context(cells).flatten(1, 2)
             is_context = ~is_human.flatten(1)
         usable = is_context & (videos.valid[:, None] > 0)
         return videos.uniform("prototypes", features.shape[1])[usable], features[usable]
 
 
+def _limit_start(network: HctNetwork) -> None:
+    """Bound what the agreement teaches the start. Called after each update.
+
+    The human classifier reads the motion too, so ever more of that block would agree with it even where both are wrong.
+    A shift of the logits would only favour the class that it names most often.
+    """
+    network.start.log_gates.clamp_(max=math.log(_MAX_GATE))
+    network.start.shifts.zero_()
+
+
 def _context_logits(network: HctNetwork, videos: LabelledVideos) -> Tensor:
     assert network.context_classifier
-    logits: Tensor = network.context_classifier(network.pooled_context(*network.cells(videos)))
+    logits: Tensor = network.context_classifier(network.pooled(videos).context)
     return logits

@@ -3,7 +3,7 @@
 The messages carry no position, so a clip's map knows what the other clips show, but not in which order.
 
 X-CLIP was trained on its class token alone, so its maps are the patches shifted to have that mean, and its activation
-maps are coarse. HCTransformer takes the patches as they are.
+maps are coarse. With `method.class_token=false`, HCTransformer takes the patches as they are.
 """
 
 from typing import Any
