@@ -26,7 +26,7 @@ LARGE = 10  # In points of accuracy
 FEW_VIDEOS = 20
 ADVERSARY = ["method=dann", "parts.self_training=0"]
 ADVERSARY_EVERY = 5  # Only every fifth scenario gets an adversary, which is slow.
-EVEN_SHARES = configure(["source=any", "target=any"])
+EVEN_SHARES = configure(["source=any", "target=any", "target_shares=even"])
 
 
 @dataclass(frozen=True)
