@@ -48,7 +48,13 @@ def test_mean_scores_are_taken_for_class_priors_only_where_the_features_have_not
         return np.mean(combined_logits(cues).argmax(1) == 0)
 
     assert share_of_class_0(0.0) > 0.5
-    assert share_of_class_0(5.0) == pytest.approx(0.25, abs=0.03)
+    assert share_of_class_0(20.0) == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_mean_that_only_the_cues_of_the_scene_share_is_taken_for_a_shift():
+    of_scene = [replace(cue_of(TRUTH, seed, offset=np.eye(4)[0]), sees_scene=True) for seed in range(2)]
+    cues = [*of_scene, cue_of(TRUTH, 2)]
+    assert np.mean(combined_logits(cues).argmax(1) == 0) < 0.35
 
 
 def test_a_video_with_no_evidence_takes_the_class_of_its_neighbours():
@@ -68,11 +74,19 @@ def test_a_verdict_needs_two_points(adapted_errors, baseline_errors, kind):
     assert verdict_without_labels(comparison).kind == kind
 
 
-def test_helped_needs_more_evidence_than_harmed():
-    """The models disagree on all 400 videos, so the margin of 4 points is 0.8 standard errors."""
-    referee = Referee(EVERY_VIDEO, 0.04 * np.eye(4)[TRUTH] + 0.24)
-    assert verdict_without_labels(referee.compare(TRUTH, wrong_on(400))).kind == "unclear"
-    assert verdict_without_labels(referee.compare(wrong_on(400), TRUTH)).kind == "harmed"
+@pytest.mark.parametrize(("margin", "kinds"), [(0.04, ["helped", "harmed"]), (0.025, ["unclear", "unclear"])])
+def test_more_disagreements_need_a_wider_margin(margin, kinds):
+    """The models disagree on all 400 videos, so a standard error is 5 points."""
+    referee = Referee(EVERY_VIDEO, margin * np.eye(4)[TRUTH] + (1 - margin) / 4)
+    comparisons = referee.compare(TRUTH, wrong_on(400)), referee.compare(wrong_on(400), TRUTH)
+    assert [verdict_without_labels(comparison).kind for comparison in comparisons] == kinds
+
+
+@pytest.mark.parametrize(("fewer_errors", "is_preferred"), [(4, False), (6, True)])
+def test_a_challenger_must_lead_by_half_a_standard_error(fewer_errors, is_preferred):
+    """The two are wrong on different videos, about 100 in all, so a standard error is 10 videos."""
+    challenger = (TRUTH + (np.arange(400) >= 350 + fewer_errors)) % 4
+    assert Referee(EVERY_VIDEO, np.eye(4)[TRUTH]).prefers(challenger, wrong_on(50), challengers=1) == is_preferred
 
 
 def test_a_referee_is_stored_whole(tmp_path):

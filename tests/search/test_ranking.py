@@ -82,9 +82,8 @@ def test_verdicts(decide):
     assert decide(noisy(0.3), noisy(0.3)) == ("unclear", 1)
 
 
-def test_no_trial_wins_by_being_wrong_on_other_videos(decide):
-    equally_good = [(TRUTH + (np.random.default_rng(seed).permutation(200) < 50)) % 4 for seed in range(24)]
-    assert decide(*equally_good) == ("unclear", 1)
+def test_a_trial_that_is_no_better_does_not_replace_the_defaults(decide):
+    assert decide(noisy(0.9), noisy(0.3), noisy(0.3), noisy(0.5, seed=1)) == ("helped", 1)
 
 
 def test_without_the_baseline_or_an_adapted_trial_there_is_no_verdict(decide):

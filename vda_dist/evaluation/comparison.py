@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-# A margin is clear if it has more standard errors than this. A wrong "helped" costs a user more than a wrong "harmed".
-_Z_SCORE_IF_AHEAD = 1.0
-_Z_SCORE_IF_BEHIND = 0.5
+# A margin is clear if it has more standard errors than this. That is few, as the referee understates margins.
+_CLEAR_Z_SCORE = 0.6
 _MIN_MARGIN = 0.02  # A smaller margin is not worth acting on.
 
 
@@ -54,8 +53,7 @@ class Comparison:
     @property
     def required_margin(self) -> float:
         """The size that the margin must exceed to be clear."""
-        z_score = _Z_SCORE_IF_AHEAD if self.margin > 0 else _Z_SCORE_IF_BEHIND
-        return max(z_score * self.standard_error, _MIN_MARGIN)
+        return max(_CLEAR_Z_SCORE * self.standard_error, _MIN_MARGIN)
 
     @property
     def is_clear(self) -> bool:

@@ -13,6 +13,7 @@ from vda_dist.search.folder import Trial
 from vda_dist.search.predictions import TrialPredictions
 
 _TIE_BREAK_WEIGHT = 1e-4  # Of the referee's score, which so decides only between trials that are otherwise equal
+_VETO_Z_SCORE = 2.0  # The standard errors by which the referee can overrule another `search.rule`
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class _Judge:
 
     def _clearly_beats(self, first: Trial, second: Trial) -> bool:
         comparison = self.referee.compare(self._classes(first), self._classes(second))
-        return comparison.margin > 0 and comparison.is_clear
+        return comparison.is_clear and comparison.margin > _VETO_Z_SCORE * comparison.standard_error
 
     def _classes(self, trial: Trial) -> Predictions:
         return self.predictions[trial.number].classes

@@ -31,12 +31,12 @@ def cues_of_source_model(target: TargetSample) -> list[Cue]:
     is_motion = target.layout.columns(MOTION)
     weight = source.ridge.scores.weight * ~is_motion[:, None]
     appearance = replace(source.ridge, scores=LinearMap(weight, -source.mean @ weight))
-    cues = [replace(_cue(appearance, source, features, ~is_motion), weight=_APPEARANCE_WEIGHT)]
+    cues = [replace(_cue(appearance, source, features, ~is_motion), weight=_APPEARANCE_WEIGHT, sees_scene=True)]
     if source.motion:
         cues.append(_cue(source.motion, source, features, is_motion))
     if source.names:
         names = _cue(source.names, source, features, target.layout.columns(EMBEDDING))
-        cues.append(replace(names, precision=names.precision * min(source.names_weight, 1)))
+        cues.append(replace(names, precision=names.precision * min(source.names_weight, 1), sees_scene=True))
     return cues
 
 
