@@ -3,5 +3,6 @@
 parts:
   start: baseline
   motion: 1.0
+  standardise: domain
   self_training: 3
   keep: 1.0

@@ -1,5 +1,5 @@
 # @package _global_
-# A linear classifier that is trained by gradient descent, with each target's shift removed.
+# A linear classifier that is trained by gradient descent and has no way to adapt but the shared parts.
 defaults:
   - /adapting
   - _self_
@@ -7,8 +7,6 @@ method:
   _target_: vda_dist.methods.linear.Linear
   name: linear
   smoothing: 0.2
-parts:
-  standardise: domain
 model:
   dropout: 0.0
 train:
