@@ -1,7 +1,7 @@
 """The default's `train` and `tune` on the targets that people really have, in planted features."""
 
 from dataclasses import replace
-from statistics import mean, median
+from statistics import mean
 
 import numpy as np
 import pytest
@@ -39,14 +39,9 @@ def test_a_lopsided_target_is_not_harmed(counts, command):
     assert gain(attempts(counts), command) >= -1
 
 
-def test_a_target_of_one_class_is_harmed_within_bounds_and_the_verdict_says_so():
-    """Adapting can harm it, as docs/default.md says. These five lose 15.5 points on average, and one loses 60."""
-    one_class = attempts([0, 0, 40, 0, 0, 0])
-    outcomes = [attempt.train() for attempt in one_class]
-    gains = [outcome.top1 - attempt.baseline for outcome, attempt in zip(outcomes, one_class, strict=True)]
-    assert [outcome.verdict == "harmed" for outcome in outcomes] == [gain < -10 for gain in gains]
-    assert mean(gains) > -18
-    assert median(gains) >= 0
+def test_a_target_of_one_class_gains_on_average_and_never_loses_much():
+    gains = [attempt.train().top1 - attempt.baseline for attempt in attempts([0, 0, 40, 0, 0, 0])]
+    assert mean(gains) > 0 and min(gains) > -10
 
 
 @pytest.mark.parametrize(

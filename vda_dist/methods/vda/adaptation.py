@@ -21,7 +21,13 @@ import scipy
 from vda_dist.config.schema import TargetShares
 from vda_dist.methods.vda.agreement import Agreement
 from vda_dist.methods.vda.linear_map import Array, LinearMap, centred, deviation
-from vda_dist.methods.vda.self_training import LOGIT_DEVIATION, SelfTrained, SelfTraining, TargetRegression
+from vda_dist.methods.vda.self_training import (
+    LOGIT_DEVIATION,
+    SelfTrained,
+    SelfTraining,
+    TargetRegression,
+    lean_towards,
+)
 from vda_dist.methods.vda.target_sample import TargetSample
 
 # The deviations of these scores over that of the regression's, as they would be on the source
@@ -46,11 +52,12 @@ class Adaptation:
         if not self._can_adapt:
             return self.target.source.baseline()
         if self.known_shares != "auto":
-            return self._finished(self._with_shares(self._expected_shares))
+            return self._with_expected_shares()
         free = self._with_free_shares(self._agreement.due_to_shares)
         usual = min(self._shares("source"), self._shares("even"), key=lambda shares: _divergence(free.shares, shares))
         is_usual = max(1 - _divergence(free.shares, usual) / _UNUSUAL_DIVERGENCE, 0)
-        return self._finished(self._with_shares(usual).times(is_usual) + self._scaled(free).times(1 - is_usual))
+        model = self._with_shares(usual).times(is_usual) + self._scaled(free).times(1 - is_usual)
+        return self._finished(model, self._unadapted)
 
     def self_trained_baseline(self) -> LinearMap:
         """Return the baseline after self-training alone, with no shift removed."""
@@ -59,27 +66,37 @@ class Adaptation:
         shares = None if self.known_shares == "auto" else self._expected_shares
         logits = self._unadapted(self._features)
         correction = self.self_training.correction(logits, self._features, self.target.layout, shares)
-        return self._finished(self._unadapted + correction)
+        return self._finished(self._unadapted + correction, self._unadapted)
 
     def alternatives(self) -> list[LinearMap]:
         """Return the models that other explanations of the target would give, for labelled videos to choose from."""
         if not self._can_adapt or self.known_shares != "auto":
             return []
-        unusual = (self._scaled(self._with_free_shares(kept)) for kept in (0, 1))
-        models = [self._with_shares(self._expected_shares), *unusual]
-        return [*map(self._finished, models), self.target.source.baseline().restricted_to(self.target.allowed)]
+        baseline = self.target.source.baseline().restricted_to(self.target.allowed)
+        return [self._with_expected_shares(), self._with_any_shares(kept=0), self._with_any_shares(kept=1), baseline]
 
     def videos_in_doubt(self) -> int:
         """Return how many videos' classes depend on whether the target is shifted or has other shares.
 
         That is 0 if they are few, or if the user or the evidence says which it is.
         """
-        if not self._can_adapt or self.known_shares != "auto" or self._agreement.shows_classes:
+        if not self._can_adapt or self.known_shares != "auto" or self._agreement.is_conclusive:
             return 0
-        if_shifted = self._finished(self._with_shares(self._expected_shares))
-        if_not_shifted = self._finished(self._scaled(self._with_free_shares(kept=1)))
+        if_shifted = self._with_expected_shares()
+        if_not_shifted = self._with_any_shares(kept=1)
         differs = if_shifted(self._features).argmax(1) != if_not_shifted(self._features).argmax(1)
         return int(differs.sum()) if differs.mean() >= _MIN_VIDEOS_AT_STAKE else 0
+
+    def _with_expected_shares(self) -> LinearMap:
+        """Return the finished model for a target that is certain to have the expected shares."""
+        logits = self._unadapted(self._features)
+        mean = logits.mean(0)
+        unshifted = self._unadapted.plus(lean_towards(self._expected_shares, logits - mean) - mean)
+        return self._finished(self._with_shares(self._expected_shares), unshifted)
+
+    def _with_any_shares(self, kept: float) -> LinearMap:
+        """Return the finished model for a target in which class shares explain the part `kept` of the mean scores."""
+        return self._finished(self._scaled(self._with_free_shares(kept)), self._unadapted)
 
     def _with_shares(self, shares: Array) -> LinearMap:
         return self._scaled(self.self_training.with_shares(self._start(self._features), self._regression, shares))
@@ -93,13 +110,13 @@ class Adaptation:
         model = self._start + trained.correction
         return model.times(LOGIT_DEVIATION / _size(model(self._features)))
 
-    def _finished(self, model: LinearMap) -> LinearMap:
-        """Blend `model` with the baseline, make it no surer than that is, and give it all the source's classes."""
+    def _finished(self, model: LinearMap, fallback: LinearMap) -> LinearMap:
+        """Blend `model` with `fallback`, make it no surer than the baseline, and give it all the source's classes."""
         source = self.target.source
         videos = len(self._features)
         is_shifted = self._squared_shift / (self._squared_shift + _SAMPLING_NOISE / videos + 1e-12)
         target_weight = is_shifted * videos / (videos + _PRIOR_VIDEOS)
-        model = model.times(target_weight) + self._unadapted.times(1 - target_weight)
+        model = model.times(target_weight) + fallback.times(1 - target_weight)
 
         logits = model(self._features)
         unadapted_logits = self._unadapted(self._features)
@@ -132,10 +149,8 @@ class Adaptation:
 
     @cached_property
     def _unadapted(self) -> LinearMap:
-        """The baseline before its calibration, with the expected shares as its prior."""
-        source = self.target.source
-        allowed = self.target.allowed
-        return source.uncalibrated().only(allowed).plus(np.log(self._expected_shares / source.class_priors[allowed]))
+        """The baseline before its calibration."""
+        return self.target.source.uncalibrated().only(self.target.allowed)
 
     @property
     def _expected_shares(self) -> Array:

@@ -47,6 +47,6 @@ class Agreement:
         return float(np.interp(excess, _CHANCE_AND_CERTAIN, (0, 1)))
 
     @property
-    def shows_classes(self) -> bool:
-        """Whether the scorers clearly agree on single videos. Otherwise the means are the only evidence."""
-        return self.z_score > _CLEAR_Z_SCORE
+    def is_conclusive(self) -> bool:
+        """Whether the scorers clearly agree on single videos, and the mean is put down to one cause alone."""
+        return self.z_score > _CLEAR_Z_SCORE and self.due_to_shares in (0, 1)

@@ -82,7 +82,7 @@ class SelfTraining:
         added, left_out, _ = self._train(
             logits - mean, regression, first_bias, lambda new_logits, _: _bias_for_shares(shares, new_logits)
         )
-        return SelfTrained(added.plus(_lean_towards(shares, left_out) - mean), shares)
+        return SelfTrained(added.plus(lean_towards(shares, left_out) - mean), shares)
 
     def with_free_shares(self, logits: Array, regression: TargetRegression, shares: Array, kept: float) -> SelfTrained:
         """Self-train while the class shares follow the predictions.
@@ -91,7 +91,7 @@ class SelfTraining:
         the first round gets a bias towards the expected `shares` [K].
         """
         mean = logits.mean(0)
-        first_bias = kept * mean + (1 - kept) * _lean_towards(shares, logits - mean)
+        first_bias = kept * mean + (1 - kept) * lean_towards(shares, logits - mean)
 
         def next_bias(new_logits: Array, probabilities: Array) -> Array:
             return kept * mean + _mean_of_mixture(new_logits, probabilities)
@@ -146,7 +146,7 @@ def _bias_for_shares(shares: Array, logits: Array) -> Array:
     return np.log(factors)
 
 
-def _lean_towards(shares: Array, logits: Array) -> Array:
+def lean_towards(shares: Array, logits: Array) -> Array:
     """Return the bias that centred `logits` need for these `shares`. For even shares, centring is enough."""
     even = np.full(len(shares), 1 / len(shares))
     return _bias_for_shares(shares, logits) - _bias_for_shares(even, logits)
