@@ -25,6 +25,8 @@ from vda_dist.methods.vda.target_labels import TargetLabels
 from vda_dist.methods.vda.target_sample import TargetSample
 from vda_dist.runs.doubt import LABELS_THAT_SETTLE
 
+# The development counterparts of the pairs in the table of all methods
+FOUR_PAIRS = ("day_train>night_train", "set2>set1", "hockey>cctv", "cctv>hockey")
 DRAWS = ("", "b", "c")
 SELF_TRAINING = SelfTraining(DEFAULTS.method.self_training_weight, DEFAULTS.parts.self_training)
 # Each row gives other values to some names in vda_dist.methods.vda.
@@ -54,7 +56,7 @@ ABLATIONS = {
 class Case:
     """A scenario's target. Its first videos are those that are scored, and have `labels`."""
 
-    kind: str
+    groups: dict[str, bool]  # Whether it counts in each column of the table
     target: TargetSample
     labels: np.ndarray
 
@@ -75,6 +77,17 @@ def source_of(name, paths):
     return Run(SEARCH.baseline, task, task.source.features[:2]).trained().target_sample()
 
 
+def groups_of(scenario):
+    is_balanced = scenario.kind == "balanced"
+    return {
+        "Balanced": is_balanced,
+        "Of those, the four pairs": is_balanced and scenario.name.startswith(FOUR_PAIRS),
+        "Lopsided": scenario.kind in ("subset", "imbalanced"),
+        "No shift": scenario.kind == "no shift",
+        "All": True,
+    }
+
+
 def cases():
     for draw in DRAWS:
         for scenario in suite("fitting", listing, draw):
@@ -82,14 +95,14 @@ def cases():
             sample = source_of(*source)
             features = reduce(add, (take(*part) for part in scenario.target)).features[:, : sample.layout.width]
             labels = np.searchsorted(task_of(*source).classes, take(*scenario.scored).labels)
-            yield Case(scenario.kind, replace(sample, features=features), labels)
+            yield Case(groups_of(scenario), replace(sample, features=features), labels)
 
 
 def print_ablation():
-    kinds = []
+    groups = []
     gains = {title: [] for title in ABLATIONS}
     for case in cases():
-        kinds.append(case.kind)
+        groups.append(case.groups)
         for title, values in ABLATIONS.items():
             # A sample remembers its inliers, so it is made anew if the row changes those.
             target = replace(case.target) if any("target_sample" in name for name in values) else case.target
@@ -98,11 +111,11 @@ def print_ablation():
                     patches.enter_context(patch(f"vda_dist.methods.vda.{name}", value))
                 gains[title].append(case.gain(Adaptation(target, SELF_TRAINING).model()))
 
-    groups = (["balanced"], ["subset", "imbalanced"], ["no shift"], kinds)
-    print(f"| What is changed | Balanced | Lopsided | No shift | All {len(kinds)} | Lose 10 points |")
-    print("|---" * 6 + "|")
+    columns = {name: [group[name] for group in groups] for name in groups[0]}
+    print(f"| What is changed | {' | '.join(columns)} | Lose 10 points, of {len(groups)} |")
+    print("|---" * (len(columns) + 2) + "|")
     for title, row in gains.items():
-        means = (f"{np.mean(row, where=np.isin(kinds, group)):+.1f}" for group in groups)
+        means = (f"{np.mean(row, where=belongs):+.1f}" for belongs in columns.values())
         print(f"| {title} | {' | '.join(means)} | {count_losses(row)} |")
 
 
