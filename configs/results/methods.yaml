@@ -1,4 +1,4 @@
-# Every method on the default backbone.
+# Every method on the default backbone's frozen features. "shared parts" is DANN with its adversary switched off.
 #   vda train --multirun --config configs/results/methods.yaml --config configs/data/pairs.yaml root=DIR output=DIR
 report: false
 multirun:
@@ -6,17 +6,16 @@ multirun:
     baseline: {method: baseline}
     source_only: {method: source_only}
     vda: {method: vda}
-    unite: {method: unite, backbone.frozen: block10, engine.precision: bf16, train.batch_size: 8, train.steps: 50}
+    shared parts: {method: dann, method.weight: 0}
     linear: {method: linear}
     dann: {method: dann}
     jan: {method: jan}
     ta3n: {method: ta3n}
+    comix: {method: comix}
+    co2a: {method: co2a}
     adda: {method: adda}
     sava: {method: sava}
     hctransformer: {method: hctransformer}
-    mmsada: {method: mmsada}
-    comix: {method: comix}
-    co2a: {method: co2a}
-  seed: [0, 1, 2, 3, 4]
+  seed: [5, 6, 7, 8, 9]
 table:
-  compare_with: [baseline, source_only, vda]
+  compare_with: [baseline, shared parts]
