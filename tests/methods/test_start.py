@@ -86,7 +86,7 @@ def of_the_baseline(default, videos, tmp_path_factory):
 @pytest.mark.parametrize("method", ["dann", "ta3n", "comix", "co2a"])
 def test_before_it_has_learned_a_method_answers_as_the_baseline(default, of_the_baseline, videos, tmp_path, method):
     standing_still = ["train.lr=1e-12", "train.steps=2", "parts.self_training=0", "sampling.clips=3"]
-    result = train_inline([*default, *choosing(method), *standing_still], tmp_path)
+    result = train_inline([*default, *choosing(method), *standing_still, "parts.standardise=source"], tmp_path)
     assert result["verdict"] == "unclear" and "Both models give the same classes" in result["explanation"]
     np.testing.assert_allclose(probabilities(tmp_path, videos / "test"), of_the_baseline, atol=1e-3)
 
