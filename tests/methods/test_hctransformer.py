@@ -112,7 +112,7 @@ def test_the_agreement_weighs_down_the_block_that_contradicts_the_human_classifi
     with torch.no_grad():
         network.start.log_gates.copy_(torch.tensor([[-5.0, 5]]))
         builder.recipe.stages()[1].after_step(network)
-    torch.testing.assert_close(network.start.log_gates.exp(), torch.tensor([[np.exp(-5), 3]]).float())
+    torch.testing.assert_close(network.start.log_gates.exp(), torch.tensor([[np.exp(-5), 1.5]]).float())
 
 
 def test_equation_2_equals_attention_among_each_clips_own_human_cells():

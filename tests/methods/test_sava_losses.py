@@ -20,7 +20,8 @@ from vda_dist.data.loading.readers import Loaded
 from vda_dist.data.loading.split import Split
 from vda_dist.methods.base import Blueprint, TrainingData
 from vda_dist.methods.encoder import Block, VideoEncoder
-from vda_dist.methods.sava.losses import adda_losses, attention_loss, clip_order_loss, importance_labels, order_accuracy
+from vda_dist.methods.losses import adda_losses
+from vda_dist.methods.sava.losses import attention_loss, clip_order_loss, importance_labels, order_accuracy
 from vda_dist.methods.sava.network import ClipEncoder
 from vda_dist.methods.sava.order_test import drop_start_where_order_holds
 from vda_dist.methods.vda.linear_map import LinearMap

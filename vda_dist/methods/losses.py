@@ -1,10 +1,12 @@
 """Loss terms that several methods share."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from vda_dist.data.batch import Batch, LabelledVideos
 from vda_dist.methods.base import Outcome, accuracy
@@ -47,3 +49,26 @@ def domain_loss(logits: Tensor, batch: Batch, smoothing: float = 0.0) -> tuple[T
     domains = torch.arange(len(logits), device=logits.device) // (len(logits) // 2)
     correct = logits.argmax(-1).view(len(logits), -1) == domains[:, None]
     return batch.mean(cross_entropy(logits, domains, smoothing)), batch.mean(correct)
+
+
+def adda_losses(
+    discriminator: nn.Module, source: Tensor, target: Tensor, batch: Batch, smoothing: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the discriminator's loss and the target's inverted-label loss (Tzeng et al., 2017), and the accuracy.
+
+    Each loss reaches only its own parameters, so that one backward pass can serve both.
+    """
+    mean_loss, accuracy = domain_loss(discriminator(torch.cat([source, target]).detach()), batch, smoothing)
+    with _frozen(discriminator):
+        source_log_probability = discriminator(target).float().log_softmax(-1)[..., 0]
+    # `mean_loss` is the mean over both domains, and ADDA adds their losses.
+    return 2 * mean_loss, batch.target.mean(-source_log_probability), accuracy
+
+
+@contextmanager
+def _frozen(module: nn.Module) -> Iterator[None]:
+    module.requires_grad_(False)
+    try:
+        yield
+    finally:
+        module.requires_grad_(True)

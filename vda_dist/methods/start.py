@@ -24,15 +24,17 @@ from vda_dist.models.layers.basic import Shared
 
 
 class _Classifiers(nn.Module):
-    """A linear classifier [D + 1, K] for each domain, on features less `centre`. Its last row is the bias."""
+    """A linear classifier [D + 1, K] for each domain, on features less its centre. The last row is the bias."""
 
     is_constant_in_a_stage = True
-    centre: Tensor
+    centre: Tensor  # The source's, [D]
+    target_centres: Tensor  # [targets, D]. Gates weigh a block's deviation from these, and so add no shift.
     deviation: Tensor  # Of the baseline's logits on the source
 
     def __init__(self, width: int, classes: int, domains: Sequence[Domain]) -> None:
         super().__init__()
         self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("target_centres", torch.zeros(sum(domain.is_target for domain in domains), width))
         self.register_buffer("deviation", torch.ones(()))
         for domain in domains:
             self.register_buffer(domain.name, torch.zeros(width + 1, classes))
@@ -102,7 +104,12 @@ class Start(nn.Module):
     def _logits(self, features: Tensor, domain: Domain) -> Tensor:
         classifier = self.classifiers.get_buffer(domain.name)
         gates, shift = self._gates_and_shift(domain)
-        return ((features - self.classifiers.centre) * gates) @ classifier[:-1] + classifier[-1] + shift
+        return ((features - self._centre(domain)) * gates) @ classifier[:-1] + classifier[-1] + shift
+
+    def _centre(self, domain: Domain) -> Tensor:
+        if domain.is_target:
+            return self.classifiers.target_centres[self.targets.index(domain)]
+        return self.classifiers.centre
 
     def _gates_and_shift(self, domain: Domain) -> tuple[Tensor, Tensor]:
         """Return the factor of each channel, [D], and the shift of the logits, [K]. A source's are 1 and 0.
@@ -124,21 +131,26 @@ class Start(nn.Module):
     def reset(self, centre: Array, deviation: float) -> None:
         """Forget what the targets have learned, and store the source's mean features and its logits' deviation."""
         self.classifiers.centre.copy_(torch.from_numpy(centre))
+        self.classifiers.target_centres.copy_(self.classifiers.centre)
         self.classifiers.deviation.fill_(deviation)
         self.log_gates.zero_()
         self.shifts.zero_()
+
+    def set_centre(self, centre: Array, target: Domain) -> None:
+        """Store the mean features of a target whose shift is removed. Call `set_map` afterwards."""
+        self._centre(target).copy_(torch.from_numpy(centre))
 
     def get_map(self, domain: Domain) -> LinearMap:
         """Return the map from the baseline's features to the start's logits, with all that `domain` has learned."""
         classifier = self.classifiers.get_buffer(domain.name)
         gates, shift = self._gates_and_shift(domain)
         weight = gates[:, None] * classifier[:-1]
-        bias = classifier[-1] + shift - self.classifiers.centre @ weight
+        bias = classifier[-1] + shift - self._centre(domain) @ weight
         return LinearMap(*(tensor.double().cpu().numpy() for tensor in (weight, bias)))
 
     def set_map(self, model: LinearMap, domain: Domain) -> None:
         """Make `model` the map of `domain`, in the place of all that it has learned."""
-        bias = model(self.classifiers.centre.double().cpu().numpy())
+        bias = model(self._centre(domain).double().cpu().numpy())
         self.classifiers.get_buffer(domain.name).copy_(torch.from_numpy(np.vstack([model.weight, bias])))
         if domain.is_target:
             self.log_gates[self.targets.index(domain)] = 0

@@ -24,8 +24,6 @@ method:
   min_cells: 1
   self_attention: false
   dynamic_human: true
-parts:
-  standardise: domain
 model:
   hidden: 128
 train:

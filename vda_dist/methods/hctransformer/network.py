@@ -20,9 +20,8 @@ from vda_dist.models.layers.discriminators import Discriminator, Discriminators
 from vda_dist.models.layers.masks import PersonMasking
 from vda_dist.models.layers.relations import TemporalRelations
 
-AGREEMENT = "video_agreement"  # The discriminator that is given `HctNetwork.agreement`
 _KEY_WIDTH = 32
-_AGREEMENT_RANGE = 3.0  # It gives that discriminator an input about as large as a normalised channel.
+_AGREEMENT_RANGE = 3.0  # It gives the agreement's discriminator an input about as large as a normalised channel.
 
 
 class HumanEncoder(nn.Module):
@@ -119,7 +118,7 @@ class Features:
 
 
 class HctNetwork(Network):
-    training_only = ("discriminators", "human_classifier", "context_classifier")
+    training_only = ("discriminators", "agreement_discriminator", "human_classifier", "context_classifier")
 
     def __init__(self, blueprint: Blueprint, settings: HctSettings) -> None:
         super().__init__()
@@ -143,9 +142,8 @@ class HctNetwork(Network):
         self.human_classifier = blueprint.classifier(width) if settings.human and settings.context else None
         self.context_classifier = nn.Linear(blueprint.width, blueprint.classes) if settings.uses_prototypes else None
 
+        self.agreement_discriminator = Discriminator(1, width) if self.start.is_on and self.human_classifier else None
         self.discriminators = nn.ModuleDict({"video": Discriminator(width, width)})
-        if self.start.is_on and self.human_classifier:
-            self.discriminators[AGREEMENT] = Discriminator(1, width)
         if settings.human:
             self.discriminators["human_tokens"] = Discriminator(width, width)
             self.discriminators["human_scales"] = Discriminators(scales, width, width)

@@ -11,14 +11,14 @@ from torch import Tensor
 
 from vda_dist.data.batch import Batch, LabelledVideos, Videos
 from vda_dist.methods.base import LABELLED, Blueprint, Outcome, Setup, Stage, TrainingData, accuracy
-from vda_dist.methods.hctransformer.network import AGREEMENT, HctNetwork
+from vda_dist.methods.hctransformer.network import Features, HctNetwork
 from vda_dist.methods.hctransformer.prototypes import context_prototypes, sample_rows
 from vda_dist.methods.hctransformer.settings import HctSettings
-from vda_dist.methods.losses import classification_loss, domain_loss, entropy, ramp, supervised
+from vda_dist.methods.losses import adda_losses, classification_loss, domain_loss, entropy, ramp, supervised
 from vda_dist.models.layers.discriminators import Discriminators
 
 _CONTEXT_SHARE = 0.25
-_MAX_GATE = 3.0  # The most by which a target multiplies a block of the baseline's logits
+_MAX_GATE = 1.5  # The most by which a target multiplies a block of the baseline's logits
 # The stage that trains the context classifier does not depend on these.
 _ADAPTATION_KEYS = (
     "human_weight",
@@ -74,10 +74,6 @@ class HcTransformer(HctSettings):
             logits = network.context_classifier(source.context.detach())
             outcome.losses["context_classification"] = classification_loss(logits, batch.source)
 
-        if AGREEMENT in network.discriminators:
-            for features in (source, target):
-                features.aligned[AGREEMENT] = network.agreement(features)
-
         weights = {
             "human": self.human_weight,  # Equation 4
             "context": self.context_weight,  # Equation 7
@@ -93,7 +89,20 @@ class HcTransformer(HctSettings):
             outcome.losses[f"{part}_domain"] = outcome.losses.get(f"{part}_domain", 0) + weights[part] * scales * loss
             if name == "video":
                 outcome.measures["domain_accuracy"] = domain_accuracy
-        return outcome
+        return outcome | self._agreement_losses(network, source, target, batch)
+
+    def _agreement_losses(self, network: HctNetwork, source: Features, target: Features, batch: Batch) -> Outcome:
+        """Align how well the network agrees with its human classifier, if it has a start that can learn from that.
+
+        The labels are inverted, because a reversed gradient vanishes for the videos that disagree most.
+        """
+        if not network.agreement_discriminator:
+            return Outcome({})
+        agreements = (network.agreement(source), network.agreement(target))
+        layers = network.agreement_discriminator.layers
+        discriminator, inverted, _ = adda_losses(layers, *agreements, batch, self.smoothing)
+        loss = discriminator + ramp(batch.progress) * inverted
+        return Outcome({"agreement_domain": self.video_weight * loss / 2})
 
     def _make_prototypes(self, network: HctNetwork, data: TrainingData) -> None:
         """Cluster each domain's context features, as equation 5 needs, and store the centres in the network."""

@@ -123,10 +123,13 @@ def _remembered_baseline(network: Network, data: TrainingData) -> VdaNetwork:
 
 
 def _set_targets(setup: Setup, network: Network, baseline: VdaNetwork, data: TrainingData, removes_shift: bool) -> None:
+    start = start_of(network)
     if removes_shift:
         parts = replace(setup.parts, standardise="domain", self_training=0)
         _default_method().adapt(replace(setup, parts=parts), baseline, _of_the_baseline(data))
-    start = start_of(network)
+        for split in data.targets:
+            target = sample_target(baseline, split, _of_the_baseline(data))
+            start.set_centre(target.features.mean(0), split.domain)
     for domain in start.targets:
         start.set_map(baseline.classifier.get_map(domain), domain)
 

@@ -1,16 +1,12 @@
 """The paper's losses, on clip features [B, N, D]."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vda_dist.core.distributed import to_device
-from vda_dist.data.batch import Batch, LabelledVideos, Videos
-from vda_dist.methods.losses import cross_entropy, domain_loss
+from vda_dist.data.batch import LabelledVideos, Videos
+from vda_dist.methods.losses import cross_entropy
 from vda_dist.models.layers.clip_order import shuffle_clips
 
 _ORDER_DRAWS = 32  # How many sets of a video's clips its order accuracy is measured on
@@ -74,26 +70,3 @@ def attention_loss(logits: Tensor, important: Tensor, videos: Videos, smoothing:
     targets = importance_targets(important, smoothing)
     losses = F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none")
     return videos.mean(losses), videos.mean((logits > 0) == important)
-
-
-def adda_losses(
-    discriminator: nn.Module, source: Tensor, target: Tensor, batch: Batch, smoothing: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the discriminator's loss and the target encoder's inverted-label loss of equation 2, and the accuracy.
-
-    Each loss reaches only its own parameters, so that one backward pass can serve both.
-    """
-    mean_loss, accuracy = domain_loss(discriminator(torch.cat([source, target]).detach()), batch, smoothing)
-    with _frozen(discriminator):
-        source_log_probability = discriminator(target).float().log_softmax(-1)[..., 0]
-    # `mean_loss` is the mean over both domains, and the paper adds their losses.
-    return 2 * mean_loss, batch.target.mean(-source_log_probability), accuracy
-
-
-@contextmanager
-def _frozen(module: nn.Module) -> Iterator[None]:
-    module.requires_grad_(False)
-    try:
-        yield
-    finally:
-        module.requires_grad_(True)

@@ -45,10 +45,9 @@ from vda_dist.methods.base import (
     accuracy,
     source_accuracy,
 )
-from vda_dist.methods.losses import cross_entropy, supervised
+from vda_dist.methods.losses import adda_losses, cross_entropy, supervised
 from vda_dist.methods.parts import baseline_start
 from vda_dist.methods.sava.losses import (
-    adda_losses,
     attention_loss,
     clip_order_loss,
     importance_labels,
