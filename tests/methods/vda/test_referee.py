@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tests.default_on_features import SEARCH, Attempt
+from tests.default_on_features import SEARCH, Attempt, Run, split_of
 from tests.planted import LAYOUT, World
 from vda_dist.evaluation.verdict import verdict_without_labels
 from vda_dist.methods.vda.changes import clip_changes
@@ -61,6 +61,28 @@ def test_with_many_classes_the_referee_is_still_right_more_often_than_the_baseli
     baseline = attempt.run(SEARCH.baseline).probabilities(attempt.target).argmax(1)
     truth = attempt.scored.labels.astype(int)
     assert np.mean(attempt.referee().posteriors.argmax(1) == truth) > np.mean(baseline == truth)
+
+
+def test_changes_that_are_all_zero_have_no_say():
+    attempt = World(0).attempt([10] * 6)
+    source = attempt.task.source
+    still_source = replace(source, features=np.pad(source.features, ((0, 0), (0, 8))))
+    still = Attempt(replace(attempt.task, source=still_source), np.pad(attempt.target, ((0, 0), (0, 8))), None)
+    np.testing.assert_allclose(still.referee().posteriors, attempt.referee().posteriors, atol=0.05)
+
+
+def test_labelled_target_videos_move_the_referee():
+    """Two classes have swapped their names in the target, which nothing but labels can show."""
+    world = World(0)
+    target = world.videos([20] * 6)
+    labelled = world.videos([10] * 6)
+    renamed = np.array([0, 1, 2, 3, 5, 4])
+    actions = target.labels.astype(int)
+    run = Run(SEARCH.baseline, world.task(), target.features)
+    without_labels = run.referee().compare(renamed[actions], actions).margin
+    labels = split_of(labelled.features, labels=renamed[labelled.labels.astype(int)])
+    run._data = replace(run._data, target_labels=[labels])
+    assert run.referee().compare(renamed[actions], actions).margin > without_labels + 0.05
 
 
 def test_a_class_that_is_ruled_out_gets_no_probability():
