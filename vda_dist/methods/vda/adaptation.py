@@ -33,6 +33,7 @@ from vda_dist.methods.vda.target_sample import TargetSample
 # The deviations of these scores over that of the regression's, as they would be on the source
 _NAMES_RATIO = 0.5
 _MOTION_RATIO = 0.25
+_TRUSTED_CORRELATION = 0.3  # A scorer that correlates less with the source's labels has less say in the shares.
 _UNUSUAL_DIVERGENCE = 0.2  # Shares that are this far from the usual ones are not pulled towards them at all.
 _PRIOR_VIDEOS = 5.0  # A target of this many videos moves the model half way.
 _SAMPLING_NOISE = 1.0  # A squared shift of this over the number of videos does so too.
@@ -137,14 +138,17 @@ class Adaptation:
 
     @cached_property
     def _agreement(self) -> Agreement:
-        """That of the appearance with the motion. Without motion, the names stand in, or else the appearance itself."""
+        """That of the appearance with the motion or, in a run without motion, with the names."""
         source = self.target.source
+        witness = source.motion or source.names
+        if witness is None:
+            return Agreement(of_means=0.0, within=0.0, z_score=0.0)
         appearance = source.appearance(self.target.layout)
         if source.motion:
-            with_names = source.plus_names(appearance, _NAMES_RATIO)
-            scorers = (with_names.times(1 / (1 + source.names_factor(_NAMES_RATIO))), source.motion.scores)
-        else:
-            scorers = (appearance, source.names.scores if source.names else appearance)
+            appearance = source.plus_names(appearance, _NAMES_RATIO).times(1 / (1 + source.names_factor(_NAMES_RATIO)))
+        # A margin of 1 magnifies the noise of a scorer that hardly tells the source's classes apart.
+        trust = min(witness.correlation / _TRUSTED_CORRELATION, 1) ** 2
+        scorers = (appearance, witness.scores.times(trust))
         return Agreement.of(*(scorer.only(self.target.allowed)(self._features) for scorer in scorers))
 
     @cached_property
