@@ -8,11 +8,12 @@ import csv
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import vda_dist
 from tests.stored.archives import assert_predicts_as_then, record, unpack
-from tests.support import configure, snapshot
+from tests.support import configure, probabilities, snapshot
 from vda_dist.api import gather
 from vda_dist.config.parsing import parse_config
 from vda_dist.config.schema import Parts
@@ -31,13 +32,13 @@ def stored(request, tmp_path, monkeypatch):
     return tmp_path
 
 
-def repeat(command, stored, name):
+def repeat(command, stored, name, output=None, **changes):
     """Repeat the command that began the output `name`, and return its result and its events."""
-    settings = record(stored, name)["settings"]
+    settings = record(stored, name)["settings"] | changes
     for role in ("source", "target"):
         settings[role] = settings[role].replace("/stored/", f"{stored}/")
     events = []
-    return command(output=stored / name, settings=settings, listen=events.append), events
+    return command(output=output or stored / name, settings=settings, listen=events.append), events
 
 
 def ranked_trials(leaderboard):
@@ -60,13 +61,22 @@ def test_a_model_predicts_as_it_did_and_its_command_finds_it_finished(stored, na
     assert snapshot(stored / name) == before
 
 
-@pytest.mark.parametrize(("run", "first_step"), [("default", 2), ("frozen", 3), ("learning", 3)])
+@pytest.mark.parametrize(("run", "first_step"), [("frozen", 3), ("learning", 3)])
 def test_an_unfinished_run_resumes_to_the_model_of_an_unbroken_one(stored, run, first_step):
     has_cache = (stored / "cache").exists()
     _, events = repeat(vda_dist.train, stored, f"unfinished/{run}")
     assert any(stored.glob("cache/records/videos/*/*.tar")) != has_cache  # Its cached videos are not packed again.
     assert next(event.step for event in events if isinstance(event, StepReport)) == first_step
     assert_predicts_as_then(stored, f"unfinished/{run}")
+
+
+def test_an_unfinished_default_keeps_its_source_and_adapts_as_a_new_run_does(stored):
+    """That release adapted in another way."""
+    _, events = repeat(vda_dist.train, stored, "unfinished/default")
+    assert next(event.step for event in events if isinstance(event, StepReport)) == 2
+    repeat(vda_dist.train, stored, "unfinished/default", stored / "new", **{"pack.copy": False})
+    resumed, new = (probabilities(stored / run, stored / "target") for run in ("unfinished/default", "new"))
+    np.testing.assert_allclose(resumed, new, atol=2e-4)
 
 
 def test_a_stored_run_passes_on_how_it_learned_but_not_to_another_method(tmp_path):
