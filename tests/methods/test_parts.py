@@ -15,8 +15,8 @@ from tests.support import (
     train_until,
 )
 from vda_dist.inference.predictor import Predictor
-from vda_dist.methods.parts.self_training import pseudo_label_weights
 from vda_dist.methods.parts.standardise import Moments, SourceStatistics, domain_shift
+from vda_dist.methods.pseudo_labels import pseudo_label_weights
 from vda_dist.models import motion
 from vda_dist.models.motion import MotionHistograms, optical_flow, over_time
 

@@ -13,7 +13,7 @@ import scipy
 import torch
 
 from vda_dist.methods.base import RULED_OUT
-from vda_dist.methods.parts.self_training import pseudo_label_weights
+from vda_dist.methods.pseudo_labels import pseudo_label_weights
 from vda_dist.methods.vda.layout import MOTION, Layout
 from vda_dist.methods.vda.linear_map import Array, LinearMap, centred, deviation
 
