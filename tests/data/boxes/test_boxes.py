@@ -104,6 +104,15 @@ def test_raw_videos_to_a_prediction_with_a_detector(settings, videos, hand_detec
     assert [prediction.path for prediction in Predictor(str(tmp_path / "run")).predict(str(video))] == ["new.mp4"]
 
 
+def test_a_new_video_needs_no_boxes_or_detector_by_default(settings, videos, tmp_path):
+    events = []
+    train_inline([*settings, *HCT, "masks.boxes=null", "masks.key_frames=2"], tmp_path / "run", events.append)
+    assert Note("100% of the target's clips show something that moves.") in events
+    predictor, video = Predictor(str(tmp_path / "run")), videos / "target/up/0009.mp4"
+    (from_a_path,), (from_bytes,) = predictor.predict(str(video)), predictor.predict(video.read_bytes())
+    assert from_bytes.probabilities == pytest.approx(from_a_path.probabilities, abs=1e-3)
+
+
 def test_boxes_from_motion_cover_the_actor_and_prediction_finds_the_same(videos, tmp_path):
     dataset, masks = pack_folder(videos / "source", tmp_path / "data"), configure([]).masks
     index, rows = dataset.index(), np.arange(20)
