@@ -1,4 +1,4 @@
-"""The default's `train` and `tune`, and their verdicts, on one half of the scenarios. It prints Markdown tables.
+"""The default's gain over the baseline on one half of the scenarios. It prints Markdown tables.
 
 VDA_TEST_DATA=DIR python -m tests.benchmarks.no_harm [fitting|measuring|names|two_classes]
 
@@ -6,11 +6,11 @@ Choose constants on the fitting half alone. The first use computes the features 
 """
 
 import sys
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache, reduce
 from itertools import combinations
 from operator import add
-from statistics import mean
 
 import numpy as np
 
@@ -40,42 +40,25 @@ def task_of(name, paths):
 
 
 def measure(scenario):
+    """Return the baseline's accuracy and the default's gain over it, in points."""
     task = task_of(scenario.source[0], tuple(scenario.source[1]))
-    attempt = Attempt(task, reduce(add, (take(*part) for part in scenario.target)).features, take(*scenario.scored))
-    baseline, outcomes = attempt.baseline, {"train": attempt.train(), "tune": attempt.tune()}
-    print(f"{scenario.name}: {baseline:.1f} {outcomes}", file=sys.stderr, flush=True)
-    return scenario.kind, baseline, outcomes
+    scored = take(*scenario.scored)
+    attempt = Attempt(task, reduce(add, (take(*part) for part in scenario.target)).features, scored)
+    gain = attempt.run().top1(scored) - attempt.baseline
+    print(f"{scenario.name}: {attempt.baseline:.1f} {gain:+.1f}", file=sys.stderr, flush=True)
+    return attempt.baseline, gain
 
 
 def print_scenarios(half):
-    results = [measure(scenario) for scenario in suite(half, listing)]
-    print("| Kind | Scenarios | Baseline | `train` gains | `tune` gains | Worst, `train` | Worst, `tune` |")
-    print("|---" * 7 + "|")
-    for kind in [*dict.fromkeys(kind for kind, *_ in results), "all"]:
-        own = [(baseline, outcomes) for each, baseline, outcomes in results if kind in (each, "all")]
-        gains = [[outcomes[command].top1 - baseline for baseline, outcomes in own] for command in ("train", "tune")]
-        cells = [f"{summary(each):+.1f}" for summary in (mean, min) for each in gains]
-        print(f"| {kind} | {len(own)} | {mean(baseline for baseline, _ in own):.1f} | {' | '.join(cells)} |")
-
-    print("\n| | `train` | `tune` |\n|---|---|---|")
-    counts = {
-        "Scenarios that lose over 10 points": (lambda gain, verdict: True, lambda gain, verdict: gain < -10),
-        '"Helped" verdicts that lose under 3 points': (
-            lambda _, verdict: verdict == "helped",
-            lambda gain, _: gain > -3,
-        ),
-        'Gains of 10 points that get "helped"': (lambda gain, _: gain >= 10, lambda _, verdict: verdict == "helped"),
-        'Scenarios that get "harmed"': (lambda gain, verdict: True, lambda _, verdict: verdict == "harmed"),
-    }
-    for title, (among, counted) in counts.items():
-        cells = []
-        for command in ("train", "tune"):
-            pairs = [
-                (outcomes[command].top1 - baseline, outcomes[command].verdict) for _, baseline, outcomes in results
-            ]
-            chosen = [pair for pair in pairs if among(*pair)]
-            cells.append(f"{sum(counted(*pair) for pair in chosen)} of {len(chosen)}")
-        print(f"| {title} | {' | '.join(cells)} |")
+    by_kind = defaultdict(list)
+    for scenario in suite(half, listing):
+        by_kind[scenario.kind].append(measure(scenario))
+    by_kind["all"] = reduce(add, by_kind.values())
+    print("| Kind | Scenarios | Baseline | Gain | Worst | Lose 10 points |\n" + "|---" * 6 + "|")
+    for kind, results in by_kind.items():
+        baselines, gains = np.transpose(results)
+        cells = f"{baselines.mean():.1f} | {gains.mean():+.1f} | {gains.min():+.1f} | {(gains.round(6) <= -10).sum()}"
+        print(f"| {kind} | {len(results)} | {cells} |")
 
 
 def print_names():

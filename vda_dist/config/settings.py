@@ -97,8 +97,9 @@ def layered(*layers: Settings) -> dict[str, object]:
             remaining = [name for name in earlier_experiments if name not in later_experiments]
             joined["experiment"] = remaining + later_experiments
         axes = layer.get(MULTIRUN)
-        if isinstance(axes, Mapping) and isinstance(settings.get(MULTIRUN), Mapping):
-            joined[MULTIRUN] = {**settings[MULTIRUN], **axes}
+        earlier_axes = settings.get(MULTIRUN)
+        if isinstance(axes, Mapping) and isinstance(earlier_axes, Mapping):
+            joined[MULTIRUN] = {**earlier_axes, **axes}
         settings = {**settings, **layer, **joined}
     return settings
 
