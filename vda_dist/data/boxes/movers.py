@@ -43,7 +43,7 @@ def _change(first: Pixels, second: Pixels) -> Picture:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         # What has left the picture keeps the first frame's pixels, and so shows no change.
         warped = cv2.warpAffine(second, camera, first.shape, first.copy(), flags, cv2.BORDER_TRANSPARENT)
-        steadied = _difference(first, warped)
+        steadied = _difference(first, np.asarray(warped, np.uint8))
         # Before a plain wall only people can be tracked, so the warp must make much of the picture match better.
         if (steadied + _ROUNDING < _BETTER * difference).mean() > _MIN_STEADIED:
             difference = np.minimum(difference, steadied)  # Black bars and captions do not move with the scene.
