@@ -21,6 +21,7 @@ from vda_dist.data.loading.split import Split
 from vda_dist.methods.base import Blueprint, TrainingData
 from vda_dist.methods.encoder import Block, VideoEncoder
 from vda_dist.methods.losses import adda_losses
+from vda_dist.methods.sava.class_overlap import switch_adversary
 from vda_dist.methods.sava.losses import attention_loss, clip_order_loss, importance_labels, order_accuracy
 from vda_dist.methods.sava.network import ClipEncoder
 from vda_dist.methods.sava.order_test import drop_start_where_order_holds
@@ -215,3 +216,20 @@ def test_a_target_drops_the_start_only_if_sava_orders_it_and_classifies_alone(
     (videos,) = target.one_pass(data.context)
     assert network.classify(videos).argmax(1).tolist() == ([0, 1, 0, 1] if is_dropped else [0, 0, 0, 0])
     assert network.start.get_map(SOURCE).bias.tolist() == [5, 0]
+
+
+@pytest.mark.parametrize(
+    ("min_overlap", "balance", "is_on"), [(0.7, False, True), (0.8, False, False), (0.8, True, True)]
+)
+def test_the_adversary_is_off_if_the_class_shares_overlap_too_little(min_overlap, balance, is_on):
+    method = configure([*BARE, "method.align=clip", "method.order=none"]).method
+    network = method.network(Blueprint(lambda: VideoEncoder([], [Block("rgb", 3)]), 3, 3, 2, 2, 0.0)).eval()
+    network.classifier[1].load_state_dict({"weight": torch.eye(3)[1:], "bias": torch.zeros(2)})
+    # Shares of 3/4 and 1/4 overlap the target's halves by 3/4.
+    splits = [split_of(SOURCE, [0, 1, 2], np.array([0, 0, 0, 1])), split_of(TARGET, [0, 1, 2])]
+
+    switch_adversary(network, TrainingData(splits, 2, DistributedContext(), ignore), min_overlap, balance)
+
+    clips = torch.ones(1, 3, 3, 1, 1)
+    losses = method.stages()[-1].losses(network, make_batch(clips, [0], clips)).losses
+    assert (losses["inverted_domain"].item() > 0) == is_on

@@ -2,8 +2,9 @@
 # A method as its paper has it: on the backbone's features alone, from random weights, and without self-training.
 parts: { start: none, motion: 0.0, standardise: none, self_training: 0, keep: 0.5 }
 method:
-  remove_static: false # This and the next two are SAVA's.
+  remove_static: false # This and the next three are SAVA's.
   pretrain_on_target: true
   keep_clip_alignment: true
+  min_class_overlap: 0.0
   self_attention: true # This and the next are HCTransformer's.
   dynamic_human: false

@@ -32,6 +32,7 @@ method:
   discriminator_layers: 4
   discriminator_hidden: 4096
   adversarial_weight: 1.0
+  min_class_overlap: 0.0
   smoothing: 0.0
   align_lr_scale: 1.0
   keep_clip_alignment: true

@@ -27,6 +27,7 @@ method:
   discriminator_layers: 2
   discriminator_hidden: 256
   adversarial_weight: 1.0
+  min_class_overlap: 0.7
   smoothing: 0.0
   align_lr_scale: 0.3
   keep_clip_alignment: false
@@ -37,8 +38,6 @@ method:
     clip_align: 0.5
     video_source: 0.4
     video_align: 0.3
-parts:
-  standardise: domain # The adversary aligns SAVA's own features, and this takes the target's shift off the start.
 train:
   momentum: 0.0 # With momentum, the encoder and the discriminator chase each other in circles.
   epochs: 15

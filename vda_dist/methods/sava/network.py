@@ -72,7 +72,9 @@ class SavaNetwork(Network):
         "video_discriminator",
         "attention_bias",
         "judges",
+        "adversary_is_on",
     )
+    adversary_is_on: Tensor | None  # 1 or 0, if `method.min_class_overlap` can switch the adversary off
 
     def __init__(self, blueprint: Blueprint, settings: SavaSettings) -> None:
         super().__init__()
@@ -97,6 +99,7 @@ class SavaNetwork(Network):
         # These classifiers judge which clips are important. Checkpoints hold this name.
         folds = settings.importance_folds
         self.judges = CrossFittedClassifiers(blueprint, folds) if attends and folds > 1 else None
+        self.register_buffer("adversary_is_on", torch.ones(()) if settings.min_class_overlap else None)
 
     def start_from(self, shipped: Weights) -> None:
         """Start both encoders as the target's, which is the only one that a finished model has."""

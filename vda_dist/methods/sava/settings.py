@@ -52,6 +52,7 @@ class SavaSettings(Method):
     remove_static: bool = False  # Whether a video's mean is taken off the backbone's features of its clips
     pretrain_on_target: bool = True  # Whether step (i) orders the target's clips too, under `order=both`
     order_threshold: Annotated[float, Field(ge=0, le=1)] = 1.0  # Above this order accuracy, a target drops the start.
+    min_class_overlap: Share = 0.0  # Below this overlap of the domains' class shares, the adversary is off.
 
     @property
     def crops_clips_apart(self) -> bool:

@@ -47,6 +47,7 @@ from vda_dist.methods.base import (
 )
 from vda_dist.methods.losses import adda_losses, cross_entropy, supervised
 from vda_dist.methods.parts import baseline_start
+from vda_dist.methods.sava.class_overlap import switch_adversary
 from vda_dist.methods.sava.losses import (
     attention_loss,
     clip_order_loss,
@@ -156,14 +157,14 @@ class Sava(SavaSettings):
         )
 
     def _turn_to_target(self, setup: Setup, network: SavaNetwork, data: TrainingData) -> None:
-        """Start the target encoder as the source's, and decide on which targets the start is kept."""
+        """Start the target encoder as the source's, and decide whether the start and the adversary are used."""
         network.target_encoder.load_state_dict(network.source_encoder.state_dict())
-        if not network.start.is_on:
-            return
-        if setup.backbone_learns:  # The features to which the start was fitted have changed.
+        if network.start.is_on and setup.backbone_learns:  # The features to which the start was fitted have changed.
             baseline_start.fit(setup, network, data)
-        if self._pretrains_on_source_alone:
+        if network.start.is_on and self._pretrains_on_source_alone:
             drop_start_where_order_holds(network, data, self.order_clips, self.order_threshold)
+        if self.min_class_overlap:
+            switch_adversary(network, data, self.min_class_overlap, setup.balance)
 
     def _order(self, network: SavaNetwork, batch: Batch) -> Outcome:
         """Return the order losses of the source encoder on every domain of the batch. The target's starts as it."""
@@ -195,6 +196,8 @@ class Sava(SavaSettings):
             target = network.video_features(target)
         discriminator = network.get_submodule(f"{level}_discriminator")
         domain, inverted, domain_accuracy = adda_losses(discriminator, source, target, batch, self.smoothing)
+        if network.adversary_is_on is not None:
+            inverted = inverted * network.adversary_is_on
         losses = {"domain": domain, "inverted_domain": self.adversarial_weight * inverted}
         return Outcome(losses, {"domain_accuracy": domain_accuracy}) | order
 
