@@ -38,6 +38,7 @@ ABLATIONS = {
     "The mean is never a shift": {"agreement._CHANCE_AND_CERTAIN": (-1e9, -1e8)},
     "The mean is all one or all the other": {"agreement._CHANCE_AND_CERTAIN": (0.25, 0.25001)},
     "Agreement on single videos is ignored": {"agreement._WITHIN_WEIGHT": 0.0},
+    "Two classes need no evidence of a shift": {"adaptation._NO_AND_ENOUGH_EVIDENCE": (-1e9, -1e8)},
     "No self-training": {"self_training.SelfTraining._soft_targets": lambda _, labels: 0 * labels},
     "Its penalty is 1, as on the source": {"self_training._RIDGE_PENALTY": 1.0},
     "Its motion has full weight": {"self_training._MOTION_WEIGHT": 1.0},

@@ -4,7 +4,7 @@ It rests on four assumptions:
 
 1. Motion and the classes' names suffer less from a shift than appearance does, so they count more than on the source.
 2. A shift adds about the same to every video's scores. So it is in their mean, but the class shares are too.
-   `Agreement` says which of the two has moved the mean.
+   `Agreement` says which of the two has moved the mean. With only two classes, a shift must be shown.
 3. Videos that look alike have the same class, so the model can learn from its own predictions.
 4. Class shares that come out close to even, or to the source's, probably are just that.
 
@@ -28,12 +28,14 @@ from vda_dist.methods.vda.self_training import (
     TargetRegression,
     lean_towards,
 )
+from vda_dist.methods.vda.source_model import LinearScorer
 from vda_dist.methods.vda.target_sample import TargetSample
 
 # The deviations of these scores over that of the regression's, as they would be on the source
 _NAMES_RATIO = 0.5
 _MOTION_RATIO = 0.25
 _TRUSTED_CORRELATION = 0.3  # A scorer that correlates less with the source's labels has less say in the shares.
+_NO_AND_ENOUGH_EVIDENCE = (0.2, 0.4)  # Of a shift in a target of two classes, in the units of `Agreement`
 _UNUSUAL_DIVERGENCE = 0.2  # Shares that are this far from the usual ones are not pulled towards them at all.
 _PRIOR_VIDEOS = 5.0  # A target of this many videos moves the model half way.
 _SAMPLING_NOISE = 1.0  # A squared shift of this over the number of videos does so too.
@@ -58,7 +60,10 @@ class Adaptation:
         usual = min(self._shares("source"), self._shares("even"), key=lambda shares: _divergence(free.shares, shares))
         is_usual = max(1 - _divergence(free.shares, usual) / _UNUSUAL_DIVERGENCE, 0)
         model = self._with_shares(usual).times(is_usual) + self._scaled(free).times(1 - is_usual)
-        return self._finished(model, self._unadapted)
+        finished = self._finished(model, self._unadapted)
+        if not self._caution:
+            return finished
+        return finished.times(1 - self._caution) + self._with_any_shares(kept=1).times(self._caution)
 
     def self_trained_baseline(self) -> LinearMap:
         """Return the baseline after self-training alone, with no shift removed."""
@@ -81,7 +86,9 @@ class Adaptation:
 
         That is 0 if they are few, or if the user or the evidence says which it is.
         """
-        if not self._can_adapt or self.known_shares != "auto" or self._agreement.is_conclusive:
+        if not self._can_adapt or self.known_shares != "auto":
+            return 0
+        if self._agreement.is_conclusive and not self._caution:
             return 0
         if_shifted = self._with_expected_shares()
         if_not_shifted = self._with_any_shares(kept=1)
@@ -146,10 +153,31 @@ class Adaptation:
         appearance = source.appearance(self.target.layout)
         if source.motion:
             appearance = source.plus_names(appearance, _NAMES_RATIO).times(1 / (1 + source.names_factor(_NAMES_RATIO)))
-        # A margin of 1 magnifies the noise of a scorer that hardly tells the source's classes apart.
-        trust = min(witness.correlation / _TRUSTED_CORRELATION, 1) ** 2
-        scorers = (appearance, witness.scores.times(trust))
-        return Agreement.of(*(scorer.only(self.target.allowed)(self._features) for scorer in scorers))
+        return Agreement.of(self._scores(appearance), self._trusted_scores(witness))
+
+    @cached_property
+    def _caution(self) -> float:
+        """How far a target of two classes keeps its mean for want of evidence of a shift, from 0 to 1.
+
+        Its mean is one number, so two scorers often differ on it by chance, and splitting a target of one class costs
+        half its videos. The evidence is that both classes occur, or that the other scorers contradict the appearance.
+        """
+        if self.target.allowed.sum() > 2:
+            return 0.0
+        source = self.target.source
+        witnesses = [self._trusted_scores(scorer) for scorer in (source.motion, source.names) if scorer]
+        if not witnesses:
+            return 1.0
+        appearance = self._scores(source.appearance(self.target.layout))
+        contradiction = -Agreement.of(appearance, np.mean(witnesses, 0)).of_means
+        return float(np.interp(max(self._agreement.within, contradiction), _NO_AND_ENOUGH_EVIDENCE, (1, 0)))
+
+    def _trusted_scores(self, scorer: LinearScorer) -> Array:
+        """Return the scores, damped if the scorer hardly tells the source's classes apart and so is mostly noise."""
+        return min(scorer.correlation / _TRUSTED_CORRELATION, 1) ** 2 * self._scores(scorer.scores)
+
+    def _scores(self, model: LinearMap) -> Array:
+        return model.only(self.target.allowed)(self._features)
 
     @cached_property
     def _unadapted(self) -> LinearMap:
