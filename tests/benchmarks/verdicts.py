@@ -40,7 +40,8 @@ class Case:
 
 
 def scenarios(half: str, salt: str = "") -> list[Scenario]:
-    found = suite(half, listing, salt)
+    # A verdict is about the target's own videos, so a scenario that is scored on others is left out.
+    found = [scenario for scenario in suite(half, listing, salt) if scenario.scored == scenario.target[0]]
     return [*found, *_with_unknown_actions(found, half + salt), *_unshifted_subsets(found, half + salt)]
 
 
@@ -117,7 +118,7 @@ def measure(scenario: Scenario, with_adversary: bool) -> list[Case]:
         run = MemoryRun(ADVERSARY, [scenario.source], scenario.target).trained()
         candidates["An adversary"] = run.probabilities(scenario.target).argmax(1)
 
-    name, paths = scenario.target[0]
+    _, paths = scenario.target[0]
     scored_rows = [paths.index(path) for path in scenario.scored[1]]
     referee = attempt.referee()
 
