@@ -55,7 +55,7 @@ def _classes_as_values(config: Config, recipe: Recipe) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if class_map := ClassMap.of(config.classes):
         changes["classes"] = class_map.pairs
-        if recipe.is_closed_form:
+        if recipe.reads_names:
             descriptions = dict(class_map.descriptions) | dict(config.class_descriptions or ())
             changes["class_descriptions"] = tuple(descriptions.items()) or None
     names = config.target_classes

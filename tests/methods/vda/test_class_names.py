@@ -12,6 +12,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.inference.export import export
+from vda_dist.jobs.absolute_paths import with_absolute_paths
 from vda_dist.models.backbones import xclip
 from vda_dist.models.layers.vision_transformer import VitSize
 
@@ -74,6 +75,12 @@ def test_a_description_takes_the_place_of_a_name(small, tmp_path):
         train_inline([*small, f"classes={tmp_path / name}.csv"], tmp_path / name)
     first, second = (final_weights(tmp_path / name)["classifier.weight"] for name in "ab")
     assert first.any() and first.equal(second)
+
+
+def test_a_method_that_starts_as_the_baseline_reads_the_descriptions_too(tmp_path):
+    (tmp_path / "map.csv").write_text("class,description\n1,up\n2,down\n")
+    config = configure(["method=dann", "source=any", "target=any", "output=any", f"classes={tmp_path / 'map.csv'}"])
+    assert with_absolute_paths(config).class_descriptions == (("1", "up"), ("2", "down"))
 
 
 def test_names_that_say_nothing_change_no_weight(small, videos, tmp_path):
