@@ -95,6 +95,36 @@ def test_there_is_doubt_only_where_nothing_shows_the_classes():
     assert not world.attempt([20] * 6).run().review().videos_in_doubt
 
 
+def two_classes(seed, counts, moved):
+    """Each of the target's blocks that is in `moved` goes that part of the way from the first class to the second."""
+    world = World(seed, classes=2, shift=0.2, signal=0.5)
+    way = world.videos([0, 500]).features.mean(0) - world.videos([500, 0]).features.mean(0)
+    target = world.videos(counts)
+    for block, part in moved.items():
+        target.features[:] += part * way * LAYOUT.columns(block)
+    return Attempt(world.task(), target.features, target)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_one_of_two_classes_is_not_split_because_the_motion_cannot_tell_which_it_is(seed):
+    attempt = two_classes(seed, [60, 0], {MOTION: 0.5})
+    run = attempt.run()
+    assert run.top1(attempt.scored) > 95 and run.review().videos_in_doubt > 20
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_shift_is_removed_if_both_of_two_classes_occur(seed):
+    attempt = two_classes(seed, [30, 30], {"rgb": 2.0})
+    run = attempt.run()
+    assert run.top1(attempt.scored) > 90 and attempt.baseline < 80 and not run.review().videos_in_doubt
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_shift_of_two_classes_is_removed_if_the_motion_and_the_names_contradict_the_appearance(seed):
+    attempt = two_classes(seed, [57, 3], {"rgb": 3.0})
+    assert attempt.run().top1(attempt.scored) > attempt.baseline + 40
+
+
 def test_a_class_that_the_target_lacked_can_still_be_predicted():
     for world in map(World, SEEDS):
         assert world.attempt([0, 0, 0, 20, 20, 0]).run().top1(world.videos([0, 0, 30, 0, 0, 30])) > 30
