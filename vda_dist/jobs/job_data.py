@@ -1,11 +1,9 @@
 """The data that a job's settings name, and its classes."""
 
-from itertools import cycle
-
-from vda_dist.config.schema import Config, each_of
+from vda_dist.config.schema import Config
 from vda_dist.core.errors import UserError, suggest
 from vda_dist.core.storage import Location
-from vda_dist.data.domains import kind_of, numbered
+from vda_dist.data.domains import kind_of, with_lists
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.labelled import few_of_each_class, find_labelled
 from vda_dist.data.sources.class_map import ClassMap
@@ -34,7 +32,7 @@ def find_data(config: Config, validation: str | None, start: Start | None = None
     packing = next((data[role].packing for role in ("target", "source") if role in data), config.pack)
     if (lists.labels_per_class or lists.target_labels) and not config.target_labels:
         raise UserError("lists.labels_per_class and lists.target_labels choose among target_labels. Give that too.")
-    for role, path, video_list in _with_lists("target_labels", config):
+    for role, path, video_list in with_lists("target_labels", config):
         selection = Selection(video_list, lists.target_labels_split, class_map)
         data[role] = find_labelled("target_labels", path, packing, selection, classes)
         if lists.labels_per_class:
@@ -52,19 +50,8 @@ def _find_domains(kind: str, config: Config, split: str | None, class_map: Class
     """Return the sources or the targets, by role."""
     return {
         role: DataInput.find(kind, path, config.pack, Selection(video_list, split, class_map))
-        for role, path, video_list in _with_lists(kind, config)
+        for role, path, video_list in with_lists(kind, config)
     }
-
-
-def _with_lists(kind: str, config: Config) -> list[tuple[str, str, str | None]]:
-    """Return the role, the path and the list of each input of a kind. One list serves them all, or each has one."""
-    paths = each_of(getattr(config, kind))
-    lists = each_of(getattr(config.lists, kind))
-    if len(lists) > 1 and len(lists) != len(paths):
-        raise UserError(
-            f"lists.{kind} has {len(lists)} lists, and {kind} has {len(paths)} paths. Give a list for each."
-        )
-    return list(zip(numbered(kind, len(paths)), paths, cycle(lists or [None])))
 
 
 def classes_of(config: Config, data: dict[str, DataInput], start: Start | None = None) -> list[str]:

@@ -3,9 +3,9 @@
 import shlex
 from dataclasses import dataclass
 
-from vda_dist.config.schema import Config, each_of
+from vda_dist.config.schema import Config
 from vda_dist.core.storage import Location
-from vda_dist.data.domains import numbered, titles_of
+from vda_dist.data.domains import titles_of, with_lists
 from vda_dist.evaluation.comparison import Review
 
 LABELS_THAT_SETTLE = 12
@@ -23,19 +23,17 @@ class SharesDoubt:
     @staticmethod
     def of(config: Config, domain: str, review: Review) -> "SharesDoubt":
         """Describe the doubt about the target `domain` of the run that has `config`."""
-        paths = each_of(config.target)
-        number = numbered("target", len(paths)).index(domain)
-        lists = each_of(config.lists.target)
+        _, path, video_list = next(given for given in with_lists("target", config) if given[0] == domain)
         run = Location.parse(config.output)
         options = {
-            "--list": lists[number % len(lists)] if lists else None,
+            "--list": video_list,
             "--split": config.lists.target_split,
             "--window": config.target_window,
             "--count": LABELS_THAT_SETTLE,
             "--output": run.parent / f"{run.name}-labels-{domain}.csv",
         }
         arguments = [str(part) for option, value in options.items() if value is not None for part in (option, value)]
-        command = shlex.join(["vda", "label", str(run), paths[number], *arguments])
+        command = shlex.join(["vda", "label", str(run), path, *arguments])
         return SharesDoubt(titles_of(config)[domain], review.videos_in_doubt, review.use.kept, command)
 
     @property

@@ -29,14 +29,17 @@ def referee_for(label_weight: float, network: VdaNetwork, split: Split, data: Tr
     return _build_referee(network, split, target, correct, data)
 
 
-def review_target(label_weight: float, network: VdaNetwork, split: Split, data: TrainingData) -> Review:
-    """Count the videos of the target `split` that were of use, and compare the network with its baseline on them."""
-    if not network.source.is_known:  # Only a source can say what is foreign, or give a baseline.
-        features = sample_features(network, split, data)
-        active = int(network.layout.is_active(features, DEFAULT_IDLE_THRESHOLD).sum())
-        return Review(TargetUse(len(features), kept=active, idle=len(features) - active, foreign=0), None)
+def review_without_source(network: VdaNetwork, split: Split, data: TrainingData) -> Review:
+    """Count the idle videos of the target `split`. Only a source can say what is foreign, or give a baseline."""
+    features = sample_features(network, split, data)
+    active = int(network.layout.is_active(features, DEFAULT_IDLE_THRESHOLD).sum())
+    return Review(TargetUse(len(features), kept=active, idle=len(features) - active, foreign=0), None)
 
-    target = sample_target(network, split, data)
+
+def review_target(
+    label_weight: float, network: VdaNetwork, split: Split, target: TargetSample, data: TrainingData
+) -> Review:
+    """Count the videos of the sample `target` that were of use, and compare the network with its baseline on them."""
     adapted = network.classifier.get_map(split.domain).restricted_to(network.allowed)
     classes = adapted(target.features).argmax(1)
     return Review(target.use, compare_with_baseline(classes, label_weight, network, split, target, data))

@@ -28,7 +28,7 @@ from vda_dist.methods.losses import supervised
 from vda_dist.methods.vda.adaptation import Adaptation
 from vda_dist.methods.vda.linear_map import Array
 from vda_dist.methods.vda.network import VdaNetwork
-from vda_dist.methods.vda.referee import referee_for, review_target
+from vda_dist.methods.vda.referee import referee_for, review_target, review_without_source
 from vda_dist.methods.vda.samples import label_correction, sample_features, sample_target
 from vda_dist.methods.vda.self_training import SelfTraining
 from vda_dist.methods.vda.source_fit import fit_source
@@ -174,11 +174,13 @@ class Vda(Method):
 
     def _review(self, setup: Setup, network: VdaNetwork, split: Split, data: TrainingData) -> Review:
         """Return the referee's review, with the doubt about the class shares of a target that has no labels."""
-        review = review_target(setup.parts.label_weight, network, split, data)
-        has_labels = any(labelled.domain == split.domain for labelled in data.target_labels)
-        if has_labels or not network.source.is_known or setup.parts.standardise != "domain":
-            return review
+        if not network.source.is_known:
+            return review_without_source(network, split, data)
         adaptation = self._adaptation(setup, network, split, data)
+        review = review_target(setup.parts.label_weight, network, split, adaptation.target, data)
+        has_labels = any(labelled.domain == split.domain for labelled in data.target_labels)
+        if has_labels or setup.parts.standardise != "domain":
+            return review
         return replace(review, videos_in_doubt=data.context.on_main(adaptation.videos_in_doubt))
 
 

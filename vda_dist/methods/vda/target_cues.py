@@ -73,7 +73,7 @@ def _cue(scorer: LinearScorer, source: SourceModel, features: Array, columns: Ma
 
 def _first_of_classes(split: Split, per_class: int) -> Split:
     """Return up to `per_class` videos of each class."""
-    places = np.sort(np.concatenate([places[:per_class] for places in split.places_by_class]))
+    places = np.sort(np.concatenate([of_class[:per_class] for of_class in split.places_by_class]))
     return replace(split, rows=split.rows[places])
 
 
