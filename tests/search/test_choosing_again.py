@@ -72,7 +72,7 @@ def test_the_printed_command_ships_the_trial_that_the_labels_favour_and_more_lab
     answer_as(search / "trials/001", vda_dist.label(search, target, labels, choose=True), target)
     result, _ = tune_without_training(search, *printed[3:])
     assert result["search"]["chosen"] < 2
-    assert "From 5 labelled videos that were chosen" in result["search"]["explanation"]
+    assert "From 5 labelled videos, chosen" in result["search"]["explanation"]
     assert vda_dist.load(search).evaluate(labels).top1 == 1
     assert "already finished" in str(tune_without_training(search)[1])
 

@@ -71,6 +71,12 @@ def test_a_search_resumes_and_grows(stored, state, trained):
     assert {event.number for event in events if isinstance(event, TrialEvent)} == trained
 
 
+def test_videos_can_be_chosen_for_a_search_that_had_no_referee(tmp_path):
+    stored = relocated(unpack(1, tmp_path))
+    task = vda_dist.label(stored / "searches/finished", stored / "target", tmp_path / "few.csv", 3, choose=True)
+    assert len(task.items()) == 3
+
+
 def test_a_stored_run_still_gives_its_report(stored, tmp_path):
     page = write_report(RunFolder(Location.parse(stored / "models/vda")), Location.parse(tmp_path / "page.html"))
     assert b"Class activation" in page.read()

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from vda_dist.config.schema import each_of
 from vda_dist.config.values import literal
+from vda_dist.core.checksums import is_intact
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Note, ignore, warning
@@ -17,6 +18,7 @@ from vda_dist.core.storage import Location, PathLike
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.decoding.decoder import WantedDecoder
 from vda_dist.data.inputs import DataInput
+from vda_dist.data.loading.split import sample_of
 from vda_dist.data.sources.listing import Selection
 from vda_dist.evaluation.accuracy_posterior import MAX_VIDEOS
 from vda_dist.evaluation.referee import Referee
@@ -125,8 +127,7 @@ def _choose(
     probabilities = np.stack([answers.trials[trial.number].probabilities for trial in trials])
     if not np.ptp(probabilities.argmax(2), axis=0).any():
         listen(warning("All trials give these videos the same classes, so their labels will change little."))
-    inliers = _inliers(job, Referee.load(SearchFolder(job.run.location).referee_file))
-    posterior = posterior_of(trials, probabilities, answers.features, inliers)
+    posterior = posterior_of(trials, probabilities, answers.features, _inliers(job))
 
     stretches = _stretches(job.datasets["validation"])
     for item in listed:
@@ -142,7 +143,7 @@ def _choose(
         is_taken = np.array([occupied.overlaps(*stretch) for stretch in stretches])
         is_free &= ~np.isin(content_ids, content_ids[is_taken])  # A copy of a listed video would add nothing.
         if not is_free.any():
-            listen(Note(f"There are only {len(listed) + len(chosen)} different videos or windows to label."))
+            listen(Note(f"There are no more different videos or windows to label than {len(listed) + len(chosen)}."))
             break
         row = posterior.most_telling(is_free)
         posterior.observe(row, None)
@@ -151,13 +152,15 @@ def _choose(
     return chosen
 
 
-def _inliers(job: Job, referee: Referee) -> NDArray[np.bool_]:
+def _inliers(job: Job) -> NDArray[np.bool_]:
     """Return which of the candidates count. The referee has found the others idle or foreign, as part of a target."""
-    roles = job.roles("target")
-    samples = [job.datasets[role].first(max(MAX_SAMPLE_VIDEOS // len(roles), 1)) for role in roles]
+    referee_file = SearchFolder(job.run.location).referee_file
+    if not is_intact(referee_file, Referee.load, ignore):  # A search of release 0.1.0 has none.
+        return np.ones(job.datasets["validation"].videos, bool)
+    samples = sample_of([job.datasets[role] for role in job.roles("target")], MAX_SAMPLE_VIDEOS)
     sample_ids = np.array([content_id for sample in samples for content_id in sample.column("content_id")], np.uint64)
     candidate_ids = np.array(job.datasets["validation"].column("content_id"), np.uint64)
-    return ~np.isin(candidate_ids, sample_ids[~referee.inliers])
+    return ~np.isin(candidate_ids, sample_ids[~Referee.load(referee_file).inliers])
 
 
 def _stretches(dataset: Dataset) -> list[Stretch]:

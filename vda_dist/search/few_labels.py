@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from vda_dist.core.events import counted
 from vda_dist.evaluation.accuracy_posterior import MAX_VIDEOS, AccuracyPosterior
 from vda_dist.evaluation.referee import Referee
 from vda_dist.evaluation.verdict import Verdict, verdict_with_labels
@@ -31,21 +32,21 @@ class FewLabels:
 
 
 def posterior_of(
-    trials: Sequence[Trial], probabilities: np.ndarray, features: np.ndarray, counted: NDArray[np.bool_]
+    trials: Sequence[Trial], probabilities: np.ndarray, features: np.ndarray, is_counted: NDArray[np.bool_]
 ) -> AccuracyPosterior:
     """Return what is believed of the `trials`' accuracies before any label. If no video counts, all of them do."""
-    referee_scores = np.array([trial.scores["referee"] for trial in trials])
-    return AccuracyPosterior(probabilities, features, counted if counted.any() else ~counted, referee_scores)
+    referee_scores = np.array([trial.scores.get("referee", 0.0) for trial in trials])  # Release 0.1.0 had none.
+    return AccuracyPosterior(probabilities, features, is_counted if is_counted.any() else ~is_counted, referee_scores)
 
 
 def choose_with_few_labels(
-    counted: Choice, predictions: Mapping[int, TrialPredictions], referee: Referee, few: FewLabels
+    by_count: Choice, predictions: Mapping[int, TrialPredictions], referee: Referee, few: FewLabels
 ) -> Choice:
     """Choose the trial that is expected to be the most accurate on the target, given the labels.
 
-    `counted` is the choice that counting right answers has made. Its verdict stands only if that is that there is none.
+    `by_count` is the choice that counting right answers has made. If it has no verdict, this choice has none either.
     """
-    trials = sorted(counted.ranking, key=lambda trial: trial.number)
+    trials = sorted(by_count.ranking, key=lambda trial: trial.number)
     posterior = _posterior_given(few, trials, predictions, referee)
     # Of trials that answer alike, the earliest one that adapts comes first.
     order = np.lexsort(([not trial.adapts for trial in trials], -posterior.means.round(6)))
@@ -57,8 +58,8 @@ def choose_with_few_labels(
         for trial, gain in zip(trials, gains, strict=True)
     ]
     ranking = [trials[place] for place in order]
-    if counted.verdict.kind is None or baseline is None or adapted is None:
-        return Choice(ranking, ranking[0], counted.verdict)
+    if by_count.verdict.kind is None or baseline is None or adapted is None:
+        return Choice(ranking, ranking[0], by_count.verdict)
 
     if few.were_chosen:
         verdict = _verdict_of_the_posterior(*posterior.difference(adapted, baseline), len(few.labels))
@@ -94,7 +95,7 @@ def _posterior_given(
 def _verdict_of_the_posterior(margin: float, deviation: float, labelled_videos: int) -> Verdict:
     """Judge adaptation by the posterior of its gain. A sign test would take the chosen videos for typical ones."""
     facts = (
-        f"From {labelled_videos} labelled videos that were chosen to tell the trials apart, the adapted model is "
+        f"From {counted(labelled_videos, 'labelled video')}, chosen to tell the trials apart, the adapted model is "
         f"expected to be {100 * abs(margin):.0f} points {'ahead of' if margin >= 0 else 'behind'} the baseline, "
         f"give or take {100 * deviation:.0f}"
     )

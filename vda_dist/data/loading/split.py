@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from vda_dist.core.distributed import DistributedContext, to_device
 from vda_dist.core.seeds import Seeds
 from vda_dist.data.batch import LabelledVideos, Purpose, Videos
+from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.domains import TARGET, Domain
 from vda_dist.data.loading.plan import share_of
 from vda_dist.data.loading.prefetch import prefetch
@@ -92,7 +93,10 @@ class Split:
             context.heartbeat.batches += 1
 
 
-def sample_of(splits: Sequence[Split], count: int) -> list[Split]:
+VideoSet = TypeVar("VideoSet", Split, Dataset)
+
+
+def sample_of(splits: Sequence[VideoSet], count: int) -> list[VideoSet]:
     """Return a random sample of up to `count` videos, to which each of `splits` gives an equal part."""
     return [split.first(max(count // len(splits), 1)) for split in splits]
 
