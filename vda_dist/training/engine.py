@@ -66,6 +66,8 @@ class Engine:
             if self._after_step:
                 with torch.no_grad(), self._gathered(*self._network.parameters()):
                     self._after_step(self._network)
+                if self._engine.zero_optimization_stage():  # ZeRO's copy of what learns would undo a write to that.
+                    self._engine.optimizer.refresh_fp32_params()
             self._written.after_update()
         return outcome
 
