@@ -4,7 +4,7 @@
     python run_onnx.py model.onnx VIDEO...
 
 It holds a video's frames in memory, so give it clips and not long recordings. It leaves out what the description says
-of HDR and of mirrored videos, and the masks that HCTransformer needs.
+of HDR and of mirrored videos. It gives HCTransformer empty masks, so that model's answers are approximate.
 """
 
 import json
@@ -101,10 +101,13 @@ def flow_at(pictures: list[Image.Image], number: int, aspect: float, about: dict
 def classify(session: onnxruntime.InferenceSession, path: str) -> dict[str, float]:
     """The probability of each class."""
     description = json.loads(session.get_modelmeta().custom_metadata_map["vda_dist"])
-    if "masks" in description["inputs"]:
+    masks = description["inputs"].pop("masks", None)
+    if masks and not masks.get("may_be_zeros"):
         raise SystemExit("This model also needs person masks, which this script does not make.")
     pictures, aspect = read_video(path, description["video"])
     inputs = {name: sample(pictures, aspect, about) for name, about in description["inputs"].items()}
+    if masks:
+        inputs["masks"] = np.zeros([1, *masks["shape"][1:]], np.float32)
     return dict(zip(description["classes"], session.run(None, inputs)[0][0].tolist(), strict=True))
 
 

@@ -83,6 +83,9 @@ def test_every_method_exports_what_it_predicts(settings, videos, tmp_path, metho
     expected = [[expected[path][name] for name in description["classes"]] for path in dataset.column("path")]
     assert np.ptp(expected, axis=0).max() > 2e-4
     np.testing.assert_allclose(session.run(None, inputs)[0], expected, atol=5e-5)
+    if "masks" in inputs:  # The example script gives empty ones.
+        approximate = run_onnx.classify(session, str(videos / "test" / dataset.column("path")[0]))
+        assert sum(approximate.values()) == pytest.approx(1)
 
 
 def write_video(file, count, rate, size, turn=0, pixel_shape=1, colours="smpte170m"):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import vda_dist
 from tests.support import (
     assert_same_weights,
     choosing,
@@ -17,7 +18,9 @@ from tests.support import (
 )
 from vda_dist.config.presets import choices
 from vda_dist.core.errors import UserError
+from vda_dist.core.storage import Location
 from vda_dist.data.domains import SOURCE, TARGET, Domain
+from vda_dist.inference.loaded_run import LoadedRun
 from vda_dist.methods.base import Blueprint
 from vda_dist.methods.encoder import Block, VideoEncoder
 from vda_dist.methods.recipe import Recipe
@@ -70,6 +73,12 @@ def test_training_leaves_the_start_out_for_some_source_videos_and_for_no_target_
     assert start.eval().added_to(logits, logits + 1, source).min() == 1
 
 
+def test_a_class_that_a_target_rules_out_is_hidden_from_the_alignment_in_every_domain(start):
+    start.set_map(LinearMap.zero(650, 2).restricted_to(np.array([True, False])), YARD)
+    logits = torch.tensor([[2.0, 3.0], [4.0, -1e4]])
+    assert start.joined(torch.ones(2, 1), logits).tolist() == [[1, 2, 0], [1, 4, 0]]
+
+
 def test_a_clips_map_has_that_clips_motion(encoder):
     videos = make_videos(torch.zeros(1, 4, 2, 1, 1))
     videos.streams["motion"] = torch.arange(8.0)[None, :, None].expand(1, 8, 216)
@@ -77,18 +86,42 @@ def test_a_clips_map_has_that_clips_motion(encoder):
 
 
 @pytest.fixture(scope="module")
-def of_the_baseline(default, videos, tmp_path_factory):
+def baseline(default, tmp_path_factory):
     run = tmp_path_factory.mktemp("baseline")
     train_inline([*default, "method=baseline", "sampling.clips=3"], run)
-    return probabilities(run, videos / "test")
+    return run
 
 
 @pytest.mark.parametrize("method", ["dann", "ta3n", "comix", "co2a"])
-def test_before_it_has_learned_a_method_answers_as_the_baseline(default, of_the_baseline, videos, tmp_path, method):
+def test_before_it_has_learned_a_method_answers_as_the_baseline(default, baseline, videos, tmp_path, method):
     standing_still = ["train.lr=1e-12", "train.steps=2", "parts.self_training=0", "sampling.clips=3"]
     result = train_inline([*default, *choosing(method), *standing_still, "parts.standardise=source"], tmp_path)
     assert result["verdict"] == "unclear" and "Both models give the same classes" in result["explanation"]
-    np.testing.assert_allclose(probabilities(tmp_path, videos / "test"), of_the_baseline, atol=1e-3)
+    np.testing.assert_allclose(*(probabilities(run, videos / "test") for run in (tmp_path, baseline)), atol=1e-3)
+
+
+def test_a_method_finds_idle_and_foreign_videos_as_the_baseline_does_also_without_its_source(
+    default, baseline, videos, tmp_path
+):
+    train_inline([*default, "method=dann", "sampling.clips=3"], tmp_path / "first")
+    result = train_inline([f"init={tmp_path / 'first'}", f"target={videos / 'target'}"], tmp_path / "second")
+    assert result["verdict"] in ("helped", "harmed", "unclear")
+
+    runs = (baseline, tmp_path / "first", tmp_path / "second")
+    expected, *detectors = (LoadedRun(Location.parse(run)).model.cameras[0].rejection.detector for run in runs)
+    for detector in detectors:
+        assert detector.limits == pytest.approx(expected.limits, rel=0.01)
+        assert detector.idle_threshold == pytest.approx(expected.idle_threshold, rel=0.01) != 0
+    assert vda_dist.load(tmp_path / "second").predict(videos / "test")
+
+
+@pytest.mark.parametrize("zero", [2, 3])
+def test_hctransformers_limits_on_the_start_hold_under_zero(default, tmp_path, zero):
+    train_inline([*default, *choosing("hctransformer"), "parts.self_training=0", f"engine.zero={zero}"], tmp_path)
+    weights = final_weights(tmp_path)
+    assert weights["start.log_gates"].any()
+    assert weights["start.log_gates"].exp().max() <= 1.5001
+    assert not weights["start.shifts"].any()
 
 
 @pytest.mark.parametrize(("weight", "moves"), [(0, False), (1, True)])

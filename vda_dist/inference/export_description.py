@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from vda_dist.config.schema import Flow, Sampling
 from vda_dist.inference.loaded_run import LoadedRun
+from vda_dist.methods.base import MaskedMethod
 from vda_dist.video.reading.clock import MAX_RATE
 
 MASKS = "masks"
@@ -45,6 +46,7 @@ class ExportInput:
     how: str  # The instructions for preparing it
     sampling: Sampling | None = None  # Only an input of pixels has one.
     flow: Flow | None = None  # Only an input of optical flow has one.
+    may_be_zeros: bool = False  # Whether zeros in its place give an approximate answer
 
     def to_dict(self) -> dict[str, object]:
         """Return the input's entry in the file's metadata."""
@@ -53,6 +55,8 @@ class ExportInput:
             entry |= {key: getattr(self.sampling, key) for key in _SAMPLING_KEYS}
         if self.flow:
             entry["flow"] = {key: getattr(self.flow, key) for key in _FLOW_KEYS}
+        if self.may_be_zeros:
+            entry["may_be_zeros"] = True
         return entry | {"axes": self.axes, "how": self.how}
 
 
@@ -104,10 +108,12 @@ def _mask_input(run: LoadedRun) -> ExportInput:
     masks = run.config.masks
     find = f"Detect each {masks.label}"
     if masks.by_motion and masks.boxes is None:
-        find = "Box whatever moves, as vda_dist.data.boxes.movers does,"
+        find = "Box whatever moves against the scene, with a score of 1,"
+    assert isinstance(run.config.method, MaskedMethod)
     return ExportInput(
         (run.config.sampling.clips, *run.builder.backbone.map_size),
         "video, clip, row, column",
         f"{find} in each clip's middle frame, cropped like the clip. Give each "
         "cell the most that any box's score times the share of the cell that it covers comes to.",
+        may_be_zeros=run.config.method.can_do_without_masks,
     )

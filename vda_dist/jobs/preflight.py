@@ -211,14 +211,18 @@ class Preflight:
         method = self._masked_method
         config = self._config
         masks = config.masks
-        subject = "something that moves" if masks.by_motion and masks.boxes is None else f"a {masks.label}"
+        subject = f"a {masks.label}"
+        remedy = "For small or dim people, lower that or raise masks.size; or choose another masks.detector"
+        if masks.by_motion and masks.boxes is None:
+            subject = "something that moves"
+            remedy = f"For small people, lower that. For still ones, set masks.detector={masks.detector_name}"
         assert method
         share = share_with_a_person(dataset, boxes, config.sampling, self._backbone.map_size, method.mask_threshold)
         if kind_of(role) in ("source", "target") and share < _MIN_CLIPS_WITH_A_PERSON:
             raise UserError(
                 f"{role}: only {share:.1%} of its clips show {subject} that fills method.mask_threshold="
-                f"{method.mask_threshold} of a cell, and method={method.name} learns from those cells. For small or "
-                "dim people, lower that or raise masks.size; or choose another masks.detector, or give masks.boxes."
+                f"{method.mask_threshold} of a cell, and method={method.name} learns from those cells. {remedy}, "
+                "or give masks.boxes."
             )
         listen(Note(f"{share:.0%} of the {role}'s clips show {subject}."))
 

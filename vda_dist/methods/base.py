@@ -61,7 +61,7 @@ class Network(nn.Module, ABC):
     """Every part that any stage of a method needs. A part is a module, or a parameter that is set on the network."""
 
     training_only: tuple[str, ...] = ()  # The parts that are left out of the saved model
-    classifier: nn.Module  # Its input is what scores and reports take as a video's features.
+    classifier: nn.Module  # Reports take its input as a video's features, and so does rejection if there is no start.
     ruled_out: Tensor | None  # [classes]: true for those that `target_classes` leaves out
     fitted_temperature = 1.0  # It divides the logits, and is fitted to the held-out source videos after training.
 
@@ -290,6 +290,11 @@ class MaskedMethod(Method):
     """
 
     mask_threshold: Portion
+
+    @property
+    def can_do_without_masks(self) -> bool:
+        """Whether a clip in which nobody is found is read whole, so that empty masks give a usable answer."""
+        return False
 
 
 def require_relations(config: Config) -> None:

@@ -69,6 +69,7 @@ class VideoEncoder(Encoder):
             replace(block, width=CLIP_WIDTH) if motion_by_clip and block in self.added else block for block in blocks
         ]
         self.width = sum(block.width for block in self.map_blocks)
+        self.backbone_width = sum(block.width for block in blocks if block not in self.added)  # These come first.
         self.flow = flow
         self.standardiser = Standardiser(self.width, domains) if domains else None
 

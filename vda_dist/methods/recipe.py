@@ -100,7 +100,7 @@ class Recipe:
 
     def review(self, network: Network, target: Split, data: TrainingData) -> Review | None:
         """Estimate whether adapting to `target` helped, or return None. Every rank must call it."""
-        if self.starts_from_baseline and self.setup.has_source and not self.setup.fuses_scores:
+        if self.starts_from_baseline and not self.setup.fuses_scores:
             return baseline_start.review(self.setup, network, target, data)
         if self._closed_form is None:
             return None
@@ -116,7 +116,9 @@ class Recipe:
         return [self._closed_form.referee(network, target, data) for target in targets]
 
     def aspects(self, network: Network, width: int) -> Aspects:
-        """Return the groups of the classifier's `width` inputs in which videos are compared with the source's."""
+        """Return the groups of the `width` features in which videos are compared with the source's."""
+        if self.starts_from_baseline:
+            return baseline_start.start_of(network).layout.aspects
         if self._closed_form is None:
             return {APPEARANCE_ASPECT: (0, width)}
         return self._closed_form.aspects(network.rgb if isinstance(network, FusedNetwork) else network)

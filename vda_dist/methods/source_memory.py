@@ -13,5 +13,5 @@ class SourceMemory:
     """Statistics of the source and the features of some of its videos. It holds no frames."""
 
     statistics: Weights  # What `Recipe.source_statistics` gave for the model's method
-    exemplars: NDArray[np.float16]  # [m, D]: the classifier's inputs for some source videos
+    exemplars: NDArray[np.float16]  # [m, D]: the features by which some source videos are compared with others
     labels: NDArray[np.int64]  # [m]: the classes of those videos

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
-from vda_dist.methods.base import Blueprint
+from vda_dist.methods.base import RULED_OUT, Blueprint
 from vda_dist.methods.encoder import VideoEncoder
 from vda_dist.methods.vda.linear_map import Array, LinearMap
 from vda_dist.methods.vda.network import VdaNetwork, layout_of, video_features
@@ -50,11 +50,11 @@ class Start(nn.Module):
         if not self.is_on:
             return
         self._blueprint = blueprint
-        self._layout = layout_of(encoder, blueprint.text)
+        self.layout = layout_of(encoder, blueprint.text)
         self.targets = [domain for domain in blueprint.domains if domain.is_target]
         self.text_head = Shared(blueprint.text.head) if blueprint.text else None
-        self.classifiers = _Classifiers(self._layout.width, blueprint.classes, blueprint.domains)
-        self.log_gates = nn.Parameter(torch.zeros(len(self.targets), len(self._layout.blocks)))
+        self.classifiers = _Classifiers(self.layout.width, blueprint.classes, blueprint.domains)
+        self.log_gates = nn.Parameter(torch.zeros(len(self.targets), len(self.layout.blocks)))
         self.shifts = nn.Parameter(torch.zeros(len(self.targets), blueprint.classes))  # In deviations of the logits
 
     def silence(self, classifier: nn.Module) -> None:
@@ -75,7 +75,8 @@ class Start(nn.Module):
             return first.new_zeros(first.shape[0], 0)
         with torch.autocast(first.device.type, enabled=False):
             features = video_features(stream_maps, encoder.added_features(videos), self.text_head)
-            return self._logits(features, videos.domain)
+            logits: Tensor = self(features, videos.domain)
+        return logits
 
     def clip_features(self, encoder: VideoEncoder, videos: Videos) -> tuple[Tensor, Tensor]:
         """Return what `encode` does, with the mean [B, clips, width] of each clip's map."""
@@ -98,10 +99,17 @@ class Start(nn.Module):
         """Return `features` [B, ..., n] with the `start` as `width` more channels. This is what a method aligns."""
         if not self.is_on:
             return features
-        scores = (start / self.classifiers.deviation).view(start.shape[0], *[1] * (features.dim() - 2), -1)
+        scores = start * self._is_allowed() / self.classifiers.deviation
+        scores = scores.view(start.shape[0], *[1] * (features.dim() - 2), -1)
         return torch.cat([features, scores.expand(*features.shape[:-1], -1).to(features.dtype)], -1)
 
-    def _logits(self, features: Tensor, domain: Domain) -> Tensor:
+    def _is_allowed(self) -> Tensor:
+        """Return which classes no target's map rules out, [K]. The others' logits would give the domain away."""
+        biases = torch.stack([self.classifiers.get_buffer(target.name)[-1] for target in self.targets])
+        return biases.amin(0) > RULED_OUT / 2
+
+    def forward(self, features: Tensor, domain: Domain) -> Tensor:
+        """Return the logits [B, K] of the baseline's `features` [B, D]."""
         classifier = self.classifiers.get_buffer(domain.name)
         gates, shift = self._gates_and_shift(domain)
         return ((features - self._centre(domain)) * gates) @ classifier[:-1] + classifier[-1] + shift
@@ -119,7 +127,7 @@ class Start(nn.Module):
         row = self.targets.index(domain) if domain.is_target else 0
         gates = (domain.is_target * self.log_gates[row]).exp()
         by_channel = torch.cat(
-            [gate.expand(block.width) for gate, block in zip(gates, self._layout.blocks, strict=True)]
+            [gate.expand(block.width) for gate, block in zip(gates, self.layout.blocks, strict=True)]
         )
         return by_channel, domain.is_target * self.shifts[row] * self.classifiers.deviation
 
@@ -155,3 +163,8 @@ class Start(nn.Module):
         if domain.is_target:
             self.log_gates[self.targets.index(domain)] = 0
             self.shifts[self.targets.index(domain)] = 0
+
+
+def starts_of(network: nn.Module) -> list[Start]:
+    """Return a network's starts that are switched on. If each stream has one, the last is that of RGB."""
+    return [module for module in network.modules() if isinstance(module, Start) and module.is_on]

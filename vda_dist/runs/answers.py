@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
 from vda_dist.evaluation.rejection import reject_background
 from vda_dist.methods.base import Network
 from vda_dist.methods.encoder import encoders_of
+from vda_dist.methods.start import starts_of
 from vda_dist.runs.cameras import Appearance, Camera, appearance_of, nearest_cameras
 
 
@@ -41,7 +42,7 @@ class Answers:
     probabilities: NDArray[np.float32]  # [videos, classes]
     rejection_scores: NDArray[np.float64]  # A video fits a class if its score is at most the `rejection_threshold`.
     cameras: list[str | None]  # The camera whose statistics each video was classified with
-    features: NDArray[np.float32]  # The classifier's input, [videos, D]
+    features: NDArray[np.float32]  # Those by which videos are compared with the source's, [videos, D]
     appearance: Appearance
     is_active: NDArray[np.bool_]  # False for a video that is still, or that the model takes for idle
 
@@ -84,10 +85,15 @@ def with_most_cameras(models: Iterable[TrainedModel]) -> TrainedModel:
 
 
 @torch.no_grad()
-def logits_and_features(network: Network, videos: Videos) -> tuple[Tensor, Tensor]:
-    """Return the network's logits, and its classifier's input averaged over any clips to [B, D]."""
+def logits_and_features(network: Network, videos: Videos, classifier: nn.Module | None = None) -> tuple[Tensor, Tensor]:
+    """Return the network's logits, and the input of its part `classifier`, averaged over any clips to [B, D].
+
+    By default that is the start, if the network has one. Its features show idle and foreign videos, which a method's
+    hidden layers do not.
+    """
+    classifier = classifier or [network.classifier, *starts_of(network)][-1]
     classifier_inputs: list[Tensor] = []
-    with network.classifier.register_forward_pre_hook(lambda _, inputs: classifier_inputs.append(inputs[0])):
+    with classifier.register_forward_pre_hook(lambda _, inputs: classifier_inputs.append(inputs[0])):
         logits = network.predict(videos)
     features_by_clip = classifier_inputs[-1].flatten(0, -2).unflatten(0, (len(videos.rows), -1))
     return logits, features_by_clip.mean(1).float()

@@ -89,7 +89,7 @@ def _labelled_examples(loaded: LoadedJob, network: Network, negatives: Sequence[
 
 
 def _sample_features(loaded: LoadedJob, network: Network, splits: Sequence[Split]) -> NDArray[np.float16]:
-    """Return the classifier's inputs for a random sample of `splits`, [videos, D]."""
+    """Return the features by which videos are compared, for a random sample of `splits`, [videos, D]."""
     sample = sample_of(splits, MAX_EXEMPLARS)
     features = [probabilities_and_features(network, split, loaded.context)[1] for split in sample]
     return np.concatenate(features).astype(np.float16)

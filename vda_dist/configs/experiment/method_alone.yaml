@@ -1,5 +1,5 @@
 # @package _global_
-# A method as its paper has it: on the backbone's features alone, from random weights, and without self-training.
+# A method on the backbone's features alone, from random weights, and without self-training. It keeps its sizes and rates.
 parts: { start: none, motion: 0.0, standardise: none, self_training: 0, keep: 0.5 }
 method:
   remove_static: false # This and the next three are SAVA's.

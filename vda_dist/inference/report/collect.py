@@ -39,7 +39,7 @@ def collect_report_data(
     for split in (whole.first(_SAMPLE_SIZE) for whole in splits):
         name = split.domain.name
         before[name] = starting_features(encoder, split, context)[:, : encoder.blocks[0].width]
-        probabilities, after[name] = probabilities_and_features(network, split, context)
+        probabilities, after[name] = probabilities_and_features(network, split, context, network.classifier)
         labels[name] = probabilities.argmax(1) if split.labels is None else split.labels[split.rows]
     before = _project_to_2d(before)
     after = _project_to_2d(after)

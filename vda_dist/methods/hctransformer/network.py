@@ -196,10 +196,10 @@ class HctNetwork(Network):
         """
         if not self.settings.dynamic_human:
             return _normalised(features)
-        appearance = features[..., : self._appearance_width]
+        appearance = features[..., : self.encoder.backbone_width]
         blocks = [appearance - appearance.mean(1, keepdim=True)]
         if self.encoder.added:
-            blocks.append(features[..., self._appearance_width :])
+            blocks.append(features[..., self.encoder.backbone_width :])
         # The clips are normalised together, so that one in which little happens stays small.
         return torch.cat([F.layer_norm(block, block.shape[1:]) for block in blocks], -1)
 
@@ -207,13 +207,8 @@ class HctNetwork(Network):
         """Normalise context features [..., D]. With `dynamic_human`, the motion's channels are set to zero."""
         if not self.settings.dynamic_human:
             return _normalised(features)
-        appearance = _normalised(features[..., : self._appearance_width])
-        return F.pad(appearance, (0, features.shape[-1] - self._appearance_width))
-
-    @property
-    def _appearance_width(self) -> int:
-        """The number of channels that come from a backbone. The motion's follow them."""
-        return sum(block.width for block in self.encoder.blocks if block not in self.encoder.added)
+        appearance = _normalised(features[..., : self.encoder.backbone_width])
+        return F.pad(appearance, (0, features.shape[-1] - self.encoder.backbone_width))
 
     def features(self, videos: Videos) -> Features:
         pooled = self.pooled(videos)

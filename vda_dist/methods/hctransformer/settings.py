@@ -30,13 +30,17 @@ class HctSettings(MaskedMethod):
     video_weight: NonNegative  # lambda_H
     smoothing: Share  # Label smoothing of the domains
     # Runs that were stored without the keys below behave as these values say.
-    min_cells: CountOrZero = 0  # So many cells of a clip are human, even if they miss the threshold.
+    min_cells: CountOrZero = 0  # This many cells of a clip are human, even if they miss the threshold.
     self_attention: bool = True  # Whether the human cells attend to each other before they are averaged
     dynamic_human: bool = False  # Whether the human tokens hold only what changes, and the context no motion
 
     @property
     def needs_local_maps(self) -> bool:
         return not self.class_token
+
+    @property
+    def can_do_without_masks(self) -> bool:
+        return self.min_cells > 0
 
     @property
     def uses_prototypes(self) -> bool:

@@ -1,6 +1,6 @@
-"""The closed forms round a method that starts from the baseline: fitting that start, and self-training at the end.
+"""The closed forms around a method that starts from the baseline: fitting that start, and self-training at the end.
 
-They are the default method's own. Each works on a network of the default that shares the method's encoder.
+They are those of the default method. Each works on a network of the default that shares the method's encoder.
 """
 
 from dataclasses import replace
@@ -10,34 +10,29 @@ import numpy as np
 import torch
 
 from vda_dist.config.parsing import parse_config
-from vda_dist.config.schema import Parts
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import ignore
 from vda_dist.data.loading.split import Split
 from vda_dist.evaluation.comparison import Review, TargetUse
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, Network, Setup, Stage, TrainingData
 from vda_dist.methods.encoder import encoders_of
-from vda_dist.methods.source_memory import SourceMemory
-from vda_dist.methods.start import Start
+from vda_dist.methods.start import Start, starts_of
 from vda_dist.methods.vda.linear_map import Array, centred
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.referee import compare_with_baseline
 from vda_dist.methods.vda.samples import sample_target, source_exemplars
-from vda_dist.methods.vda.self_training import SelfTraining
 from vda_dist.methods.vda.stages import Vda
 from vda_dist.models.weights import Weights, under_prefix
 
-# Among a model's statistics of its source, these name the baseline's statistics and its features of some videos.
-_STATISTICS = "baseline."
-_EXEMPLARS = "baseline_exemplars"
+_STATISTICS = "baseline."  # Among a model's statistics of its source, this prefix marks the baseline's.
 
 
 def start_of(network: Network) -> Start:
     """Return the network's start. A method whose network has none is refused."""
-    for module in network.modules():
-        if isinstance(module, Start):
-            return module
-    raise UserError("parts.start=baseline needs a method whose network has a Start. Set parts.start=none.")
+    starts = starts_of(network)
+    if not starts:
+        raise UserError("parts.start=baseline needs a method whose network has a Start. Set parts.start=none.")
+    return starts[-1]
 
 
 def fit(setup: Setup, network: Network, data: TrainingData) -> None:
@@ -68,15 +63,14 @@ def self_training_stage(setup: Setup) -> Stage[Network]:
 @torch.no_grad()
 def source_statistics(setup: Setup, network: Network, data: TrainingData) -> Weights:
     """Return what the baseline knows of the source, for a later run that has no source."""
-    baseline = _fitted_baseline(setup, network, data)
-    exemplars = torch.from_numpy(source_exemplars(baseline, data)).half()
-    return {_EXEMPLARS: exemplars} | {_STATISTICS + name: value for name, value in baseline.source.statistics().items()}
+    statistics = _fitted_baseline(setup, network, data).source.statistics()
+    return {_STATISTICS + name: value for name, value in statistics.items()}
 
 
 @torch.no_grad()
 def review(setup: Setup, network: Network, split: Split, data: TrainingData) -> Review:
     """Compare the network with the baseline on the target `split`, by the referee."""
-    baseline = _fitted_baseline(setup, network, data)
+    baseline = _known_baseline(setup, network, data)
     data = _of_the_baseline(data)
     target = sample_target(baseline, split, data)
     classes = _sample_logits(network, split, data).argmax(1)
@@ -93,11 +87,10 @@ def _default_method() -> Vda:
 
 
 def _of_the_baseline(data: TrainingData) -> TrainingData:
-    """Return `data` without notes. If the source is gone, its memory is the baseline's and not the method's."""
+    """Return `data` without notes. It has a memory only if the source is gone, with the baseline's statistics."""
     memory = None
     if data.memory and not data.sources:
-        stored = data.memory.statistics
-        memory = SourceMemory(under_prefix(stored, _STATISTICS), stored[_EXEMPLARS].numpy(), data.memory.labels)
+        memory = replace(data.memory, statistics=under_prefix(data.memory.statistics, _STATISTICS))
     return replace(data, memory=memory, listen=ignore)
 
 
@@ -122,6 +115,10 @@ def _remembered_baseline(network: Network, data: TrainingData) -> VdaNetwork:
     return baseline
 
 
+def _known_baseline(setup: Setup, network: Network, data: TrainingData) -> VdaNetwork:
+    return _fitted_baseline(setup, network, data) if data.sources else _remembered_baseline(network, data)
+
+
 def _set_targets(setup: Setup, network: Network, baseline: VdaNetwork, data: TrainingData, removes_shift: bool) -> None:
     start = start_of(network)
     if removes_shift:
@@ -135,19 +132,16 @@ def _set_targets(setup: Setup, network: Network, baseline: VdaNetwork, data: Tra
 
 
 def _self_train(setup: Setup, network: Network, data: TrainingData) -> None:
-    """Add to each target's start the regression from the baseline's features to the network's own predictions."""
+    """Add to each target's start the regression from the baseline's features to the network's predictions."""
     start = start_of(network)
-    baseline = _fitted_baseline(setup, network, data) if data.sources else _remembered_baseline(network, data)
+    baseline = _known_baseline(setup, network, data)
+    self_training = _default_method().self_training(setup.parts)
     for split in data.targets:
         target = sample_target(baseline, split, _of_the_baseline(data))
         logits = _sample_logits(network, split, data)[target.inliers]
         shares = target.shares(setup.target_shares)
-        solve = partial(_self_training(setup.parts).correction, logits, target.inlier_features, target.layout, shares)
+        solve = partial(self_training.correction, logits, target.inlier_features, target.layout, shares)
         start.set_map(start.get_map(split.domain) + data.context.on_main(solve), split.domain)
-
-
-def _self_training(parts: Parts) -> SelfTraining:
-    return SelfTraining(_default_method().self_training_weight, parts.self_training, parts.keep, parts.confidence)
 
 
 def _sample_logits(network: Network, split: Split, data: TrainingData) -> Array:

@@ -38,7 +38,7 @@ class ClipEncoder(nn.Module):
 
     def _without_static(self, features: Tensor) -> Tensor:
         """Take each video's mean off its appearance, which removes most of the scene. Motion has no scene in it."""
-        width = sum(block.width for block in self.backbone.blocks if block not in self.backbone.added)
+        width = self.backbone.backbone_width
         appearance = features[..., :width]
         motion = features[..., width:]
         return torch.cat([appearance - appearance.mean(1, keepdim=True), _MOTION_WEIGHT * motion], -1)
@@ -62,7 +62,7 @@ class CrossFittedClassifiers(nn.Module):
 class SavaNetwork(Network):
     """Inference keeps only the target encoder, the attention and the classifier (section 3.4), and the start.
 
-    The start is added only to the answers. SAVA's own parts learn to classify without it, so that they can replace it.
+    The start is added only to the answers. SAVA's parts learn to classify without it, so that they can replace it.
     """
 
     training_only: tuple[str, ...] = (

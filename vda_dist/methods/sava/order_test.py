@@ -35,11 +35,14 @@ def drop_start_where_order_holds(network: SavaNetwork, data: TrainingData, count
     The classes may differ in something that does not move, such as an object. So SAVA's own classifier must also get at
     least half way from chance to perfect on the held-out source videos.
     """
+    if not data.held_out:
+        data.listen(Note("No source videos are held out to test SAVA on, so it answers together with the baseline."))
+        return
     held_out_accuracy = _mean_over(data.held_out, partial(_accuracy_without_start, network), data)
     classifies_alone = held_out_accuracy >= (1 + 1 / data.classes) / 2
     for split in data.targets:
         ordered = _mean_over([split], partial(source_order_accuracy, network, count=count), data)
-        drops_start = classifies_alone and ordered > threshold
+        drops_start = classifies_alone and min(ordered, 1.0) > threshold  # A sum of shares can round to over 1.
         if drops_start:
             network.start.set_map(network.start.get_map(split.domain).times(0.0), split.domain)
         data.listen(
@@ -57,7 +60,6 @@ def _accuracy_without_start(network: SavaNetwork, videos: Videos) -> Tensor:
 
 
 def _mean_over(splits: Sequence[Split], measure: Callable[[Videos], Tensor], data: TrainingData) -> float:
-    """Return the mean of a measure over the `splits` and all ranks, or 0 if they have no videos."""
-    filled = [split for split in splits if len(split.rows)]
-    parts = [measure(videos) for split in filled for videos in data.one_pass(split, MAX_SAMPLE_VIDEOS)]
-    return data.context.sum(torch.stack(parts).sum()).item() / len(filled) if filled else 0.0
+    """Return the mean of a measure over the `splits` and all ranks."""
+    parts = [measure(videos) for split in splits for videos in data.one_pass(split, MAX_SAMPLE_VIDEOS)]
+    return data.context.sum(torch.stack(parts).sum()).item() / len(splits)

@@ -103,7 +103,8 @@ class Vda(Method):
             stages = [standardise, fine_tune, *stages]
         return [replace(stage, ignores=_ADAPTATION_KEYS) for stage in stages]
 
-    def _self_training(self, parts: Parts) -> SelfTraining:
+    def self_training(self, parts: Parts) -> SelfTraining:
+        """Return the settings of self-training under these `parts`."""
         return SelfTraining(self.self_training_weight, parts.self_training, parts.keep, parts.confidence)
 
     def _probe_loss(self, network: VdaNetwork, batch: Batch) -> Outcome:
@@ -134,7 +135,7 @@ class Vda(Method):
             network.classifier.set_map(data.context.on_main(solve), split.domain)
 
     def _adaptation(self, setup: Setup, network: VdaNetwork, split: Split, data: TrainingData) -> Adaptation:
-        return Adaptation(sample_target(network, split, data), self._self_training(setup.parts), setup.target_shares)
+        return Adaptation(sample_target(network, split, data), self.self_training(setup.parts), setup.target_shares)
 
     def _fit_without_source(self, setup: Setup | None, network: VdaNetwork, data: TrainingData) -> None:
         """Start from what a finished model has kept of its source, or else from the names. With `setup`, adapt."""
@@ -146,7 +147,7 @@ class Vda(Method):
             return
         class_vectors = _class_vectors(network, data)
         assert class_vectors is not None
-        self_training = self._self_training(setup.parts if setup else Parts())
+        self_training = self.self_training(setup.parts if setup else Parts())
         fit = partial(
             fit_from_names, class_vectors, network.layout, allowed=network.allowed, self_training=self_training
         )
