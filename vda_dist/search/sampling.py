@@ -9,6 +9,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState, create_trial
 
+from vda_dist.config.nesting import flatten
+from vda_dist.config.plain import to_plain
 from vda_dist.core.errors import UserError
 from vda_dist.core.seeds import derive
 from vda_dist.methods.recipe import Recipe
@@ -68,10 +70,11 @@ class TrialSampler:
             value = objective(trial.scores, search.settings.rule) if is_finished else None
             study.add_trial(create_trial(state=state, value=value, params=trial.settings, distributions=space))
 
-        tried = [search.config(method, trial.settings) for trial in earlier]
+        defaults = flatten(to_plain(search.defaults[method]))
+        tried = [defaults | trial.settings for trial in earlier]
         for _ in range(_MAX_DRAWS):
             settings = study.ask(space).params
-            if search.config(method, settings) not in tried:
+            if defaults | settings not in tried:
                 return settings
             seed = seed // 2 + 1  # TPE would propose the same again, so the other draws are random.
             study.sampler = optuna.samplers.RandomSampler(seed)
