@@ -13,15 +13,13 @@ from vda_dist.evaluation.video_similarity import directions
 
 MAX_VIDEOS = 1000  # The unlabelled videos that are looked at. Memory grows with the square of this.
 _MAX_CLAIMS_A_VIDEO = 5
-_UNIFORM_SHARE = 0.3  # Of the prior of a video's class, as all the models may be wrong together
+_UNIFORM_SHARE = 0.6  # Of the prior of a video's class, as all the models may be wrong together
 # How the truth may differ from the consensus, as parts of the covariance of the claims:
-_LIKE_SOME_MODELS = 1.0  # It differs as some of the models do, on all videos.
-_BY_CLASS = 0.2  # A class is more or less common on all videos.
-_BY_FEATURES = 0.15  # Videos with similar features differ in the same way.
-_BY_ANSWERS = 0.3  # So do videos to which the models give similar probabilities.
-_NOISE = 0.3  # A video differs by itself.
-_ANSWER_SHARPNESS = 4.0  # How fast the similarity of two videos falls with the distance of their probabilities
-_REFEREE_SHARE = 0.5  # Of the prior accuracies. The rest is the consensus's.
+_LIKE_SOME_MODELS = 3.0  # It differs as some of the models do, on all videos.
+_BY_CLASS = 1.0  # A class is more or less common on all videos.
+_BY_FEATURES = 0.5  # Videos with similar features differ in the same way.
+_NOISE = 0.5  # A video differs by itself.
+_REFEREE_WEIGHT = 0.5  # A model's prior lead over another gains this part of the lead that the referee expects.
 
 
 class AccuracyPosterior:
@@ -47,7 +45,7 @@ class AccuracyPosterior:
 
         makes_claim = predictions[:, self._videos] == self._classes
         self._weights = (makes_claim * counted[self._videos] / max(counted.sum(), 1)).astype(np.float32)  # [M, c]
-        self.means = (1 - _REFEREE_SHARE) * self._weights @ self._prior + _REFEREE_SHARE * referee_scores
+        self.means = self._weights @ self._prior + _REFEREE_WEIGHT * (referee_scores - referee_scores.mean())
         self._with_claims = (self._weights @ self._covariance).astype(np.float64)  # The covariance of the two, [M, c]
         self._between_models = (self._with_claims + self._weights @ self._noise) @ self._weights.T
 
@@ -104,14 +102,7 @@ def _covariances(
     claimed = probabilities[:, videos, classes]
     deviations = claimed - claimed.mean(0)
     shared = _LIKE_SOME_MODELS / len(deviations) * deviations.T @ deviations
-    shared += of_classes * _similarities(probabilities, features)[np.ix_(videos, videos)]
+    points = directions(features)
+    shared += of_classes * (_BY_CLASS + _BY_FEATURES * points @ points.T)[np.ix_(videos, videos)]
     of_one_video = of_classes * (videos[:, None] == videos) + np.diag(variances / 10)  # The last keeps it invertible.
     return shared, _NOISE * of_one_video
-
-
-def _similarities(probabilities: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Return how much the label of one video says of another's, [n, n]."""
-    points = directions(features)
-    bhattacharyya = sum(roots @ roots.T for roots in map(np.sqrt, probabilities)) / len(probabilities)
-    by_answers = np.exp(_ANSWER_SHARPNESS * (bhattacharyya - 1))
-    return np.asarray(_BY_CLASS + _BY_FEATURES * points @ points.T + _BY_ANSWERS * by_answers)

@@ -11,7 +11,7 @@ from vda_dist.core.storage import Location
 
 Value = bool | int | float | str
 # Trials share their data, features, masks and held-out videos, so nothing that changes those can be searched.
-_SEARCHABLE_PREFIXES = ("method.", "parts.", "model.", "train.", "backbone.lr_scale", "target_shares")
+_SEARCHABLE_PREFIXES = ("method.", "parts.", "model.", "train.", "backbone.lr_scale")
 _UNSEARCHABLE_KEYS = ("method.name", "train.validation_share", *OPERATIONAL_KEYS)
 _HOW_TO_WRITE = "Give a list of choices, such as [0.1, 0.5], or a range, such as {low: 0.001, high: 0.1, log: true}."
 

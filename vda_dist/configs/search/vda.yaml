@@ -1,4 +1,5 @@
-method.penalty: [0.5, 1.0, 2.0, 4.0]
-method.names: [0.5, 1.0, 2.0]
-method.self_training_weight: [1.0, 3.0, 6.0]
-parts.motion: [0.7, 1.0, 1.4]
+# Each key trusts something else more than the defaults do, so that the referee or a few labels have a real choice.
+method.penalty: [1.0, 2.0, 4.0]
+method.names: [1.0, 2.0, 4.0]
+parts.motion: [1.0, 2.0, 4.0]
+parts.standardise: [domain, source] # With source, no shift is removed, which suits a target that lacks classes.
