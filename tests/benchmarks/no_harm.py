@@ -51,9 +51,15 @@ def measure(scenario):
 
 def print_scenarios(half):
     by_kind = defaultdict(list)
+    held_back = []
     for scenario in suite(half, listing):
-        by_kind[scenario.kind].append(measure(scenario))
+        result = measure(scenario)
+        by_kind[scenario.kind].append(result)
+        if scenario.is_held_back:
+            held_back.append(result)
     by_kind["all"] = reduce(add, by_kind.values())
+    if held_back:
+        by_kind["all, of the held-back pairs"] = held_back
     print("| Kind | Scenarios | Baseline | Gain | Worst | Lose 10 points |\n" + "|---" * 6 + "|")
     for kind, results in by_kind.items():
         baselines, gains = np.transpose(results)

@@ -62,6 +62,11 @@ class Scenario:
     target: list[Part]  # A path may be listed more than once.
     scored: Part
 
+    @property
+    def is_held_back(self) -> bool:
+        """Whether no constant was chosen on its pair. Other draws of a development pair repeat most of its videos."""
+        return (self.source[0], self.scored[0]) in [*HELD_BACK, ("day_train", "night_test")]
+
 
 def suite(half: Half, listing: Listing, salt: str = "") -> list[Scenario]:
     """Another `salt` gives other draws."""

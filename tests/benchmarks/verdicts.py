@@ -35,6 +35,7 @@ class Case:
 
     candidate: str
     videos: int
+    is_held_back: bool
     gain: float  # Over the baseline, in points
     verdict: str | None
 
@@ -128,7 +129,8 @@ def measure(scenario: Scenario, with_adversary: bool) -> list[Case]:
     cases = []
     for name, classes in candidates.items():
         verdict = verdict_without_labels(referee.compare(classes, baseline)).kind
-        cases.append(Case(name, len(features), round(top1(classes) - top1(baseline), 6), verdict))
+        gain = round(top1(classes) - top1(baseline), 6)
+        cases.append(Case(name, len(features), scenario.is_held_back, gain, verdict))
     print(scenario.name, *(f"{case.gain:+.0f} {case.verdict}" for case in cases), sep="\t", file=sys.stderr, flush=True)
     return cases
 
@@ -143,6 +145,7 @@ def print_table(cases: list[Case]) -> None:
     rows = {case.candidate: [other for other in cases if other.candidate == case.candidate] for case in cases}
     rows["All"] = cases
     rows[f"All, on over {FEW_VIDEOS} videos"] = [case for case in cases if case.videos > FEW_VIDEOS]
+    rows["All, on the held-back pairs"] = [case for case in cases if case.is_held_back]
     print(f"| Candidate | Cases | {' | '.join(columns)} |\n{'|---' * (len(columns) + 2)}|")
     for title, of_row in rows.items():
         cells = []
