@@ -40,9 +40,9 @@ class SharesDoubt:
     def explanation(self) -> str:
         """The sentences that go before the command. Text between backticks is code."""
         return (
-            f"The evidence cannot tell whether {self.target} is shifted or has other class shares than the source, "
-            f"and the class of {self.videos} of its {self.of_videos} videos depends on that. If you know the shares, "
-            "give `target_shares=even`, `target_shares=source` or `target_classes=[a,b]`. Otherwise "
+            f"The evidence cannot tell whether the target '{self.target}' is shifted or has other class shares than "
+            f"the source, and the class of {self.videos} of its {self.of_videos} videos depends on that. If you know "
+            "the shares, give `target_shares=even`, `target_shares=source` or `target_classes=[a,b]`. Otherwise "
             f"{LABELS_THAT_SETTLE} labels usually settle it. This command asks for them, and prints the one that "
             "trains on them:"
         )

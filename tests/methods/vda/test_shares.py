@@ -174,7 +174,7 @@ def test_a_run_in_doubt_prints_commands_that_settle_it(default, dusk, tmp_path):
     settings += ["cluster.launcher=inline", f"output={tmp_path / 'run'}"]
     printed = vda(shlex.join(["vda", "train", *last_wins(settings)]))
     (doubt,) = train_inline(settings, tmp_path / "run")["shares_in_doubt"]
-    assert doubt["target"] == "only up" and "cannot tell whether only up is shifted" in printed
+    assert doubt["target"] == "only up" and "cannot tell whether the target 'only up' is shifted" in printed
     assert doubt["command"] in printed.splitlines()
     assert "--count 12" in (tmp_path / "run/report.html").read_text()
 
