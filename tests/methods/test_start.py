@@ -115,6 +115,16 @@ def test_a_method_finds_idle_and_foreign_videos_as_the_baseline_does_also_withou
     assert vda_dist.load(tmp_path / "second").predict(videos / "test")
 
 
+def test_a_run_that_goes_on_with_a_source_keeps_the_scale_that_its_layers_have_learned_on(
+    settings, finished_run, tmp_path
+):
+    train_inline([*settings, f"init={finished_run}"], tmp_path)
+    before = final_weights(finished_run)
+    after = final_weights(tmp_path)
+    for name in ("encoder.standardiser.source", "encoder.standardiser.scale"):
+        assert after[name].equal(before[name])
+
+
 @pytest.mark.parametrize("zero", [2, 3])
 def test_hctransformers_limits_on_the_start_hold_under_zero(default, tmp_path, zero):
     train_inline([*default, *choosing("hctransformer"), "parts.self_training=0", f"engine.zero={zero}"], tmp_path)

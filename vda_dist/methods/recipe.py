@@ -152,7 +152,8 @@ class Recipe:
         ]
         by_domain = parts.standardise == "domain"
         if parts.standardises:
-            stages[0] = _prepared_first(stages[0], partial(standardise, by_domain=by_domain))
+            measure = partial(standardise, by_domain=by_domain, keeps_inherited=self.starts_from_baseline)
+            stages[0] = _prepared_first(stages[0], measure)
         if self.starts_from_baseline:
             stages[0] = _prepared_first(stages[0], partial(baseline_start.fit, self.setup))
         appended = self._self_training_stages(has_source=True)

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from vda_dist.data.batch import LabelledVideos, Videos
+from vda_dist.data.domains import SOURCE
 from vda_dist.data.loading.split import Split
 from vda_dist.methods.base import Network, TrainingData
 from vda_dist.methods.encoder import Block, Standardiser, encoders_of
@@ -85,19 +86,25 @@ class SourceStatistics:
         return SourceStatistics(source.mean, span, torch.linalg.solve(within, span.T), source.noise)
 
 
-def standardise(network: nn.Module, data: TrainingData, by_domain: bool) -> None:
+def standardise(network: nn.Module, data: TrainingData, by_domain: bool, keeps_inherited: bool = False) -> None:
     """Set the standardiser of each of the network's encoders, which all start alike.
 
-    Without `by_domain`, the targets get the source's centre.
+    Without `by_domain`, the targets get the source's centre. With `keeps_inherited`, the source's centre and the scale
+    stay as the model that `init` names has set them, because its layers have been trained on those.
     """
     encoder = encoders_of(network)[0]
     source, offsets = pooled_sources(encoder.raw_maps, data.sources, data)
+    mean = source.mean
     scale = block_scale(source.variance, encoder.map_blocks)
+    inherited = _standardisers(network)[0]
+    if keeps_inherited and data.memory and (inherited.scale != 1).any():
+        mean = inherited.get_buffer(SOURCE.name).cpu().double()
+        scale = inherited.scale.cpu().double()
     shifts = dict(offsets)
     if by_domain:
         shifts |= target_shifts(encoder.raw_maps, SourceStatistics.of(source.scaled(scale)), scale, data)
     # Ranks may round differently, so all take the first one's.
-    mean, scale, shifts = data.context.broadcast((source.mean, scale, shifts))
+    mean, scale, shifts = data.context.broadcast((mean, scale, shifts))
     for standardiser in _standardisers(network):
         centres = {name: mean + shifts[name] if name in shifts else mean for name in standardiser.state_dict()}
         standardiser.load_state_dict(centres | {"scale": scale})
