@@ -10,13 +10,13 @@ from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import Selection
 from vda_dist.data.sources.tables import loosely
 from vda_dist.runs.folder import RunFolder
-from vda_dist.runs.start import Start
+from vda_dist.runs.start import InitialRun
 from vda_dist.search.folder import SearchFolder
 
 _MAX_TARGET_LABELS = 10_000
 
 
-def find_data(config: Config, validation: str | None, start: Start | None = None) -> dict[str, DataInput]:
+def find_data(config: Config, validation: str | None, start: InitialRun | None = None) -> dict[str, DataInput]:
     """Return each of a job's inputs by its role. A target's labels are read only for `lists.select_target`."""
     lists = config.lists
     class_map = ClassMap.of(config.classes)
@@ -54,7 +54,7 @@ def _find_domains(kind: str, config: Config, split: str | None, class_map: Class
     }
 
 
-def classes_of(config: Config, data: dict[str, DataInput], start: Start | None = None) -> list[str]:
+def classes_of(config: Config, data: dict[str, DataInput], start: InitialRun | None = None) -> list[str]:
     """Return the sources' classes or, with no source, those of the model that the run starts from or of `classes`."""
     sources = [given for role, given in data.items() if kind_of(role) == "source"]
     class_map = ClassMap.of(config.classes)

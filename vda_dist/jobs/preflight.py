@@ -34,7 +34,7 @@ from vda_dist.models.cut_backbone import shared_backbone
 from vda_dist.models.weights import is_file_name
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.runs.folder import RunFolder
-from vda_dist.runs.start import Start, starting_backbones
+from vda_dist.runs.start import InitialRun, starting_backbones
 from vda_dist.search.folder import SearchFolder
 from vda_dist.training import schedule
 from vda_dist.training.job import Job
@@ -57,7 +57,7 @@ class Preflight:
         self._launcher = launcher
         self._cache = Location.parse(first.cache or default_cache())
         titles_of(first)  # This refuses a source or a target that is named twice.
-        start = Start.of(first)
+        start = InitialRun.of(first)
         self._start = start
         if start:
             for config in configs:
@@ -227,7 +227,7 @@ class Preflight:
         listen(Note(f"{share:.0%} of the {role}'s clips show {subject}."))
 
 
-def _check_target_shares(config: Config, start: Start | None) -> None:
+def _check_target_shares(config: Config, start: InitialRun | None) -> None:
     """Refuse class shares that the run would adapt without, or that it cannot know."""
     recipe = Recipe.of(config)
     if config.target_shares == "auto" or not recipe.adapts:

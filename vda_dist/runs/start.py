@@ -28,7 +28,7 @@ _NETWORK = "network."
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class InitialRun:
     """The finished run that a new run starts from, with the settings that it was trained under."""
 
     location: Location
@@ -36,7 +36,7 @@ class Start:
     saved: SavedModel
 
     @staticmethod
-    def of(config: Config) -> "Start | None":
+    def of(config: Config) -> "InitialRun | None":
         """Return the run that `init` names, or None. The process keeps the latest one, because it is slow to read."""
         if not config.init:
             return None
@@ -145,7 +145,7 @@ def starting_backbones(config: Config) -> Backbones:
 
     The new run may freeze other layers than that run did.
     """
-    start = Start.of(config)
+    start = InitialRun.of(config)
     if not start:
         with naming("flow.weights" if config.first_backbone != config.backbone else "backbone.weights"):
             first = shared_backbone(config.first_backbone, config.sampling, config.seed)
@@ -163,19 +163,19 @@ def starting_backbones(config: Config) -> Backbones:
 
 
 @lru_cache(maxsize=1)
-def _read(location: Location, stamp: str | None) -> Start:
+def _read(location: Location, stamp: str | None) -> InitialRun:
     """Read a run. `stamp` is only part of the key, so that a model file that has changed is read again."""
     folder = RunFolder(location)
     config = folder.config()
     saved = SavedModel.load_run(folder.model_file, config)
     if not saved.whole:
         raise UserError(f"{location} lacks its frozen weights. Give a whole run, or for a trial its search's folder.")
-    return Start(location, config, saved)
+    return InitialRun(location, config, saved)
 
 
 @lru_cache(maxsize=2)  # A run may have one for each stream.
 def _trained_backbone(
-    start: Start, settings: BackboneConfig, sampling: Sampling, seed: int, is_second: bool
+    start: InitialRun, settings: BackboneConfig, sampling: Sampling, seed: int, is_second: bool
 ) -> CutBackbone:
     """Return a backbone with the model's weights. The second stream takes from the first any layers that it lacks."""
     backbone = CutBackbone(settings, sampling, seed, pretrained=False)

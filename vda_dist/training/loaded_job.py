@@ -25,7 +25,7 @@ from vda_dist.methods.encoder import VideoEncoder
 from vda_dist.models.weights import Weights
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.runs.cameras import APPEARANCE_SAMPLE, Appearance, Camera, nearest_cameras
-from vda_dist.runs.start import Start, starting_backbones
+from vda_dist.runs.start import InitialRun, starting_backbones
 from vda_dist.runs.streams import weights_named
 from vda_dist.training.job import Job
 from vda_dist.training.rank_checks import check_rank
@@ -46,7 +46,7 @@ class LoadedJob:
         self._opened: dict[tuple[str, bool], Split] = {}
         config = job.config
         torch.set_num_threads(context.threads)
-        self.start = Start.of(config)
+        self.start = InitialRun.of(config)
         backbones = starting_backbones(config)
         if backbones.fingerprint != job.backbone_fingerprint:
             raise UserError(f"{weights_named(config, 'or')} differs between nodes. Use a shared file.")
