@@ -90,7 +90,7 @@ def videos(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def settings(videos):
+def small_run(videos):
     """A run of a few steps, with a batch that two workers do not divide."""
     return [
         f"source={videos / 'source'}",
@@ -108,9 +108,15 @@ def settings(videos):
 
 
 @pytest.fixture(scope="session")
-def default(settings):
+def settings(small_run):
+    """The settings that most tests start from. A folder of tests may have others."""
+    return small_run
+
+
+@pytest.fixture(scope="session")
+def default(small_run):
     """The default method on a frozen backbone."""
-    return [*settings, "method=vda", "backbone.frozen=true"]
+    return [*small_run, "method=vda", "backbone.frozen=true"]
 
 
 @pytest.fixture(scope="session")
@@ -129,9 +135,9 @@ def two_cameras(default, videos, yard, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def finished_run(settings, videos, tmp_path_factory):
+def finished_run(small_run, videos, tmp_path_factory):
     output = tmp_path_factory.mktemp("finished") / "run"
-    train_inline([*settings, f"test={videos / 'test'}"], output)
+    train_inline([*small_run, f"test={videos / 'test'}"], output)
     return output
 
 

@@ -30,7 +30,14 @@ from vda_dist.models.cut_backbone import shared_backbone
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.runs.streams import Backbones
 
-SETTINGS = ["experiment=demo", "method=linear", "backbone.frozen=true", "report=false", "train.steps=50"]
+SETTINGS = [
+    "experiment=demo",
+    "method=linear",
+    "parts.start=none",
+    "backbone.frozen=true",
+    "report=false",
+    "train.steps=50",
+]
 
 
 def cpu_seconds():

@@ -35,7 +35,8 @@ SIDE = 64
 RATE = 30
 MOST_DRIVER_MB = 1000
 SETTINGS = [
-    *("method=dann", "backbone=tiny", "backbone.frozen=true", "backbone.views=1", "cluster.launcher=ray"),
+    *("experiment=method_alone", "method=dann"),
+    *("backbone=tiny", "backbone.frozen=true", "backbone.views=1", "cluster.launcher=ray"),
     *("sampling.clips=2", "sampling.frames=1", "sampling.size=16", f"train.steps={STEPS}"),
     "cluster.cpus_per_worker=1",  # So small a network only loses time to a second thread.
 ]

@@ -47,7 +47,9 @@ class Interrupted(Exception):
 
 
 def keys_of(method, backbone=None):
-    return {"method": method} | OF_METHODS.get(method, {}) | BACKBONES.get(backbone, {})
+    # Self-training in closed form would amplify the rounding of a backbone that has learned. Frozen cases cover it.
+    steady = {} if method in ("vda", "unite") else {"parts.self_training": 0}
+    return {"method": method} | steady | OF_METHODS.get(method, {}) | BACKBONES.get(backbone, {})
 
 
 def cases(setting):

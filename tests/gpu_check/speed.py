@@ -113,11 +113,12 @@ def batch_that_does_not_fit(setting):
 
 
 def checks(setting):
+    alone = {"method": "sava", "experiment": "method_alone"}
     plain = {"backbone": "tiny" if setting.quick else "resnet18", "backbone.frozen": False, "method": "source_only"}
     steps = {"source_only": plain | {"train.lr": 1e-5}}
     if not setting.quick:
         for zero in (0, 1):
-            steps[f"sava on X-CLIP engine.zero={zero}"] = _XCLIP_THAT_LEARNS | {"method": "sava", "engine.zero": zero}
+            steps[f"sava on X-CLIP engine.zero={zero}"] = _XCLIP_THAT_LEARNS | alone | {"engine.zero": zero}
     for name, keys in steps.items():
         yield Check(f"the speed of a step of {name}", partial(step, setting, name, keys), is_timed=True)
     yield Check("the speed of the frozen pass", partial(frozen_pass, setting), is_timed=True)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import vda_dist
 from tests.data.cache.test_paying_once import FROZEN, opened
-from tests.support import pack_folder, snapshot, train_inline
+from tests.support import ALONE, pack_folder, snapshot, train_inline
 from vda_dist.cli.main import app
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Note
@@ -134,7 +134,7 @@ def test_remove_takes_the_features_too(cache, videos):
 
 def test_the_bound_frees_all_but_the_jobs_own(settings, videos, cache, tmp_path, monkeypatch):
     camera, events = shutil.copytree(videos / "test", tmp_path / "camera"), []
-    settings = [*settings, *FROZEN, f"target={camera}", f"cache={cache}"]
+    settings = [*settings, ALONE, *FROZEN, f"target={camera}", f"cache={cache}"]
     train_inline([*settings, "sampling.clips=3"], tmp_path / "first")
     for file in cache.glob("records/features/*/used"):
         os.utime(file, (0, 0))

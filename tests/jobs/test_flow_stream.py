@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 import vda_dist
 from tests.support import (
+    ALONE,
     assert_same_weights,
     class_names,
     configure,
@@ -101,12 +102,12 @@ def fusion(request):
 @pytest.fixture(scope="module")
 def fused_run(settings, fusion, tmp_path_factory):
     output = tmp_path_factory.mktemp("fused") / "run"
-    train_inline([*settings, *BOTH, f"flow.fusion={fusion}"], output)
+    train_inline([*settings, ALONE, *BOTH, f"flow.fusion={fusion}"], output)
     return output
 
 
 def test_init_takes_up_each_streams_own_layers(settings, fusion, fused_run, tmp_path):
-    fused = [*settings, *BOTH, f"flow.fusion={fusion}"]
+    fused = [*settings, ALONE, *BOTH, f"flow.fusion={fusion}"]
     train_inline([*without("streams", fused), f"init={fused_run}", "train.lr=1e-12"], tmp_path / "second")
 
     first = shipped_weights(fused_run)
@@ -115,7 +116,7 @@ def test_init_takes_up_each_streams_own_layers(settings, fusion, fused_run, tmp_
 
 
 def test_init_freezes_each_streams_own_layers(settings, fusion, fused_run, videos, tmp_path):
-    fused = [*settings, *BOTH, f"flow.fusion={fusion}"]
+    fused = [*settings, ALONE, *BOTH, f"flow.fusion={fusion}"]
     train_inline([*fused, f"init={fused_run}", "backbone.frozen=true", "train.lr=1e-12"], tmp_path / "second")
 
     first, second = (probabilities(run, videos / "test") for run in (fused_run, tmp_path / "second"))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import vda_dist
-from tests.support import as_settings, assert_same_weights, final_weights, train_inline
+from tests.support import ALONE, as_settings, assert_same_weights, final_weights, train_inline
 from vda_dist.config.sweep import parse_sweep
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Progress, StepReport
@@ -20,7 +20,7 @@ def sweep(settings, output, listen=lambda _: None, **more):
 
 
 def test_a_sweep_shares_its_cache_resumes_and_tabulates(settings, videos, tmp_path):
-    settings = [*settings, f"test={videos / 'test'}", f"cache={tmp_path / 'cache'}", "train.checkpoint_every=3"]
+    settings = [*settings, ALONE, f"test={videos / 'test'}", f"cache={tmp_path / 'cache'}", "train.checkpoint_every=3"]
     swept, events = [*settings, "method=source_only,dann", "seed=range(2)"], []
 
     def die_in_the_third_run(event):

@@ -9,15 +9,7 @@ from vda_dist.inference.predictor import Predictor
 
 SMALL_HCT = ["method=hctransformer", "method.prototypes=3", "method.heads=3", "method.mask_threshold=0.1"]
 METHODS = {
-    # The start's usual rate and the closed form of self-training would amplify rounding.
-    "hctransformer": [
-        *SMALL_HCT,
-        "method.context_layers=2",
-        "sampling.size=32",
-        "train.steps=9",
-        "train.start_lr_scale=1",
-        "parts.self_training=0",
-    ],
+    "hctransformer": [*SMALL_HCT, "method.context_layers=2", "sampling.size=32", "train.steps=9"],
     "ta3n": ["method=ta3n", "method.relation_hidden=7", "method.entropy_weight=0.3"],
     # JAN's kernels amplify rounding. With more steps, that switches one of the backbone's many ReLUs.
     "jan": ["method=jan", "method.pooling=relations", "backbone.frozen=block2", "train.steps=2"],
@@ -31,6 +23,8 @@ METHODS = {
 @pytest.fixture(scope="module")
 def exact(settings):
     shared = ["sampling.clips=3", "model.dropout=0", "train.optimizer=nesterov", "train.lr=0.02", "pack.copy=false"]
+    # The start's usual rate, and closed forms on a backbone that has learned, would amplify rounding.
+    shared += ["train.start_lr_scale=1", "parts.self_training=0"]
     return {name: [*settings, *shared, *own] for name, own in METHODS.items()}
 
 

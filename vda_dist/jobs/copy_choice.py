@@ -41,7 +41,8 @@ def _reads_of_a_video(config: Config, data: Mapping[str, DataInput], trials: int
     sources = [given for role, given in data.items() if kind_of(role) == "source"]
     targets = [given for role, given in data.items() if kind_of(role) == "target"]
     epoch_videos = max(sum(given.count for given in inputs) for inputs in (sources, targets))
-    plan = schedule.plan_of(recipe.stages(), config.train, epoch_videos)
+    whole_plan = schedule.plan_of(recipe.stages(), config.train, epoch_videos)
+    plan = [(stage, steps) for stage, steps in whole_plan if stage.losses]
     source_batches = sum(len(steps) for stage, steps in plan if "labelled" in stage.uses)
     target_batches = sum(len(steps) * (1 + stage.second_view) for stage, steps in plan if "unlabelled" in stage.uses)
     draws = config.train.batch_size * (source_batches * _raw_share(sources) + target_batches * _raw_share(targets))
