@@ -166,13 +166,14 @@ def label(
     returned has the list's `items()`, and saves each `answer`.
     """
     from vda_dist.data.sources.listing import Selection
+    from vda_dist.jobs.label import Request
 
     if choose:
         from vda_dist.jobs.label_for_search import prepare_choosing as prepare
     else:
         from vda_dist.jobs.label import prepare_labelling as prepare
 
-    return prepare(run, videos, output, count, window, Selection(video_list, split), listen, device, decoder)
+    return prepare(Request(run, videos, output, count, window, Selection(video_list, split), device, decoder), listen)
 
 
 def activations(

@@ -37,6 +37,20 @@ _SAMPLED_PER_CHOICE = 4  # The sample grows beyond its minimum to hold this many
 
 
 @dataclass(frozen=True)
+class Request:
+    """The arguments of `vda label`."""
+
+    run: PathLike
+    videos: PathLike
+    output: PathLike
+    count: int | None
+    window: float | None
+    selection: Selection
+    device: str
+    decoder: WantedDecoder
+
+
+@dataclass(frozen=True)
 class NewRow:
     """A video or window to add to a list, with the further `cells` of its row by their columns."""
 
@@ -45,29 +59,19 @@ class NewRow:
     cells: Mapping[str, str]
 
 
-def prepare_labelling(
-    run: PathLike,
-    videos: PathLike,
-    output: PathLike,
-    count: int | None,
-    window: float | None,
-    selection: Selection,
-    listen: Listener,
-    device: str = "auto",
-    decoder: WantedDecoder = "auto",
-) -> LabellingTask:
-    """Fill the list up to `count` rows of `videos`. Without a count, a list that has some gets no more."""
-    check_count(count, MAX_COUNT)
-    file = LabelFile(Location.parse(output))
+def prepare_labelling(request: Request, listen: Listener) -> LabellingTask:
+    """Fill the list up to the requested count. Without a count, a list that has some gets no more."""
+    check_count(request.count, MAX_COUNT)
+    file = LabelFile(Location.parse(request.output))
     sheet = file.read()
-    predictor = Predictor(run, listen=listen, device=device, decoder=decoder)
-    predictor.windowing(window, None)  # This refuses a bad window before any video is read.
-    given = DataInput.find("VIDEOS", os.fspath(videos), predictor.packing, selection)
+    predictor = Predictor(request.run, listen=listen, device=request.device, decoder=request.decoder)
+    predictor.windowing(request.window, None)  # This refuses a bad window before any video is read.
+    given = DataInput.find("VIDEOS", os.fspath(request.videos), predictor.packing, request.selection)
     task = LabellingTask(file, Catalogue(given, file.location.parent), predictor.classes)
     check_rows(task, sheet, listen)
 
     listed = {item.id: (item, entry) for item, _, entry in task.listed(sheet)}
-    count = count or len(listed) or DEFAULT_COUNT
+    count = request.count or len(listed) or DEFAULT_COUNT
     wanted = count - len(listed)
     # A window carries its entry's label through the predictor, so the item's id goes there to say which row it is.
     to_describe = [
@@ -78,7 +82,7 @@ def prepare_labelling(
     if wanted > 0:
         elsewhere = _describe_other_folders(predictor, task, sheet, listen)
         taken = [description for _, description in (*described, *elsewhere)]
-        chosen = _choose(predictor, task, [item for item, _ in listed.values()], taken, wanted, window, listen)
+        chosen = _choose(predictor, task, [item for item, _ in listed.values()], taken, wanted, request.window, listen)
     rows = [NewRow(candidate.path, candidate.span, {"guess": candidate.description.guess}) for candidate in chosen]
     save_rows(task, rows, count, {item_id: description.guess for item_id, description in described})
     return task

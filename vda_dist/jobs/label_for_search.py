@@ -14,7 +14,7 @@ from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Note, ignore, warning
 from vda_dist.core.gpus import choose_device
-from vda_dist.core.storage import Location, PathLike
+from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.decoding.decoder import WantedDecoder
 from vda_dist.data.inputs import DataInput
@@ -29,7 +29,7 @@ from vda_dist.inference.labelling.sheet import CHOSEN_COLUMN, can_be_listed
 from vda_dist.inference.labelling.task import Item, LabellingTask
 from vda_dist.jobs.cache import using_the_cache
 from vda_dist.jobs.commands import search_to_run
-from vda_dist.jobs.label import NewRow, check_count, check_rows, save_rows
+from vda_dist.jobs.label import NewRow, Request, check_count, check_rows, save_rows
 from vda_dist.jobs.search_job import fingerprints_of_inputs, for_trials, preflight_of, without_repeated_notes
 from vda_dist.launchers.inline import InlineLauncher
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS
@@ -46,33 +46,23 @@ MAX_COUNT = 200  # With more labels to give, a random sample serves as well, and
 Stretch = tuple[str, Span | None]  # A video's path, and the part of it that is meant unless that is all of it
 
 
-def prepare_choosing(
-    run: PathLike,
-    videos: PathLike,
-    output: PathLike,
-    count: int | None,
-    window: float | None,
-    selection: Selection,
-    listen: Listener,
-    device: str = "auto",
-    decoder: WantedDecoder = "auto",
-) -> LabellingTask:
-    """Fill the list up to `count` rows of `videos`. Without a count, a list that has some gets no more."""
-    check_count(count, MAX_COUNT)
-    file = LabelFile(Location.parse(output))
+def prepare_choosing(request: Request, listen: Listener) -> LabellingTask:
+    """Fill the list up to the requested count. Without a count, a list that has some gets no more."""
+    check_count(request.count, MAX_COUNT)
+    file = LabelFile(Location.parse(request.output))
     sheet = file.read()
-    folder = SearchFolder(Location.parse(run))
-    context = DistributedContext(device=choose_device(device, listen), threads=cpu_count())
-    search = _finished_search(folder, context.device.type, decoder)
-    given = DataInput.find("VIDEOS", os.fspath(videos), search.baseline.pack, selection)
+    folder = SearchFolder(Location.parse(request.run))
+    context = DistributedContext(device=choose_device(request.device, listen), threads=cpu_count())
+    search = _finished_search(folder, context.device.type, request.decoder)
+    given = DataInput.find("VIDEOS", os.fspath(request.videos), search.baseline.pack, request.selection)
     task = LabellingTask(file, Catalogue(given, file.location.parent), folder.chosen.result().classes)
     check_rows(task, sheet, listen)
 
     listed = task.items()
-    count = count or len(listed) or DEFAULT_COUNT
+    count = request.count or len(listed) or DEFAULT_COUNT
     chosen = []
     if count > len(listed):
-        as_target = _as_target(search, given.location, selection, window)
+        as_target = _as_target(search, given.location, request.selection, request.window)
         with using_the_cache(search.baseline.cache, listen):
             job = _job_with_candidates(search, as_target, folder, listen)
             chosen = _choose(Planner(search, job, folder, ignore), job, listed, count, context, listen)
