@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import vda_dist
-from tests.support import pack_folder, snapshot, train_inline
+from tests.support import ALONE, pack_folder, snapshot, train_inline
 from vda_dist.core.errors import UserError
 from vda_dist.data.synthetic import MOTIONS, NIGHT, draw, encode
 from vda_dist.inference.predictions_csv import predictions_csv
@@ -20,7 +20,7 @@ from vda_dist.inference.predictor import Prediction, Predictor
 @pytest.mark.parametrize("frozen", ["false", "block1", "true"])
 def test_raw_packed_and_single_videos_get_the_same_answer(settings, videos, tmp_path, frozen, variation):
     settings = [*settings, f"backbone.frozen={frozen}", f"test={videos / 'test'}", "pack.codec=vp9", *variation]
-    settings += ["model.hidden=128"]  # All the units of a narrow layer can start dead.
+    settings += [ALONE, "model.hidden=128"]  # All the units of a narrow layer can start dead.
     result = train_inline(settings, tmp_path / "run")
     shutil.rmtree(tmp_path / "run/checkpoints")
     predictor = Predictor(str((tmp_path / "run").rename(tmp_path / "moved")))

@@ -37,7 +37,7 @@ def test_a_run_resumes(settings, finished_run, rename, tmp_path, by):
         train_inline([*settings, "train.log_every=1"], "run", events.append)
     else:
         vda_dist.train(config="run/config.yaml", listen=events.append)
-    assert steps(events) == [5, 6]
+    assert steps(events) == [5, 6, 7, 8]  # The last two are closed forms.
     assert_same_weights(final_weights("run"), final_weights(finished_run), tolerance=0)
     assert not (tmp_path / "project").exists()
 

@@ -110,10 +110,10 @@ def test_staged_methods_are_judged_only_where_they_can_classify_the_target():
         return [name.rpartition(" > ")[2] for name in rungs(plan).values()]
 
     assert points("method=sava", "experiment=method_alone") == ["clip_align", "video_align"]
-    assert points("method=hctransformer") == ["adapt", "adapt"]
-    assert points("method=dann") == ["half of adapt", "adapt"]
+    assert points("method=hctransformer") == ["adapt", "adapt", "self_training"]
+    assert points("method=dann") == ["half of adapt", "adapt", "self_training"]
     assert points() == ["adapt"]
-    assert points("method=linear") == ["half of source", "source", "self_training", "self_training"]
+    assert points("method=linear", "parts.start=none") == ["half of source", "source", *["self_training"] * 3]
 
 
 @pytest.mark.parametrize("method", choices("method"))

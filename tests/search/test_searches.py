@@ -179,7 +179,7 @@ def test_a_failed_trial_is_listed_and_methods_take_turns(settings, tmp_path):
         ),
         ("sava", {"method.order_weight": 1, "method.align_lr_scale": 1}, {"order"}),
         ("hctransformer", {"method.prototypes": 2, "method.video_weight": 2, "method.context_keep": 1}, {"context"}),
-        ("linear", {"parts.keep": 1.0, "parts.confidence": 0.26}, {"source"}),
+        ("linear", {"parts.keep": 0.5, "parts.confidence": 0.26}, {"source"}),
     ],
 )
 def test_a_trial_takes_the_stages_that_it_shares_and_ends_as_it_would_alone(settings, tmp_path, method, own, shared):
@@ -194,7 +194,8 @@ def test_a_trial_takes_the_stages_that_it_shares_and_ends_as_it_would_alone(sett
     ]
     settings += ["method.mask_threshold=0.1"] * (method == "hctransformer")
     (tmp_path / "space.yaml").write_text(json.dumps({key: [value] for key, value in own.items()}))
-    last, ran = 3 if method == "linear" else 2, set()
+    last = 2
+    ran = set()
 
     def note(event):
         if isinstance(event, TrialEvent) and event.number == last and isinstance(event.event, StepReport):
