@@ -21,8 +21,11 @@ def test_a_run_folder_holds_what_the_docs_promise(finished_run):
     result = json.loads((finished_run / "result.json").read_text())
     assert result["videos"] == {"source": 16, "target": 12, "validation": 4}
     assert result["test"]["videos"] == 8
-    training, validation, self_training = metrics(finished_run)
-    assert (self_training["step"], self_training["stage"]) == (7, "self_training")
+    training, validation, *closed_forms = metrics(finished_run)
+    assert [line["stage"] for line in closed_forms if "validation/accuracy" not in line] == [
+        "self_training",
+        "standardise",
+    ]
     assert (training["step"], training["videos"]) == (6, 60)
     assert training["loss"] == pytest.approx(training["loss/classification"] + training["loss/domain"])
     assert validation["validation/accuracy"] == result["validation"]["accuracy"]
@@ -129,7 +132,7 @@ def test_a_half_written_checkpoint_is_passed_over_and_old_ones_are_removed(setti
     (tmp_path / "checkpoints/step-000000004/weights.safetensors").write_bytes(b"cut")
     train_inline(settings, tmp_path)
     assert_same_weights(final_weights(tmp_path), final_weights(finished_run), tolerance=0)
-    assert sorted(path.name[-1] for path in (tmp_path / "checkpoints").iterdir()) == ["6", "7"]
+    assert sorted(path.name[-1] for path in (tmp_path / "checkpoints").iterdir()) == ["7", "8"]
 
 
 def test_the_default_length_suits_the_data():
