@@ -123,7 +123,7 @@ def test_labelled_target_videos_decide_when_given(planted, worlds, tmp_path):
 @pytest.mark.learned
 @pytest.mark.slow
 def test_a_search_resumes_to_the_same_end_grows_and_refuses_other_settings(planted, worlds, videos, tmp_path):
-    settings = [*planted, f"target={worlds / 'more day'}", "method=dann", "train.steps=6", "search.trials=14"]
+    settings = [*planted, f"target={worlds / 'more day'}", ALONE, "method=dann", "train.steps=6", "search.trials=14"]
     unbroken = tune_inline(settings, tmp_path / "unbroken")
     assert "pruned" in [row["state"] for row in board(unbroken)]
 
