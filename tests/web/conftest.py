@@ -1,6 +1,15 @@
 import pytest
 
+from tests.support import ALONE, train_inline
 from tests.web.serving import Watched, recording, serving
+
+
+@pytest.fixture(scope="session")
+def finished_run(small_run, tmp_path_factory):
+    """A model without motion features. With them, it would take the joined clips of `long_video` for foreign."""
+    output = tmp_path_factory.mktemp("served") / "run"
+    train_inline([*small_run, ALONE], output)
+    return output
 
 
 @pytest.fixture(scope="module")
