@@ -71,9 +71,9 @@ def test_every_method_exports_what_it_predicts(settings, videos, tmp_path, metho
         inputs[name] = loaded.inputs.numpy()
     assert [each.name for each in session.get_inputs()][1:] == {
         "hctransformer": ["masks", "motion_clips"],
-        "mmsada": ["flow_clips"],
-        **{name: ["motion_clips"] for name in ("vda", "baseline", "linear", "unite")},
-    }.get(method, [])
+        "mmsada": ["flow_clips", "motion_clips"],
+        "source_only": [],
+    }.get(method, ["motion_clips"])
 
     shutil.copy(videos / "test/boxes.csv", tmp_path / "packed")
     expected = {
