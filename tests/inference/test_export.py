@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from examples import run_onnx
-from tests.support import ROOT, SMALL_XCLIP, pack_folder, train_inline
+from tests.support import ALONE, ROOT, SMALL_XCLIP, pack_folder, train_inline
 from vda_dist.config.presets import choices
 from vda_dist.config.schema import Flow, Sampling
 from vda_dist.core.distributed import CPU
@@ -142,8 +142,11 @@ def test_the_example_script_prepares_raw_videos_as_predict_does(settings, finish
 
 
 @pytest.mark.slow
-def test_a_model_that_disagrees_is_not_written_and_no_other_file_is_replaced(finished_run, tmp_path, monkeypatch):
-    run = Location.parse(finished_run)
+def test_a_model_that_disagrees_is_not_written_and_no_other_file_is_replaced(
+    settings, tmp_path_factory, tmp_path, monkeypatch
+):
+    run = Location.parse(tmp_path_factory.mktemp("alone") / "run")
+    train_inline([*settings, ALONE], run.path)  # On random pictures, the tiny baseline would be certain of one class.
     with pytest.raises(UserError, match="not the name of an ONNX file"):
         export(run, run / "model.safetensors")
     traced = exporting._traced
