@@ -6,7 +6,6 @@ They are those of the default method. Each works on a network of the default tha
 from dataclasses import replace
 from functools import cache, partial
 
-import numpy as np
 import torch
 
 from vda_dist.config.parsing import parse_config
@@ -20,7 +19,7 @@ from vda_dist.methods.start import Start, starts_of
 from vda_dist.methods.vda.linear_map import Array, centred
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.referee import compare_with_baseline
-from vda_dist.methods.vda.samples import sample_target, source_exemplars
+from vda_dist.methods.vda.samples import all_rows, sample_target, source_exemplars
 from vda_dist.methods.vda.stages import Vda
 from vda_dist.models.weights import Weights, under_prefix
 
@@ -43,8 +42,9 @@ def fit(setup: Setup, network: Network, data: TrainingData) -> None:
     start = start_of(network)
     without_held_out = _fitted_baseline(setup, network, data, with_held_out=False)
     baseline = _fitted_baseline(setup, network, data)
-    logits = baseline.source.load().baseline()(source_exemplars(baseline, _of_the_baseline(data)))
-    start.reset(baseline.source.load().mean, deviation=float(centred(logits).std()) + 1e-6)
+    source = baseline.source.load()
+    logits = source.baseline()(source_exemplars(baseline, _of_the_baseline(data)))
+    start.reset(source.mean, deviation=float(centred(logits).std()) + 1e-6)
     for split in data.sources:
         start.set_map(without_held_out.classifier.get_map(split.domain), split.domain)
     _set_targets(setup, network, baseline, data, removes_shift=setup.parts.standardise == "domain")
@@ -146,5 +146,4 @@ def _self_train(setup: Setup, network: Network, data: TrainingData) -> None:
 
 def _sample_logits(network: Network, split: Split, data: TrainingData) -> Array:
     """Return the network's logits for the videos that `sample_target` takes."""
-    batches = [network.predict(videos)[videos.valid > 0].cpu() for videos in data.one_pass(split, MAX_SAMPLE_VIDEOS)]
-    return np.asarray(torch.cat(data.context.gather(torch.cat(batches))).double().numpy())
+    return all_rows(network.predict, split.first(MAX_SAMPLE_VIDEOS), data)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from vda_dist.core.events import Note
-from vda_dist.data.loading.split import Split
+from vda_dist.data.loading.split import Split, labels_of
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, TrainingData
 from vda_dist.methods.sava.network import SavaNetwork
 
@@ -20,8 +20,7 @@ def switch_adversary(network: SavaNetwork, data: TrainingData, min_overlap: floa
     The overlap is the sum over the classes of the smaller share. With `balance`, the source's batches have even shares.
     """
     assert network.adversary_is_on is not None
-    labels = np.concatenate([split.labels[split.rows] for split in data.sources if split.labels is not None])
-    counts = np.ones(data.classes) if balance else np.bincount(labels, minlength=data.classes)
+    counts = np.ones(data.classes) if balance else np.bincount(labels_of(data.sources), minlength=data.classes)
     source_shares = counts / counts.sum()
     overlap = min(np.minimum(source_shares, _predicted_shares(network, split, data)).sum() for split in data.targets)
     network.adversary_is_on.fill_(float(overlap >= min_overlap))

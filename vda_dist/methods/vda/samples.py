@@ -3,12 +3,14 @@
 Every rank must call these functions, and every rank gets the whole result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
 from vda_dist.data.loading.split import Split, labels_of, sample_of
 from vda_dist.evaluation.ood import MAX_EXEMPLARS
@@ -20,10 +22,15 @@ from vda_dist.methods.vda.target_sample import TargetSample
 
 
 @torch.no_grad()
+def all_rows(compute: Callable[[Videos], Tensor], split: Split, data: TrainingData) -> Array:
+    """Return the row that `compute` gives each video of `split`, [videos, columns]."""
+    batches = [compute(videos)[videos.valid > 0].cpu() for videos in data.one_pass(split)]
+    return torch.cat(data.context.gather(torch.cat(batches))).double().numpy()
+
+
 def all_features(network: VdaNetwork, split: Split, data: TrainingData) -> Array:
     """Return the features of every video of `split`, [videos, D]."""
-    batches = [network.features(videos)[videos.valid > 0].cpu() for videos in data.one_pass(split)]
-    return torch.cat(data.context.gather(torch.cat(batches))).double().numpy()
+    return all_rows(network.features, split, data)
 
 
 def sample_features(network: VdaNetwork, split: Split, data: TrainingData) -> Array:

@@ -6,7 +6,6 @@ Each is a linear scorer that has been fitted to the source, and has not been ada
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from vda_dist.data.loading.split import Split, labels_of
 from vda_dist.evaluation.cues import Cue
@@ -15,6 +14,7 @@ from vda_dist.methods.encoder import Block
 from vda_dist.methods.vda.layout import EMBEDDING, MOTION, Layout
 from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask
 from vda_dist.methods.vda.network import VdaNetwork
+from vda_dist.methods.vda.samples import all_rows
 from vda_dist.methods.vda.source_fit import SourceSums, fit_source
 from vda_dist.methods.vda.source_model import LinearScorer, SourceModel
 from vda_dist.methods.vda.target_sample import TargetSample
@@ -49,10 +49,10 @@ def cue_of_changes(network: VdaNetwork, split: Split, inliers: Mask, data: Train
     sources = [_first_of_classes(source, max(per_class // len(data.sources), 1)) for source in data.whole_sources]
     if not sources or len(np.unique(labels_of(sources))) < data.classes:
         return None
-    target_changes = _all_changes(network, split.first(MAX_SAMPLE_VIDEOS), data)[inliers]
+    target_changes = all_rows(network.changes, split.first(MAX_SAMPLE_VIDEOS), data)[inliers]
     if not target_changes.size:
         return None
-    source_changes = np.concatenate([_all_changes(network, source, data) for source in sources])
+    source_changes = np.concatenate([all_rows(network.changes, source, data) for source in sources])
 
     def fit() -> Cue:
         labels = labels_of(sources)
@@ -75,9 +75,3 @@ def _first_of_classes(split: Split, per_class: int) -> Split:
     """Return up to `per_class` videos of each class."""
     places = np.sort(np.concatenate([of_class[:per_class] for of_class in split.places_by_class]))
     return replace(split, rows=split.rows[places])
-
-
-@torch.no_grad()
-def _all_changes(network: VdaNetwork, split: Split, data: TrainingData) -> Array:
-    batches = [network.changes(videos)[videos.valid > 0].cpu() for videos in data.one_pass(split)]
-    return torch.cat(data.context.gather(torch.cat(batches))).double().numpy()
