@@ -31,20 +31,31 @@ if TYPE_CHECKING:
 def load(
     *runs: PathLike,
     listen: Listener = log,
+    threshold: float | None = None,
     sensitivity: float | None = None,
     camera: str | None = None,
     device: str = "auto",
     decoder: WantedDecoder = "auto",
 ) -> Predictor:
-    """Load the model of a finished run, or the fusion of several. A `sensitivity` replaces the (first) run's own.
+    """Load the model of a finished run, or the fusion of several.
 
+    A video fits a class if its score is at least `threshold`. Without one, the threshold is 1 minus `sensitivity`, or
+    else the camera's calibrated one, or else 1 minus the (first) run's sensitivity.
     `camera` names the target that the videos are from. Without it, each video is given to the nearest.
     `device` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if one works. `decoder` reads packed videos: it is
     "pyav", "dali", or "auto" for DALI on a GPU if that works and the run was not trained with `loader.decoder=pyav`.
     """
     from vda_dist.inference.predictor import Predictor
 
-    return Predictor(*runs, listen=listen, sensitivity=sensitivity, camera=camera, device=device, decoder=decoder)
+    return Predictor(
+        *runs,
+        listen=listen,
+        threshold=threshold,
+        sensitivity=sensitivity,
+        camera=camera,
+        device=device,
+        decoder=decoder,
+    )
 
 
 def pack(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from vda_dist.evaluation.ood import APPEARANCE_ASPECT, KnnOodDetector
-from vda_dist.evaluation.rejection import RejectionRule, rejection_threshold
+from vda_dist.evaluation.rejection import RejectionRule
 
 ASPECTS = {APPEARANCE_ASPECT: (0, 32)}
 
@@ -39,4 +39,3 @@ def test_a_familiar_video_fits_unless_the_model_is_unusually_unsure_of_it():
     gate = RejectionRule.fit(KnnOodDetector.fit(around(0, 60, 0), target, ASPECTS), target, sure)
     scores = gate.rejection_score(target[:2], np.array([[0.55, 0.4, 0.05], [0.4, 0.3, 0.3]]))
     np.testing.assert_allclose(scores, [0.45 / 0.5, 0.6 / 0.5])
-    assert rejection_threshold(0.25) < scores[0] < rejection_threshold(0.5) < scores[1] < rejection_threshold(0.75)

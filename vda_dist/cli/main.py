@@ -17,7 +17,20 @@ from vda_dist.cli import cache, serve, summaries
 from vda_dist.cli.display import console, display, printable, write_csv
 from vda_dist.cli.events import events
 from vda_dist.cli.label import label
-from vda_dist.cli.options import Camera, Decoder, Device, Json, Run, Runs, Split, VideoList, Videos, Window
+from vda_dist.cli.options import (
+    Camera,
+    Decoder,
+    Device,
+    Json,
+    Run,
+    Runs,
+    Sensitivity,
+    Split,
+    Threshold,
+    VideoList,
+    Videos,
+    Window,
+)
 from vda_dist.core.errors import VdaError
 
 app = typer.Typer(
@@ -35,10 +48,6 @@ Files = Annotated[
     typer.Option("--config", metavar="FILE.yaml", help="Read settings from a file. Later files override earlier ones."),
 ]
 Cfg = Annotated[bool, typer.Option("--cfg", help="Print the resolved settings, and stop.")]
-Sensitivity = Annotated[
-    float | None,
-    typer.Option(help="Between 0 and 1. A higher value lets more videos fit a class. The default is the run's."),
-]
 
 
 @app.command()
@@ -204,6 +213,7 @@ def evaluate(
     data: Annotated[str, typer.Argument(help="Labelled videos: class folders, a CSV list or a packed dataset.")],
     video_list: VideoList = None,
     split: Split = None,
+    threshold: Threshold = None,
     sensitivity: Sensitivity = None,
     camera: Camera = None,
     device: Device = "auto",
@@ -217,7 +227,13 @@ def evaluate(
     """Score a run's model on labelled videos."""
     with display() as listen:
         predictor = api.load(
-            *runs, listen=listen, sensitivity=sensitivity, camera=camera, device=device, decoder=decoder
+            *runs,
+            listen=listen,
+            threshold=threshold,
+            sensitivity=sensitivity,
+            camera=camera,
+            device=device,
+            decoder=decoder,
         )
         score = predictor.evaluate(data, video_list, split, open_set=open_set)
     if as_json:
@@ -234,6 +250,7 @@ def predict(
     window: Window = None,
     video_list: VideoList = None,
     split: Split = None,
+    threshold: Threshold = None,
     sensitivity: Sensitivity = None,
     camera: Camera = None,
     device: Device = "auto",
@@ -248,7 +265,13 @@ def predict(
         check_replaceable(file)
     with display() as listen:
         predictor = api.load(
-            *runs, listen=listen, sensitivity=sensitivity, camera=camera, device=device, decoder=decoder
+            *runs,
+            listen=listen,
+            threshold=threshold,
+            sensitivity=sensitivity,
+            camera=camera,
+            device=device,
+            decoder=decoder,
         )
         table = predictions_csv(predictor.predict(videos, window, video_list, split))
     if file:

@@ -20,6 +20,14 @@ Camera = Annotated[
     str | None,
     typer.Option(help="Which of the model's targets the videos are from. The default is the one they are most like."),
 ]
+Threshold = Annotated[
+    float | None,
+    typer.Option(help="The lowest score, up to 1, that fits a class. It overrides --sensitivity and `vda calibrate`."),
+]
+Sensitivity = Annotated[
+    float | None,
+    typer.Option(help="Between 0 and 1. A higher value lets more fit a class: the threshold is 1 minus this."),
+]
 Device = Annotated[str, typer.Option(help="Run the model on cpu, cuda or cuda:N. auto is the first GPU, if it works.")]
 Decoder = Annotated[
     Literal["auto", "dali", "pyav"],

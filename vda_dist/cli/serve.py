@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from vda_dist.cli.display import console
-from vda_dist.cli.options import Camera, Decoder, Device, Runs
+from vda_dist.cli.options import Camera, Decoder, Device, Runs, Sensitivity, Threshold
 from vda_dist.web.limits import Limits
 
 
@@ -16,9 +16,8 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port to listen on. 0 takes any free port.")] = 8000,
     token_file: Annotated[str | None, Option(help="A file that holds the token, in place of VDA_TOKEN.")] = None,
-    sensitivity: Annotated[
-        float | None, Option(help="Between 0 and 1. A higher value finds more events, with more false alarms.")
-    ] = None,
+    threshold: Threshold = None,
+    sensitivity: Sensitivity = None,
     camera: Camera = None,
     device: Device = "auto",
     decoder: Decoder = "auto",
@@ -52,6 +51,7 @@ def serve(
         predictor = Predictor(
             *runs,
             listen=ignore,
+            threshold=threshold,
             sensitivity=sensitivity,
             camera=camera,
             device=device,

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.skipped import Skipped
-from vda_dist.evaluation.rejection import rejection_threshold
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,12 @@ class Decisions:
     """What a model decided about each video."""
 
     predicted: NDArray[np.int64]  # The index of the best class among the model's classes
-    rejection_scores: NDArray[np.float64]
-    sensitivity: float
+    scores: NDArray[np.float64]  # How likely the video is to show an action
+    thresholds: NDArray[np.float64] | float  # The lowest score with which it fits a class
 
     @property
     def fits(self) -> NDArray[np.bool_]:
-        return self.rejection_scores <= rejection_threshold(self.sensitivity)
+        return self.scores >= self.thresholds
 
 
 def score_decisions(
@@ -99,9 +98,9 @@ def _open_set_score(decisions: Decisions, truth: NDArray[np.int64], is_known: ND
     if os_star is None or unk is None:
         return OpenSetScore(unknown_videos, os_star, unk, None, None)
     hos = float(harmonic_mean([os_star, unk]))
-    # Mann and Whitney's U counts the pairs in which the unknown video scores higher, and it accepts infinite scores.
-    scores = decisions.rejection_scores
-    ordered_pairs = scipy.stats.mannwhitneyu(scores[is_unknown], scores[is_known], method="asymptotic").statistic
+    # Mann and Whitney's U counts the pairs in which the known video scores higher.
+    scores = decisions.scores
+    ordered_pairs = scipy.stats.mannwhitneyu(scores[is_known], scores[is_unknown], method="asymptotic").statistic
     auroc = float(ordered_pairs / is_known.sum() / unknown_videos)
     return OpenSetScore(unknown_videos, os_star, unk, hos, auroc)
 

@@ -14,7 +14,6 @@ from vda_dist.evaluation.ood import Features, KnnOodDetector
 _MIN_UNCERTAINTY_LIMIT = 0.5  # A class that is more likely than not is always certain enough.
 _UNCERTAINTY_PERCENTILE = 90  # It is taken over the target's in-distribution videos.
 _NEGATIVE_DISTANCE_RATIO = 2.0  # A video this many times nearer to a negative example than to any action is rejected.
-_SENSITIVITY_EXPONENT = 0.25  # A sensitivity of 0.25 multiplies every limit by 0.76, and one of 0.75 by 1.32.
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class RejectionRule:
         return RejectionRule(detector, max(limit, _MIN_UNCERTAINTY_LIMIT))
 
     def rejection_score(self, features: Features, probabilities: Features) -> NDArray[np.float64]:
-        """Return each video's worst measure divided by its limit. A video fits up to the `rejection_threshold`."""
+        """Return each video's worst measure divided by its limit."""
         uncertainty = 1 - probabilities.max(1)
         score = np.maximum(self.detector.ood_score(features), uncertainty / self.max_uncertainty)
         if not self.examples:
@@ -57,14 +56,11 @@ class RejectionRule:
         return np.asarray(np.maximum(score, negative_score))
 
 
-def rejection_threshold(sensitivity: float) -> float:
-    """Return the greatest rejection score with which a video fits. It is 1 at the default sensitivity."""
-    return float((sensitivity / (1 - sensitivity)) ** _SENSITIVITY_EXPONENT)
+def threshold_for(sensitivity: float) -> float:
+    """Return the lowest score with which a video fits a class at this sensitivity."""
+    return 1 - sensitivity
 
 
-def reject_background(
-    rejection_scores: NDArray[np.float64], probabilities: Features, classes: Sequence[str], background: str | None
-) -> NDArray[np.float64]:
-    """Return the rejection scores, with infinity for the videos whose best class is `background`."""
-    best_classes = np.array(classes, object)[probabilities.argmax(1)]
-    return np.where(best_classes == background, np.inf, rejection_scores)
+def action_probabilities(probabilities: Features, classes: Sequence[str], background: str | None) -> Features:
+    """Return the probabilities [videos, classes], with -1 for `background` so that it is never the best class."""
+    return np.where(np.array(classes, object) == background, -1.0, probabilities)

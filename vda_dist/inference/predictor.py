@@ -26,7 +26,7 @@ from vda_dist.data.labelled import find_labelled, without_footage
 from vda_dist.data.loading.readers import pass_size
 from vda_dist.data.sources.listing import Selection
 from vda_dist.evaluation.accuracy import Decisions, Score, score_decisions
-from vda_dist.evaluation.rejection import rejection_threshold
+from vda_dist.evaluation.rejection import threshold_for
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.drift import RECENT_VIDEOS, Drift
 from vda_dist.inference.events.finding import EventFinder, checked_hop, whole_recordings
@@ -61,6 +61,9 @@ class Prediction:
     fits: bool  # Whether it shows any of the classes. If not, `label` is only the least unlikely one.
     is_window: bool = False  # Whether it is for one of the windows into which a video was cut
     camera: str | None = None  # The target whose statistics were used, if the model has several
+    score: float = 0.0  # How likely it is to show `action`, from 0 to 1. It fits if that is at least the threshold.
+    action: str = ""  # Its best class other than `background`, which is also its `label` if it fits
+    is_judged: bool = True  # False if it is too unlike anything that the model knows
 
     @property
     def shown_label(self) -> str | None:
@@ -88,6 +91,7 @@ class Predictor:
         self,
         *runs: PathLike,
         listen: Listener = log,
+        threshold: float | None = None,
         sensitivity: float | None = None,
         camera: str | None = None,
         device: str = "auto",
@@ -98,6 +102,8 @@ class Predictor:
             raise UserError("No run is named. Give the output of `vda train` or `vda tune`.")
         if sensitivity is not None and not 0 < sensitivity < 1:
             raise UserError(f"A sensitivity of {sensitivity} cannot be used. Give one above 0 and below 1.")
+        if threshold is not None and not 0 < threshold <= 1:
+            raise UserError(f"A threshold of {threshold} cannot be used. Give one above 0 and up to 1.")
         listen_to_hardware = listen_to_hardware or listen
         self._listen = listen
         self.device = choose_device(str(device), listen_to_hardware)
@@ -111,6 +117,7 @@ class Predictor:
         self.classes = first.model.classes
         self.class_map = first.class_map
         self.sensitivity = sensitivity or first.config.sensitivity
+        self._given_threshold = threshold or (threshold_for(sensitivity) if sensitivity else None)
         self.background = next((run.config.background for run in self._runs if run.config.background), None)
 
         self.packing = replace(first.packing, short_side=max(run.packing.short_side for run in self._runs))
@@ -131,7 +138,7 @@ class Predictor:
         self._latest_call = threading.local()
         self._network_lock = threading.Lock()  # Threads take turns, so that the device holds one batch at a time.
         self._has_warned = False
-        if sensitivity is not None:
+        if self._given_threshold is not None:
             self.warn_if_nothing_is_rejected()
 
     def warn_if_nothing_is_rejected(self) -> None:
@@ -161,6 +168,17 @@ class Predictor:
         """Refuse a name that is not among the model's cameras."""
         check_camera(camera, self.cameras)
 
+    def threshold_of(self, camera: str | None = None) -> float:
+        """Return the lowest score with which a video of `camera` fits a class. `camera` may be a `Prediction.camera`.
+
+        That is the given threshold, or else that of the given sensitivity, the camera's calibrated one, or that of the
+        run's sensitivity. A calibrated threshold holds for one model's scores, so fused runs have none.
+        """
+        if self._given_threshold is not None:
+            return self._given_threshold
+        calibrated = self._runs[0].model.threshold_of(camera or self.camera) if len(self._runs) == 1 else None
+        return threshold_for(self.sensitivity) if calibrated is None else calibrated
+
     def watch_drift(self, every: int = RECENT_VIDEOS) -> Drift:
         """Return a new `Drift` to pass to `classify`. It warns through this predictor's listener."""
         model = with_most_cameras(run.model for run in self._runs)
@@ -182,14 +200,16 @@ class Predictor:
         if learned_from:
             videos = without_footage(videos, Footage.joined(learned_from), self._listen)
         predicted = []
-        rejection_scores = []
+        scores = []
+        thresholds = []
         labels = []
         for batch in self._batches(self._windows([Stored(videos)], None, skipped, every_skip=False)):
             answers = self._answers(batch)
             predicted.append(answers.probabilities.argmax(1))
-            rejection_scores.append(answers.rejection_scores)
+            scores.append(answers.scores)
+            thresholds += [self.threshold_of(camera) for camera in answers.cameras]
             labels += [window.label or "" for window in batch]
-        decisions = Decisions(np.concatenate(predicted), np.concatenate(rejection_scores), self.sensitivity)
+        decisions = Decisions(np.concatenate(predicted), np.concatenate(scores), np.array(thresholds))
         return score_decisions(decisions, labels, self.classes, skipped, open_set, self.background)
 
     def predict(
@@ -293,22 +313,26 @@ class Predictor:
         if not windows:
             return []
         answers = self._answers(windows, camera)
-        threshold = rejection_threshold(self.sensitivity)
         predictions = []
         for row, window in enumerate(windows):
             if drift and answers.is_active[row]:
                 drift.add(answers.cameras[row], answers.appearance[row])
             probabilities = answers.probabilities[row]
+            fits = bool(answers.scores[row] >= self.threshold_of(answers.cameras[row]))
+            best = answers.actions[row] if fits else probabilities.argmax()
             prediction = Prediction(
                 path=window.name,
-                label=self.classes[probabilities.argmax()],
-                confidence=float(probabilities.max()),
+                label=self.classes[best],
+                confidence=float(probabilities[best]),
                 start=window.start,
                 end=window.end,
                 probabilities=dict(zip(self.classes, probabilities.tolist(), strict=True)),
-                fits=bool(answers.rejection_scores[row] <= threshold),
+                fits=fits,
                 is_window=window.is_cut,
                 camera=answers.cameras[row] if len(self.cameras) > 1 else None,
+                score=float(answers.scores[row]),
+                action=self.classes[answers.actions[row]],
+                is_judged=bool(answers.is_judged[row]),
             )
             predictions.append(prediction)
         return predictions

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
-from vda_dist.evaluation.rejection import reject_background
+from vda_dist.evaluation.rejection import action_probabilities
 from vda_dist.methods.base import Network
 from vda_dist.methods.encoder import encoders_of
 from vda_dist.methods.start import starts_of
@@ -34,13 +34,21 @@ class TrainedModel:
     def has_rejection_rule(self) -> bool:
         return self.cameras[0].rejection is not None
 
+    def threshold_of(self, name: str | None) -> float | None:
+        """Return the calibrated threshold of the named camera, if it has one. A lone camera needs no name."""
+        if len(self.cameras) == 1:
+            return self.cameras[0].threshold
+        return next((camera.threshold for camera in self.cameras if camera.name == name), None)
+
 
 @dataclass(frozen=True)
 class Answers:
     """What a model, or several fused ones, make of a batch of videos."""
 
     probabilities: NDArray[np.float32]  # [videos, classes]
-    rejection_scores: NDArray[np.float64]  # A video fits a class if its score is at most the `rejection_threshold`.
+    actions: NDArray[np.int64]  # The index of each video's best class other than `background`
+    scores: NDArray[np.float64]  # How likely each video is to show that class, from 0 to 1
+    is_judged: NDArray[np.bool_]  # False for a video that is too unlike anything that the model knows
     cameras: list[str | None]  # The camera whose statistics each video was classified with
     features: NDArray[np.float32]  # Those by which videos are compared with the source's, [videos, D]
     appearance: Appearance
@@ -53,14 +61,14 @@ def answer_videos(
     background: str | None,
     cameras: Sequence[str | None] | None = None,
 ) -> Answers:
-    """Classify one batch of videos, and score how badly each of them fits the classes.
+    """Classify one batch of videos, and score how likely each of them is to show an action.
 
     `inputs` has each model with the batch as that model takes it, on its network's device. Several models are fused
-    by averaging their probabilities, in the first one's order of classes, and their rejection scores. The other
+    by averaging their probabilities, in the first one's order of classes, and their scores. The other
     fields come from the model that has the most cameras.
 
-    A video that `is_still`, or whose best class is `background`, gets an infinite rejection score. `cameras` names
-    each video's camera. Where a model has no camera of that name, it takes the one that the video looks most like.
+    A video that `is_still` gets a score of 0. `cameras` names each video's camera.
+    Where a model has no camera of that name, it takes the one that the video looks most like.
     """
     by_model = {model: _answers_of_one(model, videos, cameras) for model, videos in inputs}
     classes = next(iter(by_model)).classes
@@ -69,14 +77,25 @@ def answer_videos(
     ]
     probabilities = np.mean(aligned, 0)
 
-    scores_by_model = [answers.rejection_scores for model, answers in by_model.items() if model.has_rejection_rule]
-    scores = np.mean(scores_by_model, 0) if scores_by_model else np.zeros(len(probabilities))
-    scores = np.where(is_still, np.inf, scores)
-    scores = reject_background(scores, probabilities, classes, background)
+    actions = action_probabilities(probabilities, classes, background)
+    scores_by_model = [answers.scores for model, answers in by_model.items() if model.has_rejection_rule]
+    scores = np.mean(scores_by_model, 0) if scores_by_model else np.ones(len(probabilities))
+    if background in classes:
+        best = actions.max(1)
+        scores = np.minimum(2 * scores, 1) * best / (best + probabilities[:, classes.index(background)] + 1e-30)
+    scores = np.where(is_still, 0.0, scores)
+    is_judged = np.any([answers.is_judged for answers in by_model.values()], 0) | np.asarray(is_still, bool)
 
     leading = by_model[with_most_cameras(by_model)]
     is_active = leading.is_active & ~np.asarray(is_still, bool)
-    return replace(leading, probabilities=probabilities, rejection_scores=scores, is_active=is_active)
+    return replace(
+        leading,
+        probabilities=probabilities,
+        actions=actions.argmax(1),
+        scores=scores,
+        is_judged=is_judged,
+        is_active=is_active,
+    )
 
 
 def with_most_cameras(models: Iterable[TrainedModel]) -> TrainedModel:
@@ -116,15 +135,19 @@ def _answers_of_one(model: TrainedModel, videos: Videos, named_cameras: Sequence
     probabilities = logits.softmax(-1).cpu().numpy()
     features = feature_tensor.cpu().numpy()
 
-    scores = np.zeros(len(features))
+    scores = np.ones(len(features))
+    is_judged = np.ones(len(features), bool)
     is_active = np.ones(len(features), bool)
     for index in used_cameras:
         if rule := model.cameras[index].rejection:
             rows = camera_indices == index
-            scores[rows] = rule.rejection_score(features[rows], probabilities[rows])
+            scores[rows] = 1 / (1 + rule.rejection_score(features[rows], probabilities[rows]) ** 4)
+            is_judged[rows] = rule.detector.ood_score(features[rows]) <= 1
             is_active[rows] = rule.detector.is_active(features[rows])
     cameras = [model.cameras[index].name for index in camera_indices.tolist()]
-    return Answers(probabilities, scores, cameras, features, appearance, is_active)
+    return Answers(
+        probabilities, probabilities.argmax(1), scores, is_judged | ~is_active, cameras, features, appearance, is_active
+    )
 
 
 def _camera_indices(

@@ -32,6 +32,7 @@ class Camera:
     name: str | None = None
     appearance: Appearance | None = None  # Of a sample of the camera's videos
     rejection: RejectionRule | None = None
+    threshold: float | None = None  # The lowest score that fits a class, if `vda calibrate` has chosen one
 
     def distances(self, appearance: Appearance) -> NDArray[np.float32]:
         """Return each video's cosine distance to the nearest video of this camera."""

@@ -75,10 +75,11 @@ def _camera_arrays(camera: Camera, memory: SourceMemory | None) -> dict[str, np.
 
 def _camera_metadata(camera: Camera) -> dict[str, Any]:
     if not camera.rejection:
-        return {"name": camera.name}
+        return {"name": camera.name, "threshold": camera.threshold}
     detector = camera.rejection.detector
     return {
         "name": camera.name,
+        "threshold": camera.threshold,
         "familiarity": {"aspects": detector.aspects, "limits": detector.limits, "still": detector.idle_threshold},
         "doubt": camera.rejection.max_uncertainty,
     }
@@ -92,4 +93,4 @@ def _read_camera(metadata: dict[str, Any], arrays: Mapping[str, np.ndarray], mem
         detector = KnnOodDetector(exemplars, stored["aspects"], stored["limits"], stored["still"])
         examples = LabelledExamples(arrays["nothing"], arrays["actions"]) if "nothing" in arrays else None
         rule = RejectionRule(detector, metadata["doubt"], examples)
-    return Camera(metadata["name"], arrays.get("looks"), rule)
+    return Camera(metadata["name"], arrays.get("looks"), rule, metadata.get("threshold"))

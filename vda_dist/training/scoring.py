@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from vda_dist.core.events import Progress
 from vda_dist.data.loading.plan import share_of
 from vda_dist.evaluation.accuracy import Decisions, Score, score_decisions
+from vda_dist.evaluation.rejection import threshold_for
 from vda_dist.inference.packed_stillness import are_still
 from vda_dist.inference.passes import gathered
 from vda_dist.methods.base import Network
@@ -33,17 +34,17 @@ def score_on_test(loaded: LoadedJob, network: Network, cameras: Sequence[Camera]
     is_still = _still_test_videos(loaded)
 
     predicted = []
-    rejection_scores = []
+    scores = []
     done = 0
     for videos in split.one_pass(context):
         answers = answer_videos([(model, videos)], is_still[videos.rows], config.background)
         valid = videos.valid.cpu().numpy() > 0
         predicted.append(answers.probabilities.argmax(1)[valid])
-        rejection_scores.append(answers.rejection_scores[valid])
+        scores.append(answers.scores[valid])
         done += len(videos.rows) * context.world_size
         loaded.listen(Progress("Classifying", min(done, test.videos), test.videos))
 
-    decisions = Decisions(gathered(predicted, context), gathered(rejection_scores, context), config.sensitivity)
+    decisions = Decisions(gathered(predicted, context), gathered(scores, context), threshold_for(config.sensitivity))
     labels = test.column("label")
     return score_decisions(decisions, labels, job.classes, test.skipped, config.open_set, config.background)
 

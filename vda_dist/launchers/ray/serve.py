@@ -23,6 +23,7 @@ class Arguments(BaseModel):
 
     runs: list[str]
     token_file: str | None = None
+    threshold: float | None = None
     sensitivity: float | None = None
     camera: str | None = None
     device: str = "auto"
@@ -55,6 +56,7 @@ class Model:
         predictor = Predictor(
             *arguments.runs,
             listen=ignore,
+            threshold=arguments.threshold,
             sensitivity=arguments.sensitivity,
             camera=arguments.camera,
             device=arguments.device,
