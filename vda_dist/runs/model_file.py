@@ -20,6 +20,7 @@ from vda_dist.runs.shared_files import write_shared
 from vda_dist.runs.weight_files import parse_weights, serialise_in_chunks, write_weights
 
 VERSION = 2
+HEADER = "vda_dist"  # The key of the metadata that holds all but the tensors, as JSON
 FROZEN = "frozen"  # The frozen layers of the first stream
 TEXT_HEAD = "text_head"
 FLOW = "flow"  # The frozen layers of the second stream, where they are not those of the first
@@ -62,7 +63,7 @@ class SavedModel:
         }
         tensors = self.weights | extras
         header["shared"] = _move_shared_parts(tensors, file, cache) if cache and not file.scheme else {}
-        write_weights(file, tensors, {"vda_dist": json.dumps(header)})
+        write_weights(file, tensors, {HEADER: json.dumps(header)})
 
     @staticmethod
     def load_run(file: Location, config: Config) -> "SavedModel":
@@ -95,7 +96,7 @@ def part_file(model_file: Location, part: str) -> Location:
 def _parse(file: Location, content: bytes) -> tuple[SavedModel, dict[str, str]]:
     """Return what the model file itself holds, and the SHA-256 of each part that has a separate file."""
     weights, metadata = parse_weights(content)
-    header: dict[str, Any] = json.loads(metadata["vda_dist"])
+    header: dict[str, Any] = json.loads(metadata[HEADER])
     if header["version"] != 1:
         check_format(header["version"], VERSION, file)
         if checksums.KEY not in metadata:
