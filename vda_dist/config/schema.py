@@ -27,6 +27,9 @@ Rule = Literal[
 TargetShares = Literal["auto", "even", "source"]
 Codec = Literal["h264", "vp9"]
 MAX_DOMAINS = 64
+# Among several lists, these stand for a path that has none, and for one to which no `lists` key applies.
+NO_LIST = "null"
+WHOLE_PATH = "all"
 
 
 def _unwrap_single(paths: tuple[str, ...]) -> str | tuple[str, ...]:
@@ -94,7 +97,7 @@ class Lists(Section):
     source: Paths | None = None
     """A list of the videos in `source`, or one list for each source."""
     target: Paths | None = None
-    """A list of the videos in `target`, or one list for each target."""
+    """A list of the videos in `target`, or one for each target; `null` is no list, and `all` also no split."""
     test: str | None = None
     """A list of the videos in `test`."""
     source_split: str | None = None

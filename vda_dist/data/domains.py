@@ -7,7 +7,6 @@ The two are independent. For example, `target_labels` are labelled videos of a t
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
 
 from vda_dist.config.schema import Config, each_of
 from vda_dist.core.errors import UserError
@@ -47,17 +46,6 @@ def domains_of(config: Config) -> list[Domain]:
         for first in (SOURCE, TARGET)
         for name in numbered(first.name, max(len(each_of(getattr(config, first.name))), 1))
     ]
-
-
-def with_lists(kind: str, config: Config) -> list[tuple[str, str, str | None]]:
-    """Return the role, the path and the list of each input of a kind. One list serves them all, or each has one."""
-    paths = each_of(getattr(config, kind))
-    lists = each_of(getattr(config.lists, kind))
-    if len(lists) > 1 and len(lists) != len(paths):
-        raise UserError(
-            f"lists.{kind} has {len(lists)} lists, and {kind} has {len(paths)} paths. Give a list for each."
-        )
-    return list(zip(numbered(kind, len(paths)), paths, cycle(lists or [None])))
 
 
 def titles_of(config: Config) -> dict[str, str]:

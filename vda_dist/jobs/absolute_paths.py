@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from vda_dist.config.schema import Config, Paths
+from vda_dist.config.schema import NO_LIST, WHOLE_PATH, Config, Paths
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.data.sources.class_map import ClassMap
@@ -74,4 +74,4 @@ def _absolute_fields(section: object, keys: Sequence[str], root: Location | None
 def _absolute(paths: Paths, root: Location | None) -> Paths:
     if isinstance(paths, str):
         return str(Location.parse(paths, root))
-    return tuple(str(Location.parse(path, root)) for path in paths)
+    return tuple(path if path in (NO_LIST, WHOLE_PATH) else str(Location.parse(path, root)) for path in paths)

@@ -3,9 +3,10 @@
 from vda_dist.config.schema import Config
 from vda_dist.core.errors import UserError, suggest
 from vda_dist.core.storage import Location
-from vda_dist.data.domains import kind_of, with_lists
+from vda_dist.data.domains import kind_of
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.labelled import few_of_each_class, find_labelled
+from vda_dist.data.named_inputs import named_inputs
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import Selection
 from vda_dist.data.sources.tables import loosely
@@ -20,24 +21,22 @@ def find_data(config: Config, validation: str | None, start: InitialRun | None =
     """Return each of a job's inputs by its role. A target's labels are read only for `lists.select_target`."""
     lists = config.lists
     class_map = ClassMap.of(config.classes)
-    data = _find_domains("source", config, lists.source_split, class_map)
+    data = _find_domains("source", config)
     output = Location.parse(config.output) if config.output else None
     resumes = output is not None and (RunFolder(output).has_begun or SearchFolder(output).has_begun)
     for source in data.values():
         # A stored job has already taken these folders for its classes, so they are not suspected of being splits again.
         source.require_labels(known=source.content.classes if resumes else None)
     classes = classes_of(config, data, start)
-    data |= _find_domains("target", config, lists.target_split, class_map if lists.select_target else None)
+    data |= _find_domains("target", config)
     # Raw videos get the form that `vda evaluate` would give them.
     packing = next((data[role].packing for role in ("target", "source") if role in data), config.pack)
     if (lists.labels_per_class or lists.target_labels) and not config.target_labels:
         raise UserError("lists.labels_per_class and lists.target_labels choose among target_labels. Give that too.")
-    for role, path, video_list in with_lists("target_labels", config):
-        selection = Selection(video_list, lists.target_labels_split, class_map)
-        data[role] = find_labelled("target_labels", path, packing, selection, classes)
-        if lists.labels_per_class:
-            data[role] = few_of_each_class(data[role], lists.labels_per_class, config.seed)
-        _check_target_labels(data[role], config, classes)
+    for named in named_inputs("target_labels", config):
+        labelled = find_labelled("target_labels", named.path, packing, named.selection, classes)
+        data[named.role] = few_of_each_class(labelled, named.per_class, config.seed) if named.per_class else labelled
+        _check_target_labels(data[named.role], config, classes)
     if config.test:
         test = Selection(lists.test, lists.test_split, class_map)
         data["test"] = find_labelled("test", config.test, packing, test, classes, config.open_set, "open_set=true")
@@ -46,11 +45,11 @@ def find_data(config: Config, validation: str | None, start: InitialRun | None =
     return data
 
 
-def _find_domains(kind: str, config: Config, split: str | None, class_map: ClassMap | None) -> dict[str, DataInput]:
+def _find_domains(kind: str, config: Config) -> dict[str, DataInput]:
     """Return the sources or the targets, by role."""
     return {
-        role: DataInput.find(kind, path, config.pack, Selection(video_list, split, class_map))
-        for role, path, video_list in with_lists(kind, config)
+        named.role: DataInput.find(kind, named.path, config.pack, named.selection)
+        for named in named_inputs(kind, config)
     }
 
 

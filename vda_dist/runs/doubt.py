@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from vda_dist.config.schema import Config
 from vda_dist.core.storage import Location
-from vda_dist.data.domains import titles_of, with_lists
+from vda_dist.data.domains import titles_of
+from vda_dist.data.named_inputs import named_inputs
 from vda_dist.evaluation.comparison import Review
 
 LABELS_THAT_SETTLE = 12
@@ -23,17 +24,17 @@ class SharesDoubt:
     @staticmethod
     def of(config: Config, domain: str, review: Review) -> "SharesDoubt":
         """Describe the doubt about the target `domain` of the run that has `config`."""
-        _, path, video_list = next(given for given in with_lists("target", config) if given[0] == domain)
+        target = next(named for named in named_inputs("target", config) if named.role == domain)
         run = Location.parse(config.output)
         options = {
-            "--list": video_list,
-            "--split": config.lists.target_split,
+            "--list": target.selection.video_list,
+            "--split": target.selection.split,
             "--window": config.target_window,
             "--count": LABELS_THAT_SETTLE,
             "--output": run.parent / f"{run.name}-labels-{domain}.csv",
         }
         arguments = [str(part) for option, value in options.items() if value is not None for part in (option, value)]
-        command = shlex.join(["vda", "label", str(run), path, *arguments])
+        command = shlex.join(["vda", "label", str(run), target.path, *arguments])
         return SharesDoubt(titles_of(config)[domain], review.videos_in_doubt, review.use.kept, command)
 
     @property
