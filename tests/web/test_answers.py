@@ -8,7 +8,6 @@ from dataclasses import asdict
 import pytest
 
 from tests.web.serving import recording, remuxed
-from vda_dist.evaluation.event_merging import merge_events
 
 
 @pytest.mark.parametrize("kind", ["video/mp4", "application/json", "multipart/form-data", "text/plain"])
@@ -58,7 +57,7 @@ def test_window_and_hop(client, long_video):
 
 def test_events_are_the_merged_windows(client, predictor, long_video):
     answer = client.ask("/events", long_video).json
-    expected = list(merge_events(predictor.predict(long_video, 2, hop=1)))
+    expected = list(predictor.events(long_video, 2, hop=1))
     assert (answer["seconds"], answer["skipped"], len(expected)) == (40, [], 2)
     for event, merged, middle in zip(answer["events"], expected, (12, 32), strict=True):
         assert event == pytest.approx({name: getattr(merged, name) for name in event}, abs=1e-5)

@@ -33,3 +33,13 @@ Decoder = Annotated[
     Literal["auto", "dali", "pyav"],
     typer.Option(help="The decoder for packed videos. auto is DALI on a GPU where that works, and otherwise PyAV."),
 ]
+Truth = Annotated[str | None, typer.Option(help="A list of the true events, with path, label, start and end.")]
+Overlap = Annotated[
+    float, typer.Option(help="The intersection over union with a true event that makes a found event correct.")
+]
+EventWindow = Annotated[
+    float | None, typer.Option(help="The length of a window in seconds. The default is the length in training.")
+]
+Hop = Annotated[
+    float | None, typer.Option(help="The seconds from one window's start to the next. The default is half a window.")
+]

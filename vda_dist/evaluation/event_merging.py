@@ -1,21 +1,25 @@
-"""Merging the predictions of sliding windows into events, as they arrive.
+"""Merging the scores of sliding windows into events, as they arrive. No threshold takes part in it.
 
-A single window of another class does not split an event, but another class that lasts begins a new one.
+An event is a peak of the scores, with the windows round it that reach a share of that peak. Those are its strong
+windows. It ends where the scores stay lower than that, or where another class lasts. A single window that is weak, or
+that has another class, does not split it. A threshold can then only drop whole events, and never changes their times.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
-# Both are in window lengths, between the starts of two windows, so that they mean the same at any hop.
-_SETTLING_TIME = 0.4  # Consecutive windows that agree for this long settle an event's label. Fewer are a flicker.
-_MAX_PAUSE = 0.8  # A window that fits no class, this long after the last that did, ends the event.
+_SHARE_OF_PEAK = 0.5
+# These two are in window lengths, between the starts of two windows, so that they mean the same at any hop.
+_SETTLING_TIME = 0.4  # Strong windows that agree for this long settle an event's class. Fewer are a flicker.
+_MAX_PAUSE = 0.8  # A weak window, this long after the last strong one, ends the event.
+MAX_WINDOWS = 3600  # An event that has more is given in parts. That bounds the memory, and the wait for an event.
 
 
 @dataclass(frozen=True)
 class Event:
-    """One action, from `start` to `end` in seconds. `confidence` is the mean probability of its windows."""
+    """One action, from `start` to `end` in seconds. `confidence` is the highest score of its windows."""
 
     path: str
     label: str
@@ -24,134 +28,181 @@ class Event:
     end: float
 
 
-class Answer(Protocol):
+class Scored(Protocol):
     """The fields of a `Prediction` that merging needs."""
 
     @property
     def path(self) -> str: ...
     @property
-    def label(self) -> str: ...
-    @property
     def start(self) -> float: ...
     @property
     def end(self) -> float: ...
     @property
-    def probabilities(self) -> Mapping[str, float]: ...
+    def action(self) -> str: ...
     @property
-    def fits(self) -> bool: ...
+    def score(self) -> float: ...
 
 
-def merge_events(predictions: Iterable[Answer]) -> Iterator[Event]:
+W = TypeVar("W", bound=Scored)
+
+
+def merge_events(windows: Iterable[Scored]) -> Iterator[Event]:
     """Yield each event as soon as it has ended. The windows of one path must come together, in order of time."""
-    merger = EventMerger()
-    for prediction in predictions:
-        yield from merger.add(prediction)
-    yield from merger.close()
+    merger = EventMerger[Scored]()
+    for window in windows:
+        yield from (event for event, _ in merger.add(window))
+    yield from (event for event, _ in merger.close())
 
 
-@dataclass
-class _Segment:
-    """A summary of consecutive windows that fit a class."""
-
-    before: Answer | None  # The window that came just before them
-    first: Answer
-    last: Answer
-    count: int = 0
-    votes: Counter[str] = field(default_factory=Counter)  # How many of the windows have each label
-    probability_sums: dict[str, float] = field(default_factory=dict)
-
-    def extend(self, last: Answer, votes: Mapping[str, int], probability_sums: Mapping[str, float]) -> None:
-        """Add the windows up to `last`, which have these votes and sums."""
-        self.last = last
-        self.count += sum(votes.values())
-        self.votes.update(votes)
-        self.probability_sums = {
-            label: self.probability_sums.get(label, 0.0) + total for label, total in probability_sums.items()
-        }
+def is_declining(window: Scored, previous: Scored | None) -> bool:
+    """Return whether `window` has the class of the one before it, and a lower score. No event peaks in such a one."""
+    if not previous or not _follows(window, previous):
+        return False
+    return window.action == previous.action and window.score < previous.score
 
 
-class EventMerger:
-    """Holds the one event that is still going on. Its memory does not grow with that event's length.
-
-    The open event has two parts: the streak is its latest windows that share a label, and the body is all before that.
-    """
+class EventMerger(Generic[W]):
+    """Holds the windows of the one event that is still going on. It gives each event with the window of its peak."""
 
     def __init__(self) -> None:
-        self._previous: Answer | None = None
-        self._after: Answer | None = None  # The window that followed the last fitting one
-        self._body: _Segment | None = None
-        self._streak: _Segment | None = None
-        self._label: str | None = None  # The open event's label, once a streak has settled it
+        self._previous: W | None = None
+        self._open: _OpenEvent[W] | None = None
 
-    def add(self, window: Answer) -> list[Event]:
+    def add(self, window: W) -> list[tuple[Event, W]]:
         """Take the next window, and return the events that it brings to an end."""
         ended = []
         if self._previous and not _follows(window, self._previous):
             ended += self.close()
-        if window.fits:
-            ended += self._extend(window)
-        elif self._streak:
-            self._after = self._after or window
-            if window.start - self._streak.last.start >= _MAX_PAUSE * _length(window):
-                ended += self.close()
+        if self._open:
+            ended += self._extend(self._open, window)
+        elif window.score > 0 and not is_declining(window, self._previous):
+            self._open = _OpenEvent([window], self._previous)
         self._previous = window
         return ended
 
-    def close(self) -> list[Event]:
+    def close(self) -> list[tuple[Event, W]]:
         """End and return the open event, as at the end of a video or a cut in a stream."""
-        self._absorb_streak()
-        ended = [_event(self._body, self._label, self._after)] if self._body else []
-        self._previous = self._after = self._body = self._label = None
+        ended = [self._open.finished()] if self._open else []
+        self._previous = None
+        self._open = None
         return ended
 
-    def _extend(self, window: Answer) -> list[Event]:
-        """Add a fitting window. If that settles a new label, return the event that had the old one."""
-        if not self._streak or self._streak.last.label != window.label:
-            self._absorb_streak()
-            self._streak = _Segment(self._previous, window, window)
-        self._after = None
-        self._streak.extend(window, {window.label: 1}, window.probabilities)
+    def _extend(self, event: "_OpenEvent[W]", window: W) -> list[tuple[Event, W]]:
         ended = []
-        if window.start - self._streak.first.start >= _SETTLING_TIME * _length(window):
-            if self._body and self._label not in (None, window.label):
-                ended.append(_event(self._body, self._label, self._streak.first))
-                self._body = None
-            self._label = window.label
+        if window.score > event.peak:
+            earlier, event = event.with_new_peak(window)
+            ended += [earlier.finished()] if earlier else []
+        else:
+            event.append(window)
+        if event.change is not None:
+            earlier = event.part(0, event.change)
+            ended.append(earlier.finished(successor=event.windows[event.change]))
+            event = _OpenEvent(event.windows[event.change :], earlier.windows[-1], follows_an_event=True)
+        self._open = event
+        if _is_a_pause(event.windows[event.last_strong], window) or len(event.windows) >= MAX_WINDOWS:
+            ended += self.close()
         return ended
 
-    def _absorb_streak(self) -> None:
-        if not self._body:
-            self._body = self._streak
-        elif self._streak:
-            self._body.extend(self._streak.last, self._streak.votes, self._streak.probability_sums)
-        self._streak = None
+
+class _OpenEvent(Generic[W]):
+    """Consecutive windows, among which the strong ones have no pause between them.
+
+    `before` is the window that came just before them. `change` is the position from which a second class has lasted.
+    """
+
+    def __init__(self, windows: Sequence[W], before: W | None, follows_an_event: bool = False) -> None:
+        self.before = before
+        self.peak = max(window.score for window in windows)
+        self.windows: list[W] = []
+        self.last_strong = 0
+        self.change: int | None = None
+        self._follows_an_event = follows_an_event
+        self._streak: int | None = None  # The first of the latest strong windows that share a class
+        self._settled_class: str | None = None
+        for window in windows:
+            self.append(window)
+
+    def append(self, window: W) -> None:
+        """Add a window whose score is not above the peak."""
+        self.windows.append(window)
+        if not _is_strong(window, self.peak):
+            return
+        self.last_strong = len(self.windows) - 1
+        if self._streak is None or self.windows[self._streak].action != window.action:
+            self._streak = self.last_strong
+        if window.start - self.windows[self._streak].start >= _SETTLING_TIME * _length(window):
+            self._settled_class = self._settled_class or window.action
+            if self._settled_class != window.action:
+                self.change = self._streak
+
+    def with_new_peak(self, peak: W) -> tuple["_OpenEvent[W] | None", "_OpenEvent[W]"]:
+        """Add a window whose score is above all others. Return any earlier event, and the event of the new peak.
+
+        Windows that were strong may now be weak. If they make a pause, then what came before it is an earlier event,
+        without the slope that leads up to the new peak.
+        """
+        self.windows.append(peak)
+        windows = self.windows
+        first_strong = len(windows) - 1
+        for position in reversed(range(first_strong)):
+            if _is_strong(windows[position], peak.score):
+                first_strong = position
+            elif _is_a_pause(windows[position], windows[first_strong]):
+                stop = position
+                while stop and _is_rising(windows[stop - 1], windows[stop]):
+                    stop -= 1
+                return self.part(0, stop) if stop else None, self.part(first_strong, len(windows))
+        return None, self.part(first_strong, len(windows))
+
+    def part(self, first: int, stop: int) -> "_OpenEvent[W]":
+        """Return the event of the windows from position `first` up to `stop`."""
+        if first:
+            return _OpenEvent(self.windows[first:stop], self.windows[first - 1])
+        return _OpenEvent(self.windows[:stop], self.before, self._follows_an_event)
+
+    def finished(self, successor: W | None = None) -> tuple[Event, W]:
+        """Return the event and its peak. `successor` is the next window, if an event of another class begins there."""
+        positions = [position for position, window in enumerate(self.windows) if _is_strong(window, self.peak)]
+        strong = [self.windows[position] for position in positions]
+        totals = defaultdict[str, float](float)
+        for window in strong:
+            totals[window.action] += window.score
+        label = self._settled_class or max(totals, key=totals.__getitem__)
+        peak = max((window for window in strong if window.action == label), key=lambda window: window.score)
+
+        # The event starts and ends in the middle of the time that its outer windows share with their neighbours.
+        # Unless another event adjoins it there, that trimming may not leave it shorter than one window.
+        first = strong[0]
+        last = strong[-1]
+        before = [self.before, *self.windows][positions[0]]
+        after = [*self.windows, successor][positions[-1] + 1]
+        max_trim = (last.end - first.start - _length(first)) / 2
+
+        def trim(shared_seconds: float, adjoins_an_event: bool) -> float:
+            half = shared_seconds / 2
+            return max(half if adjoins_an_event else min(half, max_trim), 0.0)
+
+        start = first.start + (trim(before.end - first.start, self._follows_an_event) if before else 0.0)
+        end = last.end - (trim(last.end - after.start, after is successor) if after else 0.0)
+        return Event(first.path, label, peak.score, start, end), peak
 
 
-def _follows(window: Answer, previous: Answer) -> bool:
+def _is_strong(window: Scored, peak: float) -> bool:
+    return window.score > _SHARE_OF_PEAK * peak
+
+
+def _is_rising(window: Scored, following: Scored) -> bool:
+    return window.action == following.action and window.score < following.score
+
+
+def _is_a_pause(earlier: Scored, later: Scored) -> bool:
+    return later.start - earlier.start >= _MAX_PAUSE * _length(earlier)
+
+
+def _follows(window: Scored, previous: Scored) -> bool:
     """Return whether `window` continues the same recording. Time goes back where one video is given twice."""
     return window.path == previous.path and previous.start < window.start <= previous.end + _length(previous)
 
 
-def _length(window: Answer) -> float:
+def _length(window: Scored) -> float:
     return window.end - window.start
-
-
-def _event(segment: _Segment, label: str | None, after: Answer | None) -> Event:
-    """Return the event of a segment. If no `label` was settled, it takes the most probable one that had a vote.
-
-    The event starts and ends in the middle of the time that its outer windows share with their neighbours. Beside a
-    neighbour that fits no class, that trimming may not leave it shorter than one window.
-    """
-    first = segment.first
-    last = segment.last
-    before = segment.before
-    max_trim = (last.end - first.start - _length(first)) / 2
-
-    def trim(neighbour: Answer, shared_seconds: float) -> float:
-        half = shared_seconds / 2
-        return max(half if neighbour.fits else min(half, max_trim), 0.0)
-
-    start = first.start + (trim(before, before.end - first.start) if before else 0.0)
-    end = last.end - (trim(after, last.end - after.start) if after else 0.0)
-    label = label or max(segment.votes, key=lambda voted: segment.probability_sums[voted])
-    return Event(first.path, label, segment.probability_sums[label] / segment.count, start, end)

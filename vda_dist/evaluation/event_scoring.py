@@ -1,12 +1,15 @@
 """Scoring found events against true ones, as work on temporal action detection does."""
 
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from vda_dist.evaluation.event_merging import Event
+from vda_dist.evaluation.intervals import Interval, hourly_rate_interval, share_interval
 
 OVERLAP = 0.3  # The default for the least intersection over union at which two events match
 USUAL_OVERLAPS = (0.3, 0.4, 0.5, 0.6, 0.7)  # The thresholds of the THUMOS14 benchmark
@@ -18,6 +21,7 @@ class EventScore:
 
     A found event is `correct` if it has a true one's label, and an intersection over union of at least `overlap` with
     it. Each true event counts once, so a second detection of it is a false alarm. A fraction of no events is None.
+    The intervals are of 95%.
     """
 
     overlap: float
@@ -28,29 +32,44 @@ class EventScore:
     false_alarms: int
     precision: float | None
     recall: float | None
-    false_alarms_per_hour: float
+    false_alarms_per_hour: float | None  # Of the footage that was judged
     mean_average_precision: dict[str, float | None]  # By overlap, over the classes that have a true event
+    precision_interval: Interval | None
+    recall_interval: Interval | None
+    false_alarms_per_hour_interval: Interval | None
 
 
 def score_events(
-    found: Sequence[Event], truth: Sequence[Event], seconds: float, overlap: float = OVERLAP
+    found: Sequence[Event],
+    truth: Sequence[Event],
+    seconds: float,
+    overlap: float = OVERLAP,
+    judged_seconds: float | None = None,
 ) -> EventScore:
-    """Score the events in recordings that are `seconds` long in all. The true events' confidences are ignored."""
+    """Score the events in recordings that are `seconds` long in all. The true events' confidences are ignored.
+
+    By default, all of those seconds were judged.
+    """
+    judged_seconds = seconds if judged_seconds is None else judged_seconds
     thresholds = sorted({overlap, *USUAL_OVERLAPS})
     correct = sum(are_correct(found, truth, overlap))
+    false_alarms = len(found) - correct
     return EventScore(
         overlap=overlap,
         seconds=seconds,
         true_events=len(truth),
         found_events=len(found),
         correct=correct,
-        false_alarms=len(found) - correct,
+        false_alarms=false_alarms,
         precision=correct / len(found) if found else None,
         recall=correct / len(truth) if truth else None,
-        false_alarms_per_hour=(len(found) - correct) * 3600 / seconds,
+        false_alarms_per_hour=false_alarms * 3600 / judged_seconds if judged_seconds else None,
         mean_average_precision={
             f"{threshold:g}": _mean_average_precision(found, truth, threshold) for threshold in thresholds
         },
+        precision_interval=share_interval(correct, len(found)),
+        recall_interval=share_interval(correct, len(truth)),
+        false_alarms_per_hour_interval=hourly_rate_interval(false_alarms, judged_seconds),
     )
 
 
@@ -62,21 +81,36 @@ def are_correct(found: Sequence[Event], truth: Sequence[Event], overlap: float) 
     true_spans = defaultdict(list)
     for event in truth:
         true_spans[event.path, event.label].append((event.start, event.end))
-    unmatched = {key: np.array(spans, float) for key, spans in true_spans.items()}
+    unmatched = {key: _UnmatchedSpans(spans) for key, spans in true_spans.items()}
     correct = [False] * len(found)
     for index in _by_falling_confidence(found):
         event = found[index]
         candidates = unmatched.get((event.path, event.label))
-        if candidates is None:
-            continue
-        starts, ends = candidates.T
-        intersections = np.minimum(ends, event.end) - np.maximum(starts, event.start)
-        unions = np.maximum(ends, event.end) - np.minimum(starts, event.start)
-        overlaps = intersections / unions
-        if overlaps.max() >= overlap - 1e-9:
-            correct[index] = True
-            candidates[overlaps.argmax()] = event.start  # With no length, that span cannot be matched again.
+        correct[index] = candidates is not None and candidates.take(event, overlap)
     return correct
+
+
+class _UnmatchedSpans:
+    """The true events of one class in one recording. Only those near a found event are compared with it."""
+
+    def __init__(self, spans: list[tuple[float, float]]) -> None:
+        self._spans = sorted(spans)
+        self._latest_ends = list(accumulate((end for _, end in self._spans), max))
+        self._taken: set[int] = set()
+
+    def take(self, event: Event, least_overlap: float) -> bool:
+        """Remove the span that `event` overlaps most, if that is enough, and return whether it was."""
+        nearby = range(bisect(self._latest_ends, event.start), bisect(self._spans, (event.end,)))
+        overlaps = {index: _overlap(event, *self._spans[index]) for index in nearby if index not in self._taken}
+        if not overlaps or max(overlaps.values()) < least_overlap - 1e-9:
+            return False
+        self._taken.add(max(overlaps, key=overlaps.__getitem__))
+        return True
+
+
+def _overlap(event: Event, start: float, end: float) -> float:
+    """Return the intersection over union of an event and a span that it touches."""
+    return (min(end, event.end) - max(start, event.start)) / (max(end, event.end) - min(start, event.start))
 
 
 def _by_falling_confidence(events: Sequence[Event]) -> list[int]:

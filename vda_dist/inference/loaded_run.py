@@ -1,15 +1,21 @@
 """A finished run's model, and turning windows into its inputs. Loading one starts neither Ray nor DeepSpeed."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from vda_dist.config.places import placeless
+from vda_dist.config.plain import identity
 from vda_dist.config.schema import Sampling
 from vda_dist.core.errors import UserError
+from vda_dist.core.hashing import digest
 from vda_dist.core.seeds import derive
 from vda_dist.core.storage import Location
 from vda_dist.data.batch import Videos
@@ -24,6 +30,7 @@ from vda_dist.inference.cached_inputs import CachedInputs, cache_of
 from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_boxes import detect_boxes, needs_a_path
 from vda_dist.inference.window_clips import clips_of
+from vda_dist.models.backbone import weights_fingerprint
 from vda_dist.runs.answers import TrainedModel
 from vda_dist.runs.builder import ModelBuilder
 from vda_dist.runs.folder import RunFolder
@@ -70,9 +77,25 @@ class LoadedRun:
         self.samplings: dict[str, Sampling] = {stream.name: stream.pixels for stream in self.builder.streams}
         if self.masks and self.masks.boxes is None:
             self.samplings[BOXES] = key_frame_sampling(self.masks)
-        cache = cache_of(config)
-        self.seen = SeenVideos(read_seen(location), config.pack, cache)
-        self._cached = CachedInputs(cache, config)
+        self._extras = saved.extras
+        self.cache = cache_of(config)
+        self.seen = SeenVideos(read_seen(location), config.pack, self.cache)
+        self._cached = CachedInputs(self.cache, config)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the model's scores, which a calibrated threshold does not. It is slow to make."""
+        uncalibrated = [replace(camera, threshold=None) for camera in self._extras.cameras]
+        arrays, metadata = replace(self._extras, cameras=uncalibrated).stored()
+        return digest(
+            weights_fingerprint(self.model.network),
+            self.model.network.fitted_temperature,
+            [stream.cache_key() for stream in self.builder.streams],
+            hashlib.sha256(safetensors.torch.save(arrays)).hexdigest(),
+            metadata,
+            self.model.classes,
+            placeless(identity(self.config)),
+        )
 
     @torch.no_grad()
     def batch(self, windows: Sequence[Window], keys: Mapping[str, str], device: torch.device) -> Videos:

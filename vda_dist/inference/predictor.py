@@ -21,7 +21,6 @@ from vda_dist.core.storage import Location, PathLike
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.decoding.decoder import WantedDecoder
 from vda_dist.data.footage import Footage
-from vda_dist.data.inputs import DataInput
 from vda_dist.data.labelled import find_labelled, without_footage
 from vda_dist.data.loading.readers import pass_size
 from vda_dist.data.sources.listing import Selection
@@ -30,6 +29,9 @@ from vda_dist.evaluation.rejection import threshold_for
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.drift import RECENT_VIDEOS, Drift
 from vda_dist.inference.events.finding import EventFinder, checked_hop, whole_recordings
+from vda_dist.inference.events.kept_scores import KeptScores
+from vda_dist.inference.events.recording_scores import RecordingScorer
+from vda_dist.inference.events.scored_windows import ScoredWindow, WindowScorer
 from vda_dist.inference.given_videos import Data, Given, Stored, check_inputs
 from vda_dist.inference.loaded_run import BOXES, LoadedRun, check_camera
 from vda_dist.inference.seen_videos import SeenVideos
@@ -102,8 +104,7 @@ class Predictor:
             raise UserError("No run is named. Give the output of `vda train` or `vda tune`.")
         if sensitivity is not None and not 0 < sensitivity < 1:
             raise UserError(f"A sensitivity of {sensitivity} cannot be used. Give one above 0 and below 1.")
-        if threshold is not None and not 0 < threshold <= 1:
-            raise UserError(f"A threshold of {threshold} cannot be used. Give one above 0 and up to 1.")
+        _check_threshold(threshold)
         listen_to_hardware = listen_to_hardware or listen
         self._listen = listen
         self.device = choose_device(str(device), listen_to_hardware)
@@ -116,6 +117,7 @@ class Predictor:
         _check_same_classes(self._runs)
         self.classes = first.model.classes
         self.class_map = first.class_map
+        self.cache = first.cache
         self.sensitivity = sensitivity or first.config.sensitivity
         self._given_threshold = threshold or (threshold_for(sensitivity) if sensitivity else None)
         self.background = next((run.config.background for run in self._runs if run.config.background), None)
@@ -249,35 +251,47 @@ class Predictor:
         hop: float | None = None,
         live: bool | None = None,
         camera: str | None = None,
+        threshold: float | None = None,
     ) -> EventFinder:
         """Return an iterator of the `Event`s in uncut videos, which gives each one as it ends.
 
         `data` is as for `predict`, or a stream: an RTSP or HTTP address, a named pipe, or "-". `live` says whether a
-        stream's frames may be dropped and it may be connected to again. By default, that is found out.
+        stream's frames may be dropped and it may be connected to again. By default, that is found out. A `threshold`
+        replaces the model's. The scores of files are kept in the cache, so searching them again is quick.
         """
+        _check_threshold(threshold)
         self.warn_if_nothing_is_rejected()
         self.check_camera(camera)
         window = self.window if window is None else window
         hop = checked_hop(window, hop)
-        self.windowing(window, hop)  # This refuses values that cannot be used.
+        windowing = self.windowing(window, hop)
         stream = StreamSource.of(data)
         drift = self.watch_drift(_STREAM_DRIFT_INTERVAL if stream else RECENT_VIDEOS)
-        classify = partial(self.classify, drift=drift, camera=camera)
+        scorer = WindowScorer(partial(self.score, camera=camera), 1 if stream else self.batch_size, self.samplings)
+
+        def threshold_of(window_camera: str | None) -> float:
+            return threshold or self.threshold_of(window_camera or camera)
+
         if stream:
             if video_list or split:
                 raise UserError("A list of videos and a split apply to a folder, and not to a stream.")
             timeouts = StreamTimeouts()
             request = StreamRequest(stream, self.samplings, self.packing.short_side, window, hop, live, timeouts)
-            live_windows = ReconnectingReader(request, self._listen)
-            return EventFinder(live_windows, classify, 1, self.samplings, {stream.name: ""}, drift.check)
-        if isinstance(data, str | os.PathLike):
-            videos = DataInput.find("VIDEOS", os.fspath(data), self.packing, Selection(video_list, split))
-            videos, locations = whole_recordings(videos)
-            windows = self.prepare(Stored(videos), window, hop=hop)
-        else:
-            locations = {}
-            windows = self.prepare(data, window, video_list, split, rate=rate, hop=hop)
-        return EventFinder(windows, classify, self.batch_size, self.samplings, locations, drift.check)
+            live_scores = scorer.scored(ReconnectingReader(request, self._listen))
+            return EventFinder(live_scores, threshold_of, [], {stream.name: ""}, drift, self._listen)
+
+        skipped = self._start_call()
+        inputs = check_inputs(data, self.packing, Selection(video_list, split), rate)
+        places = {}
+        for position, given in enumerate(inputs):
+            if isinstance(given, Stored):
+                videos, locations = whole_recordings(given.videos)
+                inputs[position] = replace(given, videos=videos)
+                places |= {given.prefix + path: location for path, location in locations.items()}
+        reader = self._reader(windowing)
+        kept = self._kept_scores(reader, camera) if places else None
+        scores = RecordingScorer(self._source, reader, scorer, kept).scored(inputs, skipped)
+        return EventFinder(scores, threshold_of, inputs, places, drift, self._listen)
 
     def prepare(
         self,
@@ -337,6 +351,23 @@ class Predictor:
             predictions.append(prediction)
         return predictions
 
+    def score(self, windows: Sequence[Window], camera: str | None = None) -> list[ScoredWindow]:
+        """Classify all `windows` as one batch, and return only what finding events needs of the answers."""
+        answers = self._answers(windows, camera)
+        return [
+            ScoredWindow(
+                path=window.name,
+                start=window.start,
+                end=window.end,
+                action=self.classes[answers.actions[row]],
+                score=float(answers.scores[row]),
+                is_judged=bool(answers.is_judged[row]),
+                camera=answers.cameras[row],
+                appearance=answers.appearance[row].astype(np.float16).tobytes() if answers.is_active[row] else b"",
+            )
+            for row, window in enumerate(windows)
+        ]
+
     def describe(self, windows: Sequence[Window]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Return each window's class probabilities, and its features, [windows, D]."""
         answers = self._answers(windows)
@@ -392,8 +423,24 @@ class Predictor:
     def _windows(
         self, inputs: list[Given], windowing: Windowing | None, skipped: list[Skipped], every_skip: bool
     ) -> Iterator[Window]:
-        reader = WindowReader(self.samplings, self.packing, windowing, skips_unopened=True)
-        return self._source.windows(inputs, reader, skipped, every_skip)
+        return self._source.windows(inputs, self._reader(windowing), skipped, every_skip)
+
+    def _reader(self, windowing: Windowing | None) -> WindowReader:
+        return WindowReader(self.samplings, self.packing, windowing, skips_unopened=True)
+
+    def _kept_scores(self, reader: WindowReader, camera: str | None) -> KeptScores | None:
+        """Return the cache of this model's scores, or None if they depend on a user's file of boxes."""
+        if any(run.masks and run.masks.boxes for run in self._runs):
+            return None
+        named_camera = camera or self.camera if len(self.cameras) > 1 else None
+        with self._network_lock:
+            model = [run.fingerprint for run in self._runs], self.background, named_camera
+        return KeptScores(self.cache, model, reader, self._listen)
+
+
+def _check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold <= 1:
+        raise UserError(f"A threshold of {threshold} cannot be used. Give one above 0 and up to 1.")
 
 
 def _check_same_classes(runs: Sequence[LoadedRun]) -> None:

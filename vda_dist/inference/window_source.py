@@ -1,7 +1,8 @@
 """Reading all the videos of one call as windows, with their boxes, a progress bar and a report of what was skipped."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from vda_dist.config.schema import Masks
 from vda_dist.core.distributed import DistributedContext
@@ -15,7 +16,9 @@ from vda_dist.inference.given_videos import Given, Stored, readings
 from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_boxes import boxes_beside
 from vda_dist.video.windows.cutting import Window
-from vda_dist.video.windows.window_reader import WindowReader
+from vda_dist.video.windows.window_reader import Reading, WindowReader
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,33 +38,27 @@ class WindowSource:
 
         If nothing at all can be read, it raises a `UserError`.
         """
-        total = sum(given.count for given in inputs)
-        done = 0
-        unreadable: list[Skipped] = []
+        report = ReadingReport(inputs, skipped, self.listen)
         for given in inputs:
-            boxes = self._user_boxes(given)
-            prefix = given.prefix if isinstance(given, Stored) else ""
-            windows_read = 0
-            for reading in readings(given, reader, self.decoder, self.context, self.seen):
-                total += reading.count - 1  # Until now, this video counted as one window.
-                for result in reading.results:
-                    if isinstance(result, Skipped):
-                        unreadable.append(result)
-                        skipped.append(result)
-                    else:
-                        windows_read += 1
-                        yield self._with_boxes(result, boxes, prefix, reading.is_whole)
-                    done += 1
-                    self.listen(Progress("Classifying", done, total))
-            if isinstance(given, Stored):
-                skipped += [replace(skip, path=prefix + skip.path) for skip in given.videos.content.skipped]
-                given.videos.report_unused(windows_read, self.listen)
-        if done < total:  # Several lost windows in a row are reported as one.
-            self.listen(Progress("Classifying", total, total))
-        skipped.sort(key=lambda skip: skip.path)
-        if unreadable and len(unreadable) == done:
-            raise _nothing_readable(inputs, unreadable[0])
-        report_skipped(skipped, self.listen, every_skip)
+            for reading in self.readings(given, reader):
+                yield from report.windows(reading.count, reading.results)
+            report.end_input(given)
+        report.end(every_skip)
+
+    def readings(self, given: Given, reader: WindowReader) -> Iterator[Reading]:
+        """Yield a reading of each video, in order of path and time. Its windows have the user's boxes."""
+        boxes = self._user_boxes(given)
+        prefix = given.prefix if isinstance(given, Stored) else ""
+
+        def with_boxes(reading: Reading) -> Iterator[Window | Skipped]:
+            for result in reading.results:
+                if isinstance(result, Skipped):
+                    yield result
+                else:
+                    yield self._with_boxes(result, boxes, prefix, reading.is_whole)
+
+        for reading in readings(given, reader, self.decoder, self.context, self.seen):
+            yield replace(reading, results=with_boxes(reading))
 
     def _user_boxes(self, given: Given) -> dict[str, GivenBoxes]:
         """Return the boxes of each run that reads them from a file, by its key in `Window.boxes`."""
@@ -76,6 +73,48 @@ class WindowSource:
             for key, boxes in user_boxes.items()
         }
         return replace(window, boxes=window_boxes)
+
+
+class ReadingReport:
+    """Shows the progress through the videos of `inputs`, and adds what cannot be read to `skipped`."""
+
+    def __init__(self, inputs: list[Given], skipped: list[Skipped], listen: Listener) -> None:
+        self._inputs = inputs
+        self._skipped = skipped
+        self._listen = listen
+        self._total = sum(given.count for given in inputs)
+        self._done = 0
+        self._unreadable: list[Skipped] = []
+        self._windows_of_input = 0
+
+    def windows(self, count: int, results: Iterable[T | Skipped]) -> Iterator[T]:
+        """Yield those of one video's `count` windows that could be read."""
+        self._total += count - 1  # Until now, this video counted as one window.
+        for result in results:
+            if isinstance(result, Skipped):
+                self._unreadable.append(result)
+                self._skipped.append(result)
+            else:
+                self._windows_of_input += 1
+                yield result
+            self._done += 1
+            self._listen(Progress("Classifying", self._done, self._total))
+
+    def end_input(self, given: Given) -> None:
+        """Note the files that were left out when one of the inputs was listed."""
+        if isinstance(given, Stored):
+            self._skipped += [replace(skip, path=given.prefix + skip.path) for skip in given.videos.content.skipped]
+            given.videos.report_unused(self._windows_of_input, self._listen)
+        self._windows_of_input = 0
+
+    def end(self, every_skip: bool) -> None:
+        """Report what was skipped, or raise a `UserError` if nothing at all could be read."""
+        if self._done < self._total:  # Several lost windows in a row are reported as one.
+            self._listen(Progress("Classifying", self._total, self._total))
+        self._skipped.sort(key=lambda skip: skip.path)
+        if self._unreadable and len(self._unreadable) == self._done:
+            raise _nothing_readable(self._inputs, self._unreadable[0])
+        report_skipped(self._skipped, self._listen, every_skip)
 
 
 def _nothing_readable(inputs: list[Given], first: Skipped) -> UserError:

@@ -13,8 +13,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
 from vda_dist.core.errors import UserError
-from vda_dist.evaluation.event_merging import merge_events
-from vda_dist.inference.events.finding import checked_hop
+from vda_dist.inference.events.finding import EventFinder, checked_hop
+from vda_dist.inference.events.scored_windows import RecordingEnd
 from vda_dist.inference.predictor import Predictor
 from vda_dist.web import schemas
 from vda_dist.web.access import TokenCheck, refuse_other_sites
@@ -74,8 +74,17 @@ def create_app(predictor: Predictor, limits: Limits, token: str | None) -> FastA
             raise HTTPException(422, "Events are found in windows. Give a window above 0 seconds, or leave it out.")
         window = options.window or predictor.window
         video = await service.classify_moving(request, window, checked_hop(window, options.hop), options.camera)
-        found = [schemas.Event.model_validate(vars(event)) for event in merge_events(video.predictions)]
-        return schemas.Events(events=found, seconds=video.predictions[-1].end, skipped=_describe_skipped(video))
+        path = video.predictions[0].path
+        end = RecordingEnd(path, video.seconds if video.skipped else 0.0)
+        finder = EventFinder([*video.predictions, end], predictor.threshold_of)
+        found = [schemas.Event.model_validate(vars(event)) for event in finder]
+        return schemas.Events(
+            events=found,
+            seconds=video.predictions[-1].end,
+            skipped=_describe_skipped(video),
+            unjudged_minutes=finder.unjudged_minutes,
+            unjudged=[schemas.Unjudged.model_validate(vars(stretch)) for stretch in finder.watched[path].unjudged],
+        )
 
     @guarded.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:

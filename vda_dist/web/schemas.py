@@ -23,6 +23,9 @@ class Prediction(BaseModel):
     probabilities: dict[str, float] = Field(description="The probability of every class.")
     fits: bool = Field(description="Whether the window shows any of the classes.")
     camera: str | None = Field(None, description="The target whose statistics were used, if the model has several.")
+    score: float = Field(description="How likely it is to show `action`. It fits if that reaches the threshold.")
+    action: str = Field(description="The best class other than the model's `background`.")
+    is_judged: bool = Field(description="It is false for a window that is too unlike anything that the model knows.")
 
 
 class Predictions(BaseModel):
@@ -32,15 +35,25 @@ class Predictions(BaseModel):
 
 class Event(BaseModel):
     label: str
-    confidence: float = Field(description="The mean probability of its windows.")
+    confidence: float = Field(description="The highest score of its windows.")
     start: float = Field(description="When the event starts, in seconds.")
     end: float = Field(description="When the event ends, in seconds.")
+
+
+class Unjudged(BaseModel):
+    start: float = Field(description="When the stretch starts, in seconds.")
+    end: float = Field(description="When the stretch ends, in seconds.")
+    reason: Literal["foreign", "unread"] = Field(
+        description="Whether it is unlike anything that the model knows, or could not be decoded."
+    )
 
 
 class Events(BaseModel):
     events: list[Event]
     seconds: float = Field(description="The end of the last window.")
     skipped: list[str] = Field(description="Each window that could not be decoded, and why.")
+    unjudged_minutes: float = Field(description="The footage that could not be judged, where events may be missed.")
+    unjudged: list[Unjudged] = Field(description="The stretches of that footage.")
 
 
 class Health(BaseModel):

@@ -18,8 +18,7 @@ from starlette.requests import ClientDisconnect
 
 from vda_dist.core.events import counted
 from vda_dist.core.skipped import Skipped
-from vda_dist.evaluation.event_merging import Answer
-from vda_dist.inference.events.finding import answers
+from vda_dist.inference.events.scored_windows import ScoredWindow, WindowScorer
 from vda_dist.inference.predictor import Prediction, Predictor
 from vda_dist.video.decode_subprocess import Cancellation, cancellation, isolated
 from vda_dist.video.entries import UnreadableVideo
@@ -41,6 +40,7 @@ class Classified(Generic[T]):
 
     predictions: list[T]
     skipped: list[Skipped]
+    seconds: float  # The video's length
 
 
 class Service:
@@ -68,7 +68,7 @@ class Service:
 
     async def classify_moving(
         self, request: Request, window: float, hop: float, camera: str | None
-    ) -> Classified[Answer]:
+    ) -> Classified[ScoredWindow]:
         """Classify the windows in which something moves. Still windows fit no class, and never reach the network."""
         self._predictor.check_camera(camera)
         return await self._serve(request, window, hop, partial(self._classify_unless_still, camera))
@@ -76,9 +76,9 @@ class Service:
     def _classify(self, camera: str | None, windows: Iterable[Window]) -> Iterator[Prediction]:
         return self._batcher.classify(replace(window, camera=camera) for window in windows)
 
-    def _classify_unless_still(self, camera: str | None, windows: Iterable[Window]) -> Iterator[Answer]:
-        answered = answers(windows, partial(self._classify, camera), self._predictor.batch_size)
-        return (result[1] for result in answered if result)
+    def _classify_unless_still(self, camera: str | None, windows: Iterable[Window]) -> Iterator[ScoredWindow]:
+        scorer = WindowScorer(lambda batch: map(_scored, self._classify(camera, batch)), self._predictor.batch_size)
+        return scorer.scored(windows)
 
     async def _serve(
         self, request: Request, window: float | None, hop: float | None, answer: WindowClassifier[T]
@@ -138,7 +138,13 @@ class Service:
         for prediction in answer(self._predictor.prepare(content, window, hop=hop)):
             stop.check()
             predictions.append(prediction)
-        return Classified(predictions, self._predictor.skipped)
+        return Classified(predictions, self._predictor.skipped, extent.seconds)
+
+
+def _scored(answer: Prediction) -> ScoredWindow:
+    return ScoredWindow(
+        answer.path, answer.start, answer.end, answer.action, answer.score, answer.is_judged, answer.camera
+    )
 
 
 async def _wait_for_disconnect(request: Request) -> None:

@@ -3,15 +3,16 @@
 import csv
 import io
 import json
+import os
 import shutil
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import av
 import psutil
 import pytest
-from PIL import Image
 from selenium.webdriver.common.by import By
 
 import vda_dist
@@ -23,8 +24,9 @@ from vda_dist.cli.main import app
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.evaluation.event_merging import Event
-from vda_dist.inference.events.finding import Watched
+from vda_dist.inference.events.coverage import Coverage, Watched
 from vda_dist.inference.events.page import MAX_EVENTS, EventsPage
+from vda_dist.inference.events.result import SearchResult
 from vda_dist.inference.predictor import Predictor
 
 HOSTILE = "=<b>up & --> away"  # What the model calls "up"
@@ -52,6 +54,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "videos/idle.mp4").write_bytes(encoded(footage(*IDLE), "mp4"))
     (tmp_path / "truth.csv").write_text(TRUTH)
     monkeypatch.chdir(tmp_path)
+    shutil.rmtree(Path(os.environ["VDA_CACHE"], "records/scores"), ignore_errors=True)
     return tmp_path
 
 
@@ -76,9 +79,11 @@ def test_a_folder_gives_a_table_subtitles_and_a_score(run, folder, capsys):
     ]
     score = json.loads(capsys.readouterr().out)
     assert (score["precision"], score["recall"], score["seconds"]) == pytest.approx((2 / 3, 1, 20.75))
-    assert score["false_alarms_per_hour"] == pytest.approx(3600 / 20.75)
+    assert score["judged_minutes"] + score["unjudged_minutes"] == pytest.approx(20.75 / 60)
+    assert score["false_alarms_per_hour"] == pytest.approx(60 / score["judged_minutes"])
     with av.open(folder / "videos/yard/story.vtt") as subtitles:
         cues = [(round(cue.pts / 1000), cue.decode()[0].dialogue.decode()) for cue in subtitles.demux() if cue.size]
+    cues = [(start, text) for start, text in cues if not text.startswith("[Not judged")]
     assert [(start, text.rpartition(" (")[0]) for start, text in cues] == [(4, "left"), (10, HOSTILE)]
     assert "-->" not in (folder / "videos/idle.vtt").read_text()
 
@@ -87,15 +92,15 @@ def test_a_timed_list_names_whole_recordings(run, folder, capsys):
     events(run, "videos", "--list", "truth.csv", "--truth", "truth.csv")
     printed = capsys.readouterr()
     assert (
-        len(rows(printed.out)) == 2 and "Recall: 100.0% (2 of 2" in printed.err and "(0 in 0.3 minutes)" in printed.err
+        len(rows(printed.out)) == 2
+        and "Recall: 100.0% (2 of 2" in printed.err
+        and "False alarms an hour: under " in printed.err
     )
 
 
 def test_still_windows_never_reach_the_network(run, monkeypatch):
-    seen, classify = [], Predictor.classify
-    monkeypatch.setattr(
-        Predictor, "classify", lambda self, windows, **_: seen.extend(windows) or classify(self, windows)
-    )
+    seen, classify = [], Predictor.score
+    monkeypatch.setattr(Predictor, "score", lambda self, windows, **_: seen.extend(windows) or classify(self, windows))
     found = vda_dist.load(run, sensitivity=0.99).events(STORY, window=1, rate=RATE)
     assert next(found).label == "left" and max(window.start for window in seen) < 6
     assert [event.label for event in found] == [HOSTILE]
@@ -131,14 +136,14 @@ def test_a_mistake_is_named_and_changes_no_file(run, folder, arguments, message)
 
 
 def test_an_interruption_keeps_the_open_event(run, folder, monkeypatch):
-    classify = Predictor.classify
+    classify = Predictor.score
 
     def interrupted(self, windows, **_):
         if windows[-1].start > 11:
             raise KeyboardInterrupt
         return classify(self, windows)
 
-    monkeypatch.setattr(Predictor, "classify", interrupted)
+    monkeypatch.setattr(Predictor, "score", interrupted)
     monkeypatch.setattr("vda_dist.inference.predictor.pass_size", lambda *_: 1)
     assert events(run, "videos", "--output", "events.csv", "--page", "events.html") == 130
     assert [row[2] for row in rows((folder / "events.csv").read_text())] == [4, 10]
@@ -148,9 +153,11 @@ def test_an_interruption_keeps_the_open_event(run, folder, monkeypatch):
 @pytest.mark.slow
 def test_the_page_shows_the_timeline_and_keeps_names_as_text(run, folder, browser):
     events(run, "videos", "--page", "events.html", "--truth", "truth.csv")
-    assert show(browser, folder / "events.html") == ["summary", "recording-1", "recording-2"]
-    assert texts(browser, "h2") == ["idle.mp4", "yard/story.mp4"]
-    assert texts(browser, "figcaption b") == ["left", HOSTILE] and texts(browser, "#score dd")[1] == "100% (2 of 2)"
+    assert show(browser, folder / "events.html") == ["summary", "curve", "recording-1", "recording-2"]
+    assert texts(browser, "h2")[1:] == ["idle.mp4", "yard/story.mp4"]
+    assert texts(browser, "figcaption b") == ["left", HOSTILE] and texts(browser, "#score dd")[1].startswith(
+        "100.0% (2 of 2"
+    )
     track = browser.find_element(By.CSS_SELECTOR, "#recording-2 .found").rect
     marks = browser.find_elements(By.CSS_SELECTOR, "#recording-2 .found a")
     assert [round(16 * (mark.rect["x"] - track["x"]) / track["width"]) for mark in marks] == [4, 10]
@@ -163,9 +170,9 @@ def test_the_page_keeps_only_the_surest_events(tmp_path):
     for number in range(count):
         page.add(
             Event("v", "sure" if number % 3 else "unsure", 0.1 + number % 3 / 3, number, number + 1),
-            Image.new("RGB", (8, 8)),
+            b"",
         )
-    page.write({"v": Watched(count, count)}, [], None, is_complete=True)
+    page.write({"v": Watched(count, count)}, [], SearchResult(count, 0.5, Coverage(count, 0, 0, [])), is_complete=True)
     text = (tmp_path / "page.html").read_text()
     assert text.count("<figure") == MAX_EVENTS and "unsure" not in text and f"{count} events" in text
 

@@ -25,6 +25,9 @@ file's hash. Their settings are how recordings are cut.
 
 `names` holds one vector for each class, under the sentences that were read. Its settings are the backbone's weights.
 
+`scores` holds a model's answers for a recording's windows, with small frames of some, under the file's hash. Its
+settings are the model apart from its thresholds, the camera, and how the recording is cut and decoded.
+
 An input's folder has `name.json` with its name and last use, `*.ids` with the content ids that it has had, and an index
 and a manifest for each of its last eight states or subsets.
 """
@@ -43,7 +46,7 @@ from vda_dist.core.hashing import digest
 from vda_dist.core.storage import Location
 from vda_dist.data.cache.store import SHARD_NAME, Store
 
-Kind = Literal["videos", "features", "boxes", "flow", "hashes", "lengths", "windows", "stillness", "names"]
+Kind = Literal["videos", "features", "boxes", "flow", "hashes", "lengths", "windows", "stillness", "names", "scores"]
 Part = Literal["records", "inputs", "holds", "backbones", "leftovers"]
 RECORDS = "records"
 INPUTS = "inputs"

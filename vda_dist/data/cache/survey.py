@@ -19,7 +19,7 @@ _SHOWN_KINDS = ("videos", "features", "boxes")
 
 @dataclass(frozen=True)
 class CachedData:
-    """The bytes cached for one input. `features` includes motion and flow. A shared video counts in each input."""
+    """The bytes cached for one input. `features` includes motion, flow and scores. A shared video counts in each."""
 
     name: str
     bytes: int
@@ -97,7 +97,7 @@ def survey(cache: Location, limit: int) -> CacheContents:
             kinds[kind] += sizes.of(ids)
         size = kinds.total() + folder_sizes[claim.folder.name]
         when = datetime.fromtimestamp(used, UTC).isoformat()
-        kinds["features"] += kinds.pop("flow", 0)
+        kinds["features"] += kinds.pop("flow", 0) + kinds.pop("scores", 0)
         videos, features, boxes = (kinds[kind] for kind in _SHOWN_KINDS)
         data.append(CachedData(name, size, videos, features, boxes, when, claim.folder.name in held))
     total = sum(file.size for file in files)

@@ -1,20 +1,24 @@
-"""Finding events in windows. Only the windows in which something moves reach the network."""
+"""Finding the events in scored windows, and keeping account of the footage that could not be judged."""
 
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import replace
 
-from PIL import Image
+import numpy as np
 
-from vda_dist.config.schema import Sampling
 from vda_dist.core.errors import UserError
+from vda_dist.core.events import Listener, ignore, warning
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.listing import Listing
-from vda_dist.evaluation.event_merging import Answer, Event, EventMerger
-from vda_dist.video.windows.cutting import MAX_OVERLAP, Window
+from vda_dist.evaluation.event_merging import Event, EventMerger
+from vda_dist.inference.drift import Drift
+from vda_dist.inference.events.coverage import Coverage, Watched
+from vda_dist.inference.events.scored_windows import RecordingEnd, ScoredWindow
+from vda_dist.inference.given_videos import Given
+from vda_dist.video.windows.cutting import MAX_OVERLAP
 
 _LONGEST_WINDOW = 600.0
-_PICTURE_SIDE = 200
+_FIRST_WARNING_MINUTES = 1.0  # A stream may never end, so it warns at this much unjudged time, and at each doubling.
 
 
 def checked_hop(window: float, hop: float | None) -> float:
@@ -35,73 +39,44 @@ def whole_recordings(videos: DataInput) -> tuple[DataInput, dict[str, str]]:
     if not isinstance(listing, Listing):
         raise UserError(f"{videos.location} is packed, and events are found in original videos. Give those.")
     entries = {entry.path: replace(entry, span=None) for entry in listing.entries}
-    whole = replace(videos, content=replace(listing, entries=list(entries.values())))
+    whole = replace(videos, content=replace(listing, entries=[entries[path] for path in sorted(entries)]))
     return whole, {path: (listing.root / path).path for path in entries}
 
 
-@dataclass
-class Watched:
-    """How many `seconds` of a recording have been read, and the time at which the latest window ends."""
-
-    seconds: float = 0.0
-    end: float = 0.0
-
-
-@dataclass(frozen=True)
-class _StillAnswer:
-    """The answer for a still window, which is never part of an event."""
-
-    path: str
-    start: float
-    end: float
-    label: str = ""
-    probabilities: Mapping[str, float] = field(default_factory=dict)
-    fits: bool = False
-
-
-def answers(
-    windows: Iterable[Window | None], classify: Callable[[Sequence[Window]], Iterable[Answer]], batch_size: int
-) -> Iterator[tuple[Window, Answer] | None]:
-    """Yield each window with its answer, in order, and None at each interruption and at the end.
-
-    A still window is not classified.
-    """
-    batch: list[Window] = []
-    for window in chain(windows, [None]):
-        is_moving = window is not None and not window.is_still
-        if window and is_moving:
-            batch.append(window)
-        if batch and (not is_moving or len(batch) == batch_size):
-            yield from zip(batch, classify(batch), strict=True)
-            batch = []
-        if not is_moving:
-            yield (window, _StillAnswer(window.name, window.start, window.end)) if window else None
-
-
 class EventFinder(Iterator[Event]):
-    """Yields the events of `windows`, each as it ends. None among the windows is a gap, which ends the open event.
+    """Yields the events of `windows` that reach their camera's threshold, each as it ends.
 
-    `places` says where each recording lies, by its path, as far as that is known beforehand. `watched` grows as the
-    recordings are read, and `picture` shows the latest event.
+    None among the windows is a cut in a stream, which ends the open event.
+
+    Attributes:
+        inputs: The videos that are searched. A stream has none.
+        places: Where each recording lies, by its path, if it is a file. A stream's place is an empty string.
+        watched: What has been read and judged of each recording so far, by its path.
+        picture: A frame of the latest event, as a JPEG.
+        on_dropped: It is called with each event that is below the threshold.
     """
 
     def __init__(
         self,
-        windows: Iterable[Window | None],
-        classify: Callable[[Sequence[Window]], Sequence[Answer]],
-        batch_size: int,
-        samplings: Mapping[str, Sampling],
-        places: Mapping[str, str],
-        at_the_end: Callable[[], None] = lambda: None,
+        windows: Iterable[ScoredWindow | RecordingEnd | None],
+        threshold_of: Callable[[str | None], float],
+        inputs: Sequence[Given] = (),
+        places: Mapping[str, str] | None = None,
+        drift: Drift | None = None,
+        listen: Listener = ignore,
     ) -> None:
-        self.places = places
+        self.inputs = inputs
+        self.places = places or {}
         self.watched: dict[str, Watched] = {}
-        self._classify = classify
-        self._batch_size = batch_size
-        self._at_the_end = at_the_end
-        self._largest_name, self._sampling = max(samplings.items(), key=lambda named: named[1].size)
-        self._best_pictures: dict[str, tuple[float, Image.Image]] = {}  # For each label, the open event's best one
-        self.picture = Image.Image()
+        self.picture = b""
+        self.on_dropped: Callable[[Event], None] = lambda _: None
+        self._threshold_of = threshold_of
+        self._drift = drift
+        self._listen = listen
+        self._cameras: set[str | None] = set()
+        self._unreadable_files: list[str] = []
+        self._warns_at_minutes = _FIRST_WARNING_MINUTES
+        self._is_stream = "" in self.places.values()
         self._events = self._find(windows)
 
     def __next__(self) -> Event:
@@ -111,41 +86,67 @@ class EventFinder(Iterator[Event]):
         """Stop reading, and hang up on a stream."""
         self._events.close()
 
-    def _find(self, windows: Iterable[Window | None]) -> Generator[Event, None, None]:
-        merger = EventMerger()
+    @property
+    def coverage(self) -> Coverage:
+        """How much of the footage so far could be judged."""
+        return Coverage.of(self.watched.values(), self._unreadable_files)
+
+    @property
+    def unjudged_minutes(self) -> float:
+        """The minutes so far that were foreign to the model, unreadable or dropped."""
+        return self.coverage.unjudged_minutes
+
+    @property
+    def threshold(self) -> float | None:
+        """The threshold that was applied, or None if the footage is from cameras that have different ones."""
+        thresholds = {self._threshold_of(camera) for camera in self._cameras or [None]}
+        return thresholds.pop() if len(thresholds) == 1 else None
+
+    def _find(self, windows: Iterable[ScoredWindow | RecordingEnd | None]) -> Generator[Event, None, None]:
+        merger = EventMerger[ScoredWindow]()
+        cut_at: float | None = None  # When the stream was cut, while it has not come back
         try:
-            for answered in answers(windows, self._classify, self._batch_size):
-                if not answered:
-                    yield from self._with_picture_set(merger.close())
+            for item in windows:
+                if isinstance(item, ScoredWindow):
+                    cut_at = None
+                    self._count(item)
+                    yield from self._above_threshold(merger.add(item))
                     continue
-                window, answer = answered
-                watched = self.watched.setdefault(window.name, Watched())
-                is_repeat = window.end <= watched.end  # The same video is given again.
-                watched.seconds += window.end - max(window.start, 0.0 if is_repeat else watched.end)
-                watched.end = window.end
-                ended = self._with_picture_set(merger.add(answer))
-                if answer.fits:
-                    self._keep_if_most_confident(window, answer)
-                yield from ended
+                if item is None:
+                    cut_at = cut_at or time.monotonic()
+                elif item.path in self.watched or item.seconds:
+                    self.watched.setdefault(item.path, Watched()).finish(item.seconds)
+                else:
+                    self._unreadable_files.append(item.path)
+                yield from self._above_threshold(merger.close())
+            yield from self._above_threshold(merger.close())
+            if self._drift:
+                self._drift.check()
         except (Exception, KeyboardInterrupt, SystemExit):  # What has been seen of the open event is not lost.
-            yield from self._with_picture_set(merger.close())
+            if cut_at:
+                for stream in self.watched.values():
+                    stream.finish(stream.end + time.monotonic() - cut_at)
+            yield from self._above_threshold(merger.close())
             raise
-        self._at_the_end()
+        finally:
+            if self.watched and not self.coverage.is_complete:
+                self._listen(warning(self.coverage.describe()))
 
-    def _with_picture_set(self, ended: list[Event]) -> list[Event]:
-        """Return the `ended` events, after setting `picture` to show the last of them."""
-        for event in ended:  # A window ends one event at most.
-            _, self.picture = self._best_pictures.get(event.label, (0.0, self.picture))
-            self._best_pictures = {}
-        return ended
+    def _count(self, window: ScoredWindow) -> None:
+        """Add a window to the footage that was seen, and to the drift."""
+        self.watched.setdefault(window.path, Watched()).add(window)
+        if window.action:
+            self._cameras.add(window.camera)
+        if self._drift and window.appearance:
+            self._drift.add(window.camera, np.frombuffer(window.appearance, np.float16).astype(np.float32))
+        if self._is_stream and self.unjudged_minutes >= self._warns_at_minutes:
+            self._warns_at_minutes = 2 * self.unjudged_minutes
+            self._listen(warning(f"so far, {self.coverage.describe()}"))
 
-    def _keep_if_most_confident(self, window: Window, answer: Answer) -> None:
-        """Keep the window's middle frame if no window of the open event was more confident of its label."""
-        probability = answer.probabilities[answer.label]
-        if answer.label not in self._best_pictures or probability > self._best_pictures[answer.label][0]:
-            clips = window.pixels[self._largest_name]
-            frames = clips.reshape(-1, *clips.shape[2:])
-            middle = Image.fromarray(frames[len(frames) // 2])
-            aspect = min(max(window.aspect, 0.25), 4) if self._sampling.fit == "stretch" else 1.0
-            size = round(_PICTURE_SIDE * min(aspect, 1)), round(_PICTURE_SIDE / max(aspect, 1))
-            self._best_pictures[answer.label] = probability, middle.resize(size)
+    def _above_threshold(self, ended: list[tuple[Event, ScoredWindow]]) -> Iterator[Event]:
+        for event, peak in ended:
+            if event.confidence >= self._threshold_of(peak.camera):
+                self.picture = peak.picture
+                yield event
+            else:
+                self.on_dropped(event)

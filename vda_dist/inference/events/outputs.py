@@ -5,14 +5,16 @@ another kind, such as the user's own subtitles, is never replaced.
 """
 
 import html
+import math
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.evaluation.event_merging import Event
+from vda_dist.inference.events.coverage import REASONS, Coverage, Watched, minutes
 
 _WEBVTT = "WEBVTT\n\nNOTE Events found by vda_dist\n"
 
@@ -51,9 +53,12 @@ class GrowingFile:
 
 
 class Subtitles:
-    """Writes WebVTT. `place` is a .vtt file for one recording, or a folder with a file for each recording."""
+    """Writes WebVTT. `place` is a .vtt file for one recording, or a folder with a file for each recording.
 
-    def __init__(self, place: Location, paths: Collection[str]) -> None:
+    The stretches that `watched` comes to know as not judged get cues too.
+    """
+
+    def __init__(self, place: Location, paths: Collection[str], watched: Mapping[str, Watched]) -> None:
         if place.name.lower().endswith(".vtt"):
             if len(paths) > 1:
                 raise UserError(f"--subtitles: each of the {len(paths)} videos needs a file. Give a folder.")
@@ -65,15 +70,32 @@ class Subtitles:
         for file in files.values():
             check_replaceable(file, _WEBVTT, "--subtitles", "a subtitle file")
         self._files = {path: GrowingFile(file, _WEBVTT) for path, file in files.items()}
+        self._watched = watched
+        self._marked_until = dict.fromkeys(paths, 0.0)
 
     def add(self, event: Event) -> None:
+        self._mark_unjudged(event.path, event.start)  # Cues must come in order of their starts.
         text = html.escape(" ".join(event.label.split()), quote=False)
-        self._files[event.path].add(f"\n{clock(event.start)} --> {clock(event.end)}\n{text} ({event.confidence:.0%})\n")
+        self._add_cue(event.path, event.start, event.end, f"{text} ({event.confidence:.0%})")
 
-    def complete(self, paths: Collection[str]) -> None:
-        """Give each recording in `paths` a file, even if it has no event."""
-        for path in paths:
+    def complete(self) -> None:
+        """Give each recording that was watched a file, even if it has no event, and note how much was not judged."""
+        for path, recording in self._watched.items():
+            self._mark_unjudged(path, math.inf)
+            if recording.unjudged:
+                self._files[path].add(f"\nNOTE {Coverage.of([recording]).describe()}\n")
             self._files[path].complete()
+
+    def _mark_unjudged(self, path: str, until: float) -> None:
+        for stretch in self._watched[path].unjudged_between(self._marked_until[path], until):
+            length = minutes(stretch.end - stretch.start)
+            self._add_cue(
+                path, stretch.start, stretch.end, f"[Not judged for {length} minutes: {REASONS[stretch.reason]}]"
+            )
+        self._marked_until[path] = until
+
+    def _add_cue(self, path: str, start: float, end: float, text: str) -> None:
+        self._files[path].add(f"\n{clock(start)} --> {clock(end)}\n{text}\n")
 
 
 def _file_names(paths: Collection[str]) -> dict[str, str]:

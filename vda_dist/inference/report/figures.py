@@ -40,7 +40,7 @@ def curves_by_stage(metrics: Lines) -> list[tuple[str, str]]:
         losses, accuracies = figure.subplots(1, 2)
         _plot(losses, lines, loss_names, "Loss", legend=True)
         _plot(accuracies, lines, accuracy_names, "Accuracy", percent=True, legend=True)
-        charts.append((stage, _png(figure)))
+        charts.append((stage, png(figure)))
     return charts
 
 
@@ -51,7 +51,7 @@ def throughput(metrics: Lines) -> str:
     _plot(speed, metrics, ["videos_per_second"], "Videos a second")
     speed.set_ylim(bottom=0)
     _plot(wait, metrics, ["data_wait"], "Time waiting for data", percent=True)
-    return _png(figure)
+    return png(figure)
 
 
 def class_colours(samples: Mapping[str, DomainSample], classes: int) -> list[str]:
@@ -88,7 +88,7 @@ def features(samples: Mapping[str, DomainSample], by_label: list[str], titles: M
     for axes, title in zip(figure.axes, ("Before, by domain", "After, by domain", "After, by class"), strict=True):
         axes.set(title=title, xticks=[], yticks=[])
     figure.legend(*figure.axes[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=4)
-    return _png(figure)
+    return png(figure)
 
 
 def frames(pictures: np.ndarray) -> list[str]:
@@ -130,18 +130,18 @@ def _plot(axes: Axes, lines: Lines, names: list[str], title: str, percent: bool 
         axes.legend(frameon=False, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
 
 
-def _png(figure: Figure) -> str:
+def png(figure: Figure) -> str:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=130, metadata={"Software": None})
-    return _data_url("png", content)
+    return data_url("png", content.getvalue())
 
 
 def jpeg(picture: np.ndarray) -> str:
     """Return a picture [height, width, 3] as the data URL of a JPEG."""
     content = io.BytesIO()
     Image.fromarray(picture.astype(np.uint8)).save(content, "JPEG", quality=85)
-    return _data_url("jpeg", content)
+    return data_url("jpeg", content.getvalue())
 
 
-def _data_url(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -99,6 +99,12 @@ class Reading:
     count: int
     results: Iterator[Window | Skipped]
     is_whole: bool  # Its one window is all of the video.
+    cut: Cut | None = None  # Where the windows lie, if the video is cut
+
+    @property
+    def end(self) -> float:
+        """The time at which the last window should end, or 0 if the video is not cut."""
+        return self.cut.span(0, self.count - 1).end if self.cut else 0.0
 
 
 @dataclass(frozen=True)
@@ -113,7 +119,7 @@ class WindowReader:
     def read(self, original: Original, name: str) -> Reading:
         """Return the windows of a video. Results and messages call it `name`."""
         if cut := self.cut_of(original):
-            return Reading(cut.count, self._windows_and_gaps(original, name, cut), is_whole=False)
+            return Reading(cut.count, self._windows_and_gaps(original, name, cut), is_whole=False, cut=cut)
         return Reading(1, self._whole_or_skipped(original, name), is_whole=not original.entry.span)
 
     def cut_of(self, original: Original) -> Cut | None:
@@ -135,7 +141,7 @@ class WindowReader:
         cut = self.windowing.cut(seconds) if self.windowing else None
         if cut:
             windows = cut_windows(upright, rate, self.samplings, cut.length, cut.hop, name)
-            return Reading(cut.count, islice(windows, cut.count), is_whole=False)
+            return Reading(cut.count, islice(windows, cut.count), is_whole=False, cut=cut)
         window, _ = whole_window(upright, rate, self.samplings, len(kept), name)
         return Reading(1, iter([window]), is_whole=True)
 

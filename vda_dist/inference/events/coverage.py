@@ -1,0 +1,137 @@
+"""Which footage was judged. Footage that was not must never look like footage in which nothing happened.
+
+A moment is not judged if no window covers it, or if any window that covers it is foreign to the model.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Literal
+
+from vda_dist.core.events import counted
+from vda_dist.inference.events.scored_windows import ScoredWindow
+
+Reason = Literal["foreign", "unread"]
+REASONS: dict[Reason, str] = {"foreign": "unlike anything that the model knows", "unread": "unreadable or dropped"}
+MAX_STRETCHES = 1000  # Of one recording. Beyond that, the nearest are shown as one, and the totals stay exact.
+_SHORTEST_GAP = 0.5  # Seconds. Windows are fitted to a video's length, which can leave less than this between them.
+
+
+@dataclass(frozen=True)
+class Unjudged:
+    """A stretch of a recording that could not be judged, in seconds."""
+
+    start: float
+    end: float
+    reason: Reason
+
+
+@dataclass
+class Watched:
+    """What has been seen of one recording. `seconds` have been read, and `end` is the latest time that is known."""
+
+    seconds: float = 0.0
+    end: float = 0.0
+    foreign_seconds: float = 0.0  # These are among the `seconds`.
+    unread_seconds: float = 0.0  # These are not.
+    unjudged: list[Unjudged] = field(default_factory=list)  # In order of time
+    _read_until: float = field(default=0.0, repr=False)
+    _foreign_until: float = field(default=0.0, repr=False)
+
+    def add(self, window: ScoredWindow) -> None:
+        """Count the next window, and any gap before it."""
+        self._count_gap(window.start)
+        self.seconds += window.end - max(window.start, self._read_until)
+        self._read_until = window.end
+        self.end = max(self.end, window.end)
+        if not window.is_judged:
+            start = max(window.start, self._foreign_until)
+            self.foreign_seconds += window.end - start
+            self._foreign_until = window.end
+            self._note(Unjudged(start, window.end, "foreign"))
+
+    def finish(self, seconds: float) -> None:
+        """Count the gap up to the recording's end at `seconds`. If the video is given again, it counts again."""
+        self._count_gap(seconds)
+        self._read_until = 0.0
+        self._foreign_until = 0.0
+
+    def unjudged_between(self, start: float, end: float) -> list[Unjudged]:
+        """Return the parts of the unjudged stretches that lie between two times."""
+        overlapping = (stretch for stretch in self.unjudged if max(stretch.start, start) < min(stretch.end, end))
+        return [replace(stretch, start=max(stretch.start, start), end=min(stretch.end, end)) for stretch in overlapping]
+
+    def _count_gap(self, until: float) -> None:
+        if until - self._read_until > _SHORTEST_GAP:
+            self.unread_seconds += until - self._read_until
+            self.end = max(self.end, until)
+            self._note(Unjudged(self._read_until, until, "unread"))
+
+    def _note(self, stretch: Unjudged) -> None:
+        latest = self.unjudged[-1] if self.unjudged else None
+        if latest and stretch.end <= latest.end:  # The video is given again.
+            return
+        if latest and latest.reason == stretch.reason and stretch.start - latest.end <= _SHORTEST_GAP:
+            self.unjudged[-1] = replace(latest, end=stretch.end)
+        else:
+            self.unjudged.append(stretch)
+        if len(self.unjudged) > MAX_STRETCHES:
+            self._join_the_nearest()
+
+    def _join_the_nearest(self) -> None:
+        gaps = [later.start - earlier.end for earlier, later in pairwise(self.unjudged)]
+        position = gaps.index(min(gaps))
+        later = self.unjudged.pop(position + 1)
+        self.unjudged[position] = replace(self.unjudged[position], end=later.end)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The totals of several `Watched` recordings. `unreadable_files` gave no window, and their length is not known."""
+
+    seconds: float
+    foreign_seconds: float
+    unread_seconds: float
+    unreadable_files: list[str]
+
+    @staticmethod
+    def of(recordings: Collection[Watched], unreadable_files: Sequence[str] = ()) -> "Coverage":
+        return Coverage(
+            seconds=sum(recording.seconds for recording in recordings),
+            foreign_seconds=sum(recording.foreign_seconds for recording in recordings),
+            unread_seconds=sum(recording.unread_seconds for recording in recordings),
+            unreadable_files=list(unreadable_files),
+        )
+
+    @property
+    def judged_seconds(self) -> float:
+        return round(max(self.seconds - self.foreign_seconds, 0.0), 6)  # The two sums may differ in their rounding.
+
+    @property
+    def unjudged_minutes(self) -> float:
+        return (self.foreign_seconds + self.unread_seconds) / 60
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether all of the footage was judged."""
+        return not self.unjudged_minutes and not self.unreadable_files
+
+    def describe(self) -> str:
+        """Return a few sentences on how much was not judged, and why."""
+        total = minutes(self.seconds + self.unread_seconds)
+        if self.is_complete:
+            return f"All {total} minutes were judged."
+        sentences = []
+        if self.unjudged_minutes:
+            by_reason: dict[Reason, float] = {"foreign": self.foreign_seconds, "unread": self.unread_seconds}
+            causes = " and ".join(f"{minutes(by_reason[key])} were {REASONS[key]}" for key in REASONS if by_reason[key])
+            sentences.append(f"{minutes(60 * self.unjudged_minutes)} of {total} minutes could not be judged: {causes}.")
+        if self.unreadable_files:
+            files = counted(len(self.unreadable_files), "file")
+            sentences.append(f"{files} could not be read at all, such as {self.unreadable_files[0]}.")
+        return " ".join([*sentences, "Events there may have been missed."])
+
+
+def minutes(seconds: float) -> str:
+    """Return the number of minutes for a message. A short time never reads as 0.0."""
+    return f"{seconds / 60:.1f}" if seconds >= 6 or not seconds else f"{max(seconds / 60, 0.01):.2f}"

@@ -1,0 +1,147 @@
+"""The job of `vda events`: find the events in footage, write them as they come, and score them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from vda_dist.core.errors import UserError
+from vda_dist.core.events import Listener
+from vda_dist.core.storage import Location
+from vda_dist.evaluation.event_curve import AlarmCurve
+from vda_dist.evaluation.event_merging import Event
+from vda_dist.evaluation.event_scoring import OVERLAP, score_events
+from vda_dist.inference.events.finding import EventFinder
+from vda_dist.inference.events.outputs import GrowingFile, Subtitles
+from vda_dist.inference.events.result import SearchResult
+from vda_dist.inference.events.truth import read_truth, true_events
+from vda_dist.inference.predictions_csv import EVENTS_HEADER, check_replaceable, event_row
+from vda_dist.inference.predictor import Predictor
+from vda_dist.jobs.cache import using_the_cache
+
+if TYPE_CHECKING:
+    from vda_dist.inference.events.page import EventsPage
+
+
+@dataclass(frozen=True)
+class SearchRequest:
+    """The footage to search, and the list of its true events. `vda events` and `vda calibrate` share these options."""
+
+    videos: str
+    video_list: str | None = None
+    split: str | None = None
+    window: float | None = None
+    hop: float | None = None
+    live: bool | None = None
+    truth: str | None = None
+    overlap: float = OVERLAP
+
+
+@dataclass(frozen=True)
+class EventFiles:
+    """The files that `vda events` writes."""
+
+    output: str | None = None
+    subtitles: str | None = None
+    page: str | None = None
+
+
+class EventSearch:
+    """One search, whose mistakes are refused before any video is decoded. `truth` is None if none was given."""
+
+    def __init__(self, request: SearchRequest, load_model: Callable[[], Predictor], listen: Listener) -> None:
+        if not 0 < request.overlap <= 1:
+            raise UserError(f"--overlap: {request.overlap:g} is not a share. Give more than 0 and at most 1.")
+        rows = read_truth(Location.parse(request.truth), request.split) if request.truth else None
+        self._request = request
+        self._listen = listen
+        self.model = model = load_model()
+        self.finder = model.events(
+            request.videos, request.window, request.video_list, request.split, hop=request.hop, live=request.live
+        )
+        self.truth: list[Event] | None = None
+        if rows:
+            listed = true_events(rows, self.finder.places, model.classes, model.class_map, listen)
+            self.truth = [event for event in listed if event.label != model.background]
+
+    @contextmanager
+    def running(self) -> Iterator[EventFinder]:
+        """Yield the finder. Its kept scores are not freed meanwhile, and the cache is pruned afterwards."""
+        cache_use = using_the_cache(str(self.model.cache), self._listen) if self.finder.inputs else nullcontext()
+        with cache_use, closing(self.finder):
+            yield self.finder
+
+    def curve(self, events: list[Event]) -> AlarmCurve:
+        """Return the curve of a finished search's `events` of every confidence."""
+        return AlarmCurve(events, self.truth or [], self.finder.coverage.judged_seconds, self._request.overlap)
+
+
+def find_events(
+    request: SearchRequest,
+    files: EventFiles,
+    load_model: Callable[[], Predictor],
+    print_csv: Callable[[str], None] | None,
+    listen: Listener,
+) -> SearchResult:
+    """Search the footage and write the `files`. `print_csv` is given the CSV's header, and each row as it comes."""
+    named = [Location.parse(name) for name in (files.output, files.subtitles, files.page, request.truth) if name]
+    if len(set(named)) < len(named):
+        raise UserError("Two of --output, --subtitles, --page and --truth name one file. Give each a different name.")
+    if files.output:
+        check_replaceable(Location.parse(files.output))
+    table = GrowingFile(Location.parse(files.output), EVENTS_HEADER) if files.output else None
+    page = _events_page(Location.parse(files.page)) if files.page else None
+    search = EventSearch(request, load_model, listen)
+    finder = search.finder
+    truth = search.truth
+    subtitles = Subtitles(Location.parse(files.subtitles), finder.places, finder.watched) if files.subtitles else None
+
+    found: list[Event] = []  # These two are filled only if there is a truth to compare them with.
+    dropped: list[Event] = []
+    if truth is not None:
+        finder.on_dropped = dropped.append
+    count = 0
+    try:
+        with search.running():
+            if print_csv:
+                print_csv(EVENTS_HEADER)
+            for event in finder:
+                count += 1
+                if table:
+                    table.add(event_row(event))
+                if subtitles:
+                    subtitles.add(event)
+                if page:
+                    page.add(event, finder.picture)
+                if truth is not None:
+                    found.append(event)
+                if print_csv:
+                    print_csv(event_row(event))
+    except BaseException:  # A stream's search ends in this way too.
+        if count or finder.unjudged_minutes:
+            if subtitles:
+                subtitles.complete()
+            if page:
+                stopped = SearchResult(count, finder.threshold, finder.coverage)
+                page.write(finder.watched, truth or [], stopped, is_complete=False)
+        raise
+
+    coverage = finder.coverage
+    result = SearchResult(count, finder.threshold, coverage)
+    if truth is not None:
+        score = score_events(found, truth, coverage.seconds, request.overlap, coverage.judged_seconds)
+        curve = search.curve(found + dropped).points(finder.threshold)
+        result = SearchResult(count, finder.threshold, coverage, score, curve)
+    if table:
+        table.complete()
+    if subtitles:
+        subtitles.complete()
+    if page:
+        page.write(finder.watched, truth or [], result, is_complete=True)
+    return result
+
+
+def _events_page(file: Location) -> "EventsPage":
+    from vda_dist.inference.events.page import EventsPage  # It loads Matplotlib.
+
+    return EventsPage(file)
