@@ -1,14 +1,15 @@
-"""Reading an original: a video file or a segment of one, a member of a shard, or a folder of frames."""
+"""Reading an original: a video file or a segment of one, a member of a shard, a folder of frames, or joined files."""
 
 import errno
 import hashlib
 import io
+import math
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from vda_dist.config.schema import Packing
 from vda_dist.core.storage import Location
@@ -20,9 +21,12 @@ from vda_dist.video.reading import timeline
 from vda_dist.video.reading.container import Tick, VideoFile
 from vda_dist.video.reading.frame_folders import FrameFolder
 from vda_dist.video.reading.frame_order import frames_of
+from vda_dist.video.reading.joined_files import JoinedEntry, JoinedFiles
 from vda_dist.video.reading.timeline import Onward, Timeline
+from vda_dist.video.reading.video_reader import VideoReader, reading
 
 _READ_AT_ONCE = 1 << 25  # Bytes. Of a larger member of a shard, a task may need only a stretch.
+_Source = VideoFile | FrameFolder | JoinedFiles
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ def pack_original(root: Location, entry: Entry, packing: Packing, tick: Tick) ->
     """Encode a video."""
     original = Original(root, entry)
     with _opened(original, packing) as source:
-        if isinstance(source, FrameFolder):
+        if not isinstance(source, VideoFile):
             pictures = source.timeline(entry.span, tick, timeline.MAX_SECONDS)
             video = encode(pictures.frames, pictures.rate, None, packing, tick)
         else:
@@ -60,9 +64,9 @@ def copy_original(root: Location, entry: Entry, packing: Packing, tick: Tick) ->
         return _with_content_id(video, source, entry, tick) if video else None
 
 
-def _with_content_id(video: PackedVideo, source: VideoFile | FrameFolder, entry: Entry, tick: Tick) -> Packed:
+def _with_content_id(video: PackedVideo, source: _Source, entry: Entry, tick: Tick) -> Packed:
     hashed = hashlib.sha256()
-    if isinstance(source, FrameFolder) or entry.span:
+    if not isinstance(source, VideoFile) or entry.span:
         hashed.update(video.content)
     else:
         source.seek(0)
@@ -81,17 +85,26 @@ def timeline_of(
     """Open the frames that packing would store, or those `onward`. More than `limit` seconds are refused."""
     part = onward or original.entry.span
     with _opened(original, packing) as source:
-        if isinstance(source, FrameFolder):
+        if not isinstance(source, VideoFile):
             yield source.timeline(part, tick, limit)
         else:
             with timeline.open_timeline(source, part, tick, limit, _identity(original)) as opened:
                 yield opened
 
 
+@contextmanager
+def reader_of(original: Original, packing: Packing, tick: Tick) -> Iterator[VideoReader]:
+    """Lend a reader of a video that is one file. It knows what earlier reads have found out about that file."""
+    with _opened(original, packing) as source:
+        assert isinstance(source, VideoFile)
+        with reading(source, tick, _identity(original)) as reader:
+            yield reader
+
+
 def seconds_of(original: Original, packing: Packing, tick: Tick) -> float:
     """Return how long a video's pictures last. Nothing is decoded."""
     with _opened(original, packing) as source:
-        if isinstance(source, FrameFolder):
+        if not isinstance(source, VideoFile):
             return source.seconds
         return timeline.seconds_of(source, tick, _identity(original))
 
@@ -99,7 +112,7 @@ def seconds_of(original: Original, packing: Packing, tick: Tick) -> float:
 def picture_span(original: Original, packing: Packing, tick: Tick) -> Span:
     """Return the span from a video's first picture to its end."""
     with _opened(original, packing) as source:
-        if isinstance(source, FrameFolder):
+        if not isinstance(source, VideoFile):
             return Span(0.0, source.seconds)
         return timeline.picture_span(source, tick, _identity(original))
 
@@ -107,7 +120,7 @@ def picture_span(original: Original, packing: Packing, tick: Tick) -> Span:
 def stored_end(original: Original, packing: Packing, tick: Tick) -> float:
     """Return the time that a file's packets reach, whatever its header says."""
     with _opened(original, packing) as source:
-        if isinstance(source, FrameFolder):
+        if not isinstance(source, VideoFile):
             return source.seconds
         return timeline.stored_end(source, tick, _identity(original))
 
@@ -115,7 +128,7 @@ def stored_end(original: Original, packing: Packing, tick: Tick) -> float:
 def seek_landings(original: Original, packing: Packing, times: list[float], tick: Tick) -> list[float]:
     """Return where decoding must begin to reach each of the `times`, which is usually the key frame before it."""
     with _opened(original, packing) as source:
-        if isinstance(source, FrameFolder):
+        if not isinstance(source, VideoFile):
             return times
         return timeline.seek_landings(source, times, tick, _identity(original))
 
@@ -128,11 +141,14 @@ def _identity(original: Original) -> str:
 
 
 @contextmanager
-def _opened(original: Original, packing: Packing) -> Iterator[VideoFile | FrameFolder]:
+def _opened(original: Original, packing: Packing) -> Iterator[_Source]:
     """Open an original. A read error, which may be transient, leaves the block as an `OSError` that names the video."""
     root = original.source
     entry = original.entry
     member = original.entry.member
+    if isinstance(entry, JoinedEntry):
+        yield JoinedFiles(entry, partial(_open_part, root, packing))
+        return
     try:
         if isinstance(root, bytes):
             yield _not_empty(VideoFile(io.BytesIO(root), entry.path))
@@ -149,6 +165,12 @@ def _opened(original: Original, packing: Packing) -> Iterator[VideoFile | FrameF
         code = (error.errno or errno.EIO) if isinstance(error, OSError) else errno.ENOMEM
         reason = getattr(error, "strerror", None) or str(error) or os.strerror(code)
         raise OSError(code, reason, entry.path if isinstance(root, bytes) else str(root / entry.path)) from error
+
+
+def _open_part(
+    root: Location | bytes, packing: Packing, entry: Entry, onward: Onward, tick: Tick
+) -> AbstractContextManager[Timeline]:
+    return timeline_of(Original(root, entry), packing, tick, math.inf, onward)
 
 
 def _not_empty(file: VideoFile) -> VideoFile:

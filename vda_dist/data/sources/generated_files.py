@@ -1,4 +1,4 @@
-"""Leaving out what vda_dist itself has written inside a folder of data: caches, runs and packed datasets."""
+"""Leaving out what vda_dist itself has written inside a folder of data: caches, runs, packed datasets and clips."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from vda_dist.core.storage import Location
 from vda_dist.core.walking import CACHE_TAG
 from vda_dist.video.entries import VIDEO_SUFFIXES
 
+CLIPS_TAG = "vda_clips.txt"  # It marks a folder of events' clips.
 _VIDEO_ENDINGS = tuple(VIDEO_SUFFIXES)
 _KEY = "[0-9a-f]{32}"
 # The first release's cache has no tag, and a cache may be the very folder that is scanned. A user's frames may lie in
@@ -29,7 +30,7 @@ def without_generated_files(
     A folder that a user may have meant as data is added to `skipped`.
     """
     not_videos = [path for path in files if not path.endswith(_VIDEO_ENDINGS)]
-    generated = {path for path in not_videos if _CACHED_FILE.search(path)} | {CACHE_TAG}
+    generated = {path for path in not_videos if _CACHED_FILE.search(path)} | {CACHE_TAG, CLIPS_TAG}
     folders: dict[str, str | None] = {}
     for path in not_videos:
         if path not in generated:
@@ -58,7 +59,7 @@ def _folder_marked_by(root: Location, path: str, files: Mapping[str, str | None]
         return {folder: None if is_vda_cache else f"its file {CACHE_TAG} marks it as a cache"}
     if name in ("inputs.json", "search.json") and os.path.join(folder, "config.yaml") in files:
         return {folder: None}
-    if name == "multirun.json":
+    if name in ("multirun.json", CLIPS_TAG):
         return {folder: None}
     if name == "manifest.json" and os.path.join(folder, "index.parquet") in files:
         return {folder: _PACKED_REASON} if b"vda_dist.dataset" in (root / path).read() else {}

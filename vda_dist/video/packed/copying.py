@@ -30,7 +30,7 @@ from vda_dist.video.reading.upright import is_as_stored, true_aspect
 from vda_dist.video.reading.video_reader import VideoReader, reading
 
 RECIPE = 1  # Raise it when `copy_packets` changes its output or its rules, so that cached copies are made again.
-_PROFILES = {"h264": ("Constrained Baseline", "Baseline", "Main", "High"), "vp9": ("Profile 0",)}  # NVDEC reads these.
+PROFILES = {"h264": ("Constrained Baseline", "Baseline", "Main", "High"), "vp9": ("Profile 0",)}  # NVDEC reads these.
 _BT601 = (2, 5, 6)  # The matrices "unspecified", BT.470 and SMPTE 170M, as H.273 numbers them. DALI assumes them.
 _MAX_ENLARGEMENT = 3  # Times `pack.short_side`. Decoding a larger picture a second time costs more than encoding it.
 _MAX_FILE_BYTES = 1 << 26  # A video is fetched whole for every read.
@@ -60,7 +60,7 @@ def _has_plain_format(stream: VideoStream, packing: Packing) -> bool:
     short, long = sorted((codec.width, codec.height))
     return (
         codec.name == packing.codec
-        and codec.profile in _PROFILES[packing.codec]
+        and codec.profile in PROFILES[packing.codec]
         and (codec.name != "h264" or h264.has_usual_framing(codec.extradata or b""))
         and smallest_side(packing) <= short <= _MAX_ENLARGEMENT * packing.short_side
         and long <= MAX_ASPECT * short

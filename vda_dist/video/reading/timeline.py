@@ -30,7 +30,7 @@ from vda_dist.video.reading.video_reader import Picture, VideoReader, reading
 
 MAX_SECONDS = 30 * 60
 _SPAN_SLACK = 2.0  # Seconds by which a listed segment may pass the end of its video
-_END_SLACK = 0.5  # Seconds by which a header's length and the last picture may disagree
+END_SLACK = 0.5  # Seconds by which a header's length and the last picture may disagree
 _EPSILON = 1e-4  # Of a frame. It keeps rounding from deciding about a time that lies midway between two.
 
 
@@ -94,7 +94,7 @@ def open_timeline(
         check_length(min(seconds, part.end - part.start) if isinstance(part, Span) else seconds, limit)
         every, rate = _thinned(survey.rate)
         grid = _Grid(reader.first_time(), float(rate * every), every)
-        zero = _time_origin(reader)
+        zero = time_origin(reader)
         begin = 0
         stop = math.inf
         expected = seconds
@@ -126,6 +126,11 @@ def constant_rate(survey: Survey, packets: Sequence["av.Packet[Any]"]) -> Fracti
     return rate if all(frame is packet for frame, packet in zip_longest(shown, packets)) else None
 
 
+def at_constant_rate(pictures: Iterable[Picture], rate: Fraction, first: int, stop: int) -> Iterator[av.VideoFrame]:
+    """Yield the frames with the numbers from `first` up to `stop`, where frame n is the picture shown at n / `rate`."""
+    return _resampled(pictures, _Grid(0.0, float(rate), 1), first, stop, 0.0, math.inf)
+
+
 def _thinned(filmed: Fraction) -> tuple[int, Fraction]:
     """Return n, where one picture in n is kept, and the rate that results."""
     every = thinning(filmed)
@@ -141,13 +146,13 @@ def seconds_of(file: VideoFile, tick: Tick, stamp: str) -> float:
 def picture_span(file: VideoFile, tick: Tick, stamp: str) -> Span:
     """Return the span from the first picture that decodes to the video's end."""
     with reading(file, tick, stamp) as reader:
-        return Span(reader.first_time() - _time_origin(reader), reader.survey.end - _time_origin(reader))
+        return Span(reader.first_time() - time_origin(reader), reader.survey.end - time_origin(reader))
 
 
 def stored_end(file: VideoFile, tick: Tick, stamp: str) -> float:
     """Return the time that a file's packets reach, whatever its header says."""
     with reading(file, tick, stamp) as reader:
-        zero = _time_origin(reader)
+        zero = time_origin(reader)
         scan = reader.scanned().scan
         assert scan
         return scan.end - zero
@@ -156,7 +161,7 @@ def stored_end(file: VideoFile, tick: Tick, stamp: str) -> float:
 def seek_landings(file: VideoFile, times: Iterable[float], tick: Tick, stamp: str) -> list[float]:
     """Return where decoding must begin to reach each of the `times`. A time where nothing decodes is left out."""
     with reading(file, tick, stamp) as reader:
-        zero = _time_origin(reader)
+        zero = time_origin(reader)
         landings = (next(reader.pictures(zero + time), None) for time in times)
         return [picture.time - zero for picture in landings if picture]
 
@@ -166,7 +171,7 @@ def check_length(seconds: float, limit: float) -> None:
         raise UnreadableVideo(f"it is longer than the limit of {limit / 60:.0f} minutes; cut it into clips")
 
 
-def _time_origin(reader: VideoReader) -> float:
+def time_origin(reader: VideoReader) -> float:
     """Return a player's time 0 on the file's clock. The small delay that encoders give the picture is ignored."""
     first = reader.first_time()
     zero = reader.survey.zero
@@ -175,9 +180,9 @@ def _time_origin(reader: VideoReader) -> float:
 
 def _segment_frames(reader: VideoReader, grid: _Grid, span: Span) -> tuple[int, int, float]:
     """Return the number of a segment's first frame, the number before which it stops, and its seconds."""
-    zero = _time_origin(reader)
+    zero = time_origin(reader)
     end = reader.survey.end
-    if zero + span.end > end + _END_SLACK:  # The header may understate the length.
+    if zero + span.end > end + END_SLACK:  # The header may understate the length.
         end = max(end, reader.scanned().end)
     if zero + span.start >= end or zero + span.end > end + _SPAN_SLACK:
         raise UnreadableVideo(f"the video ends at {end - zero:.1f} seconds")
@@ -229,7 +234,7 @@ def _resampled(
         seconds = shown.time - grid.first + (duration if 2 * duration > interval else interval)
         phase = begin % grid.every
         end = phase + grid.every * round(seconds * (grid.rate / grid.every) - phase / grid.every)
-        if number == begin and start - grid.first - seconds < _END_SLACK:
+        if number == begin and start - grid.first - seconds < END_SLACK:
             end = max(end, begin + 1)
         check_length(grid.time_of(min(end, stop)) - start, limit + 1)
         for _ in range(number, int(min(end, stop)), grid.every):

@@ -117,6 +117,12 @@ class VideoReader:
                 self._recent.popleft()
             yield picture
 
+    def packets(self, time: float) -> Iterator["av.Packet[Any]"]:
+        """Return the packets from about the last key frame before `time`. They are timed as `pictures` are."""
+        self._recent.clear()
+        near = self._packets_near(time) if time > self.survey.start else None
+        return (self._with_time(item.packet) for item in near or self._packets_from_start())
+
     def _is_near(self, time: float) -> bool:
         """Return whether decoding on reaches `time` at no more than about the cost of seeking."""
         if not self._recent or (self._recent[0].time > time and self._recent[0].time != self.known.first):
@@ -172,11 +178,14 @@ class VideoReader:
                 self._preroll = time - head.time
                 return chain([head], pictures)
             margin = max(4 * margin, 0.25)
-        self._rewind()
         self._preroll = max(time - self.survey.start, 0.0)
+        return self._decoded(self._packets_from_start())
+
+    def _packets_from_start(self) -> Iterator[Demuxed]:
+        self._rewind()
         packets = self._demuxed()
         scan = self.survey.scan
-        return self._decoded(scan.from_key(packets, scan.keys[0], is_at_start=True) if scan else packets)
+        return scan.from_key(packets, scan.keys[0], is_at_start=True) if scan else packets
 
     def _packets_near(self, time: float) -> Iterator[Demuxed] | None:
         """Seek the last key frame before `time` and return the packets from there, or None if that cannot be done."""
@@ -203,22 +212,25 @@ class VideoReader:
     def _has_no_stamps(self, stamp: float) -> bool:
         return math.isnan(stamp) or bool(self._container.format.flags & _NO_TIMESTAMPS)
 
+    def _with_time(self, packet: "av.Packet[Any]") -> "av.Packet[Any]":
+        """Return the packet. AVI stores no display times, so there its `pts` is set to its decoding time."""
+        if not self.survey.scan and self._container.format.name == "avi":
+            packet.pts = packet.dts
+        return packet
+
     def _decoded(self, packets: Iterator[Demuxed]) -> Iterator[Picture]:
         """Yield the pictures of the `packets`. After a packet that fails, decoding continues at the next key frame."""
         decoder = PictureDecoder(self.stream)
         interval = float(1 / self.survey.rate)
-        by_dts = self._container.format.name == "avi" and not self.survey.scan  # AVI stores no display times.
         time = -math.inf
         suspect_pictures = 0
         is_broken = False
         for packet, _, lost in chain(packets, [(None, 0.0, 0)]):
             suspect_pictures = _MAX_REORDER if lost else suspect_pictures
-            if packet is not None:
-                if is_broken and not packet.is_keyframe:
-                    continue
-                packet.pts = packet.dts if by_dts else packet.pts
+            if packet is not None and is_broken and not packet.is_keyframe:
+                continue
             try:
-                decoded = decoder.decode(packet)
+                decoded = decoder.decode(None if packet is None else self._with_time(packet))
                 is_broken = False
             except MemoryError:
                 raise

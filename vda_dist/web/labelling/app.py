@@ -11,14 +11,15 @@ from vda_dist.config.schema import Codec
 from vda_dist.core.errors import VdaError
 from vda_dist.data.labelled import NONE_OF_THESE
 from vda_dist.inference.labelling.task import AnsweredElsewhere, Item, LabellingTask
+from vda_dist.video.clips.cutting import playable
 from vda_dist.video.decode_subprocess import isolated
 from vda_dist.video.entries import UnreadableVideo
 from vda_dist.web.access import refuse_other_sites
-from vda_dist.web.labelling.playback import SHORT_SIDE, playable
 from vda_dist.web.middleware import LingeringClose
 from vda_dist.web.page import page_response
 
 # Another site's <video> or <script> sends no Origin. The first two headers make the browser withhold the answer.
+_SHORT_SIDE = 480  # Of the videos that the page plays
 _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -82,7 +83,7 @@ def create_labelling_app(task: LabellingTask, command: str) -> FastAPI:
         original = task.original(item_id)
         if not original:
             raise _not_listed(task)
-        packing = replace(task.catalogue.videos.packing, codec=codec, short_side=SHORT_SIDE)
+        packing = replace(task.catalogue.videos.packing, codec=codec, short_side=_SHORT_SIDE)
         try:
             return Response(isolated(playable, original, packing), media_type="video/mp4")
         except UnreadableVideo as error:
