@@ -10,6 +10,7 @@ from vda_dist import api
 from vda_dist.cli.display import console, display, printable, write_csv
 from vda_dist.cli.options import (
     Camera,
+    Continuous,
     Decoder,
     Device,
     EventWindow,
@@ -39,6 +40,8 @@ def events(
         str | None, typer.Option(help="A .vtt file to write, or a folder that gets one such file for each video.")
     ] = None,
     page: Annotated[str | None, typer.Option(help="HTML file to write, with the timeline and pictures.")] = None,
+    clips: Annotated[str | None, typer.Option(metavar="FOLDER", help="Folder that gets a clip of each event.")] = None,
+    continuous: Continuous = False,
     truth: Truth = None,
     overlap: Overlap = 0.3,
     window: EventWindow = None,
@@ -62,8 +65,8 @@ def events(
 
     if as_json and not truth:
         raise UserError("--json prints the score, which needs --truth.")
-    request = SearchRequest(videos, video_list, split, window, hop, live, truth, overlap)
-    files = EventFiles(output, subtitles, page)
+    request = SearchRequest(videos, video_list, split, window, hop, live, truth, overlap, continuous)
+    files = EventFiles(output, subtitles, page, clips)
     prints_events = not as_json and (not output or StreamSource.of(videos) is not None)
     with display() as listen:
         load_model = partial(

@@ -34,6 +34,9 @@ Decoder = Annotated[
     typer.Option(help="The decoder for packed videos. auto is DALI on a GPU where that works, and otherwise PyAV."),
 ]
 Truth = Annotated[str | None, typer.Option(help="A list of the true events, with path, label, start and end.")]
+Continuous = Annotated[
+    bool, typer.Option("--continuous", help="Search a recorder's consecutive files as one recording.")
+]
 Overlap = Annotated[
     float, typer.Option(help="The intersection over union with a true event that makes a found event correct.")
 ]

@@ -26,6 +26,7 @@ class Event:
     confidence: float
     start: float
     end: float
+    clip: str | None = None  # The file that shows it, if one was cut
 
 
 class Scored(Protocol):

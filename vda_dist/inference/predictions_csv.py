@@ -10,7 +10,6 @@ from vda_dist.inference.predictor import Prediction
 
 _HEADER = "path,label,confidence"
 _COLUMNS = [*_HEADER.split(","), "start", "end"]
-EVENTS_HEADER = csv_text(_COLUMNS, [])
 
 
 def check_replaceable(file: Location) -> None:
@@ -22,9 +21,17 @@ def check_replaceable(file: Location) -> None:
         raise UserError(f"--output: {file} exists and holds no predictions. Choose another name.")
 
 
-def event_row(event: Event) -> str:
-    """Return one line of CSV, to follow `EVENTS_HEADER`."""
-    return csv_text(_COLUMNS, [_cells(event, event.label)]).removeprefix(EVENTS_HEADER)
+def events_header(with_clips: bool) -> str:
+    """Return the first line of a CSV file of events."""
+    return csv_text([*_COLUMNS, "clip"] if with_clips else _COLUMNS, [])
+
+
+def event_row(event: Event, with_clips: bool) -> str:
+    """Return one line of CSV, to follow `events_header`. The cell of a clip that could not be cut is empty."""
+    cells = _cells(event, event.label)
+    if with_clips:
+        cells.append(_path_cell(event.clip or ""))
+    return csv_text(_COLUMNS, [cells]).removeprefix(events_header(with_clips=False))
 
 
 def predictions_csv(predictions: Sequence[Prediction]) -> str:
@@ -43,5 +50,8 @@ def _prediction_cells(prediction: Prediction, with_camera: bool) -> list[str | f
 
 
 def _cells(answer: Prediction | Event, label: str) -> list[str | float]:
-    path = escape_formula(answer.path, "./")  # This prefix stops a spreadsheet running it, and it is still a path.
-    return [path, label, answer.confidence, f"{answer.start:.2f}", f"{answer.end:.2f}"]
+    return [_path_cell(answer.path), label, answer.confidence, f"{answer.start:.2f}", f"{answer.end:.2f}"]
+
+
+def _path_cell(path: str) -> str:
+    return escape_formula(path, "./")  # This prefix stops a spreadsheet running it, and it is still a path.

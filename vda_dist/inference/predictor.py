@@ -28,9 +28,11 @@ from vda_dist.evaluation.accuracy import Decisions, Score, score_decisions
 from vda_dist.evaluation.rejection import threshold_for
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.drift import RECENT_VIDEOS, Drift
+from vda_dist.inference.events.clips import ClipFolder
 from vda_dist.inference.events.finding import EventFinder, checked_hop, whole_recordings
 from vda_dist.inference.events.kept_scores import KeptScores
 from vda_dist.inference.events.recording_scores import RecordingScorer
+from vda_dist.inference.events.recordings import Recordings, with_files_joined
 from vda_dist.inference.events.scored_windows import ScoredWindow, WindowScorer
 from vda_dist.inference.given_videos import Data, Given, Stored, check_inputs
 from vda_dist.inference.loaded_run import BOXES, LoadedRun, check_camera
@@ -252,12 +254,17 @@ class Predictor:
         live: bool | None = None,
         camera: str | None = None,
         threshold: float | None = None,
+        continuous: bool = False,
+        clips: PathLike | None = None,
     ) -> EventFinder:
         """Return an iterator of the `Event`s in uncut videos, which gives each one as it ends.
 
         `data` is as for `predict`, or a stream: an RTSP or HTTP address, a named pipe, or "-". `live` says whether a
         stream's frames may be dropped and it may be connected to again. By default, that is found out. A `threshold`
         replaces the model's. The scores of files are kept in the cache, so searching them again is quick.
+
+        With `continuous`, a recorder's consecutive files are one recording. `clips` is a folder that gets a clip of
+        each event, which `Event.clip` names. Both need `data` to be one path.
         """
         _check_threshold(threshold)
         self.warn_if_nothing_is_rejected()
@@ -266,6 +273,11 @@ class Predictor:
         hop = checked_hop(window, hop)
         windowing = self.windowing(window, hop)
         stream = StreamSource.of(data)
+        is_one_path = isinstance(data, str | os.PathLike) and not stream
+        if (continuous or clips) and not is_one_path:
+            raise _needs_stored_files("--continuous" if continuous else "--clips", is_stream=stream is not None)
+        if continuous and self._reads_user_boxes:
+            raise UserError("--continuous cannot be used with this model, as masks.boxes gives its boxes file by file.")
         drift = self.watch_drift(_STREAM_DRIFT_INTERVAL if stream else RECENT_VIDEOS)
         scorer = WindowScorer(partial(self.score, camera=camera), 1 if stream else self.batch_size, self.samplings)
 
@@ -283,15 +295,21 @@ class Predictor:
         skipped = self._start_call()
         inputs = check_inputs(data, self.packing, Selection(video_list, split), rate)
         places = {}
+        recordings = Recordings()
+        clip_folder = None
         for position, given in enumerate(inputs):
             if isinstance(given, Stored):
                 videos, locations = whole_recordings(given.videos)
+                if is_one_path:
+                    videos = with_files_joined(videos, self._listen) if continuous else videos
+                    recordings = Recordings(videos)
+                    clip_folder = ClipFolder(clips, videos.location, recordings, self._listen) if clips else None
                 inputs[position] = replace(given, videos=videos)
                 places |= {given.prefix + path: location for path, location in locations.items()}
         reader = self._reader(windowing)
         kept = self._kept_scores(reader, camera) if places else None
         scores = RecordingScorer(self._source, reader, scorer, kept).scored(inputs, skipped)
-        return EventFinder(scores, threshold_of, inputs, places, drift, self._listen)
+        return EventFinder(scores, threshold_of, inputs, places, drift, self._listen, recordings, clip_folder)
 
     def prepare(
         self,
@@ -428,14 +446,24 @@ class Predictor:
     def _reader(self, windowing: Windowing | None) -> WindowReader:
         return WindowReader(self.samplings, self.packing, windowing, skips_unopened=True)
 
+    @property
+    def _reads_user_boxes(self) -> bool:
+        return any(run.masks and run.masks.boxes for run in self._runs)
+
     def _kept_scores(self, reader: WindowReader, camera: str | None) -> KeptScores | None:
         """Return the cache of this model's scores, or None if they depend on a user's file of boxes."""
-        if any(run.masks and run.masks.boxes for run in self._runs):
+        if self._reads_user_boxes:
             return None
         named_camera = camera or self.camera if len(self.cameras) > 1 else None
         with self._network_lock:
             model = [run.fingerprint for run in self._runs], self.background, named_camera
         return KeptScores(self.cache, model, reader, self._listen)
+
+
+def _needs_stored_files(option: str, is_stream: bool) -> UserError:
+    if is_stream:
+        return UserError(f"{option} applies to stored recordings, and not to a stream. Record it, and give the files.")
+    return UserError(f"{option} applies to the files at one path. Give a video, or the folder that holds the videos.")
 
 
 def _check_threshold(threshold: float | None) -> None:

@@ -10,12 +10,13 @@ from vda_dist.core.events import Listener
 from vda_dist.core.storage import Location
 from vda_dist.evaluation.event_curve import AlarmCurve
 from vda_dist.evaluation.event_merging import Event
-from vda_dist.evaluation.event_scoring import OVERLAP, score_events
+from vda_dist.evaluation.event_scoring import OVERLAP, EventScore, score_events
 from vda_dist.inference.events.finding import EventFinder
 from vda_dist.inference.events.outputs import GrowingFile, Subtitles
 from vda_dist.inference.events.result import SearchResult
 from vda_dist.inference.events.truth import read_truth, true_events
-from vda_dist.inference.predictions_csv import EVENTS_HEADER, check_replaceable, event_row
+from vda_dist.inference.events.truth_times import on_recordings, within_footage
+from vda_dist.inference.predictions_csv import check_replaceable, event_row, events_header
 from vda_dist.inference.predictor import Predictor
 from vda_dist.jobs.cache import using_the_cache
 
@@ -35,6 +36,7 @@ class SearchRequest:
     live: bool | None = None
     truth: str | None = None
     overlap: float = OVERLAP
+    continuous: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,18 @@ class EventFiles:
     output: str | None = None
     subtitles: str | None = None
     page: str | None = None
+    clips: str | None = None
 
 
 class EventSearch:
-    """One search, whose mistakes are refused before any video is decoded. `truth` is None if none was given."""
+    """One search, whose mistakes are refused before any video is searched. It cuts clips into the folder `clips`.
 
-    def __init__(self, request: SearchRequest, load_model: Callable[[], Predictor], listen: Listener) -> None:
+    `truth` has the true events on the clocks of the recordings, or is None if none was given.
+    """
+
+    def __init__(
+        self, request: SearchRequest, load_model: Callable[[], Predictor], listen: Listener, clips: str | None = None
+    ) -> None:
         if not 0 < request.overlap <= 1:
             raise UserError(f"--overlap: {request.overlap:g} is not a share. Give more than 0 and at most 1.")
         rows = read_truth(Location.parse(request.truth), request.split) if request.truth else None
@@ -57,23 +65,46 @@ class EventSearch:
         self._listen = listen
         self.model = model = load_model()
         self.finder = model.events(
-            request.videos, request.window, request.video_list, request.split, hop=request.hop, live=request.live
+            request.videos,
+            request.window,
+            request.video_list,
+            request.split,
+            hop=request.hop,
+            live=request.live,
+            continuous=request.continuous,
+            clips=clips,
         )
         self.truth: list[Event] | None = None
         if rows:
             listed = true_events(rows, self.finder.places, model.classes, model.class_map, listen)
-            self.truth = [event for event in listed if event.label != model.background]
+            actions = [event for event in listed if event.label != model.background]
+            self.truth = on_recordings(actions, self.finder.recordings, listen)
 
     @contextmanager
     def running(self) -> Iterator[EventFinder]:
-        """Yield the finder. Its kept scores are not freed meanwhile, and the cache is pruned afterwards."""
+        """Yield the finder. Its kept scores are not freed meanwhile, and the cache is pruned afterwards.
+
+        Once the search has ended, the `truth` is cut to the footage that there was.
+        """
         cache_use = using_the_cache(str(self.model.cache), self._listen) if self.finder.inputs else nullcontext()
         with cache_use, closing(self.finder):
             yield self.finder
+        if self.truth:
+            self.truth = within_footage(self.truth, self.finder.watched, self.finder.recordings, self._listen)
+
+    def score(self, events: list[Event]) -> EventScore:
+        """Return the score of a finished search's `events`."""
+        coverage = self.finder.coverage
+        found = self._on_recordings(events)
+        return score_events(found, self.truth or [], coverage.seconds, self._request.overlap, coverage.judged_seconds)
 
     def curve(self, events: list[Event]) -> AlarmCurve:
         """Return the curve of a finished search's `events` of every confidence."""
-        return AlarmCurve(events, self.truth or [], self.finder.coverage.judged_seconds, self._request.overlap)
+        found = self._on_recordings(events)
+        return AlarmCurve(found, self.truth or [], self.finder.coverage.judged_seconds, self._request.overlap)
+
+    def _on_recordings(self, events: list[Event]) -> list[Event]:
+        return [self.finder.recordings.in_recording(event) for event in events]
 
 
 def find_events(
@@ -89,55 +120,56 @@ def find_events(
         raise UserError("Two of --output, --subtitles, --page and --truth name one file. Give each a different name.")
     if files.output:
         check_replaceable(Location.parse(files.output))
-    table = GrowingFile(Location.parse(files.output), EVENTS_HEADER) if files.output else None
+    with_clips = bool(files.clips)
+    table = GrowingFile(Location.parse(files.output), events_header(with_clips)) if files.output else None
     page = _events_page(Location.parse(files.page)) if files.page else None
-    search = EventSearch(request, load_model, listen)
+    search = EventSearch(request, load_model, listen, files.clips)
     finder = search.finder
-    truth = search.truth
-    subtitles = Subtitles(Location.parse(files.subtitles), finder.places, finder.watched) if files.subtitles else None
+    subtitles = None
+    if files.subtitles:
+        subtitles = Subtitles(Location.parse(files.subtitles), finder.places, finder.watched, finder.recordings)
 
     found: list[Event] = []  # These two are filled only if there is a truth to compare them with.
     dropped: list[Event] = []
-    if truth is not None:
+    if search.truth is not None:
         finder.on_dropped = dropped.append
     count = 0
     try:
         with search.running():
             if print_csv:
-                print_csv(EVENTS_HEADER)
+                print_csv(events_header(with_clips))
             for event in finder:
                 count += 1
                 if table:
-                    table.add(event_row(event))
+                    table.add(event_row(event, with_clips))
                 if subtitles:
                     subtitles.add(event)
                 if page:
                     page.add(event, finder.picture)
-                if truth is not None:
+                if search.truth is not None:
                     found.append(event)
                 if print_csv:
-                    print_csv(event_row(event))
+                    print_csv(event_row(event, with_clips))
     except BaseException:  # A stream's search ends in this way too.
         if count or finder.unjudged_minutes:
             if subtitles:
                 subtitles.complete()
             if page:
                 stopped = SearchResult(count, finder.threshold, finder.coverage)
-                page.write(finder.watched, truth or [], stopped, is_complete=False)
+                page.write(finder.watched, search.truth or [], stopped, is_complete=False, recordings=finder.recordings)
         raise
 
     coverage = finder.coverage
     result = SearchResult(count, finder.threshold, coverage)
-    if truth is not None:
-        score = score_events(found, truth, coverage.seconds, request.overlap, coverage.judged_seconds)
+    if search.truth is not None:
         curve = search.curve(found + dropped).points(finder.threshold)
-        result = SearchResult(count, finder.threshold, coverage, score, curve)
+        result = SearchResult(count, finder.threshold, coverage, search.score(found), curve)
     if table:
         table.complete()
     if subtitles:
         subtitles.complete()
     if page:
-        page.write(finder.watched, truth or [], result, is_complete=True)
+        page.write(finder.watched, search.truth or [], result, is_complete=True, recordings=finder.recordings)
     return result
 
 

@@ -20,6 +20,7 @@ from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import NOTHING, Keys, Store, among, key_of
 from vda_dist.video.entries import Entry, UnreadableVideo
 from vda_dist.video.reading.frame_order import frames_of
+from vda_dist.video.reading.joined_files import JoinedEntry
 from vda_dist.video.retrying import with_retry
 
 T = TypeVar("T")
@@ -34,9 +35,12 @@ def hash_of_bytes(content: bytes) -> int:
 
 
 def hash_of(root: Location, entry: Entry) -> int:
-    """Return the first 64 bits of the SHA-256 of an entry's whole file, of its member of a shard, or of its frames."""
+    """Return the first 64 bits of the SHA-256 of an entry's whole file, member of a shard, frames or joined files."""
     hashed = hashlib.sha256()
-    if entry.is_frames:
+    if isinstance(entry, JoinedEntry):
+        for part in entry.parts:
+            hashed.update(hash_of(root, part.entry).to_bytes(8))
+    elif entry.is_frames:
         for name in frames_of(root / entry.path):
             hashed.update(hashlib.sha256((root / entry.path / name).read()).digest())
     elif entry.member:

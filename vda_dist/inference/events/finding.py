@@ -12,7 +12,9 @@ from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.listing import Listing
 from vda_dist.evaluation.event_merging import Event, EventMerger
 from vda_dist.inference.drift import Drift
+from vda_dist.inference.events.clips import ClipFolder
 from vda_dist.inference.events.coverage import Coverage, Watched
+from vda_dist.inference.events.recordings import Recordings
 from vda_dist.inference.events.scored_windows import RecordingEnd, ScoredWindow
 from vda_dist.inference.given_videos import Given
 from vda_dist.video.windows.cutting import MAX_OVERLAP
@@ -50,7 +52,8 @@ class EventFinder(Iterator[Event]):
 
     Attributes:
         inputs: The videos that are searched. A stream has none.
-        places: Where each recording lies, by its path, if it is a file. A stream's place is an empty string.
+        places: Where each file lies, by its path. A stream's place is an empty string.
+        recordings: Which of those files are searched as one. An event is given under the file in which it starts.
         watched: What has been read and judged of each recording so far, by its path.
         picture: A frame of the latest event, as a JPEG.
         on_dropped: It is called with each event that is below the threshold.
@@ -64,13 +67,17 @@ class EventFinder(Iterator[Event]):
         places: Mapping[str, str] | None = None,
         drift: Drift | None = None,
         listen: Listener = ignore,
+        recordings: Recordings | None = None,
+        clips: ClipFolder | None = None,
     ) -> None:
         self.inputs = inputs
         self.places = places or {}
+        self.recordings = recordings or Recordings()
         self.watched: dict[str, Watched] = {}
         self.picture = b""
         self.on_dropped: Callable[[Event], None] = lambda _: None
         self._threshold_of = threshold_of
+        self._clips = clips
         self._drift = drift
         self._listen = listen
         self._cameras: set[str | None] = set()
@@ -144,9 +151,10 @@ class EventFinder(Iterator[Event]):
             self._listen(warning(f"so far, {self.coverage.describe()}"))
 
     def _above_threshold(self, ended: list[tuple[Event, ScoredWindow]]) -> Iterator[Event]:
-        for event, peak in ended:
+        for recording_event, peak in ended:
+            event = self.recordings.in_file(recording_event)
             if event.confidence >= self._threshold_of(peak.camera):
                 self.picture = peak.picture
-                yield event
+                yield self._clips.with_clip(event) if self._clips else event
             else:
                 self.on_dropped(event)

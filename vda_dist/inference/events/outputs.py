@@ -15,6 +15,8 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.evaluation.event_merging import Event
 from vda_dist.inference.events.coverage import REASONS, Coverage, Watched, minutes
+from vda_dist.inference.events.recordings import Recordings
+from vda_dist.video.entries import Span
 
 _WEBVTT = "WEBVTT\n\nNOTE Events found by vda_dist\n"
 
@@ -53,12 +55,19 @@ class GrowingFile:
 
 
 class Subtitles:
-    """Writes WebVTT. `place` is a .vtt file for one recording, or a folder with a file for each recording.
+    """Writes WebVTT. `place` is a .vtt file for one video, or a folder with a file for each video.
 
-    The stretches that `watched` comes to know as not judged get cues too.
+    The stretches that `watched` comes to know as not judged get cues too. Where `recordings` joins videos, each of them
+    gets a cue for its piece of an event.
     """
 
-    def __init__(self, place: Location, paths: Collection[str], watched: Mapping[str, Watched]) -> None:
+    def __init__(
+        self,
+        place: Location,
+        paths: Collection[str],
+        watched: Mapping[str, Watched],
+        recordings: Recordings | None = None,
+    ) -> None:
         if place.name.lower().endswith(".vtt"):
             if len(paths) > 1:
                 raise UserError(f"--subtitles: each of the {len(paths)} videos needs a file. Give a folder.")
@@ -71,20 +80,23 @@ class Subtitles:
             check_replaceable(file, _WEBVTT, "--subtitles", "a subtitle file")
         self._files = {path: GrowingFile(file, _WEBVTT) for path, file in files.items()}
         self._watched = watched
+        self._recordings = recordings or Recordings()
         self._marked_until = dict.fromkeys(paths, 0.0)
 
     def add(self, event: Event) -> None:
+        event = self._recordings.in_recording(event)
         self._mark_unjudged(event.path, event.start)  # Cues must come in order of their starts.
         text = html.escape(" ".join(event.label.split()), quote=False)
         self._add_cue(event.path, event.start, event.end, f"{text} ({event.confidence:.0%})")
 
     def complete(self) -> None:
-        """Give each recording that was watched a file, even if it has no event, and note how much was not judged."""
+        """Give each video that was watched a file, even if it has no event, and note how much was not judged."""
         for path, recording in self._watched.items():
             self._mark_unjudged(path, math.inf)
             if recording.unjudged:
                 self._files[path].add(f"\nNOTE {Coverage.of([recording]).describe()}\n")
-            self._files[path].complete()
+            for video in self._recordings.pieces(path, Span(0.0, recording.end)):
+                self._files[video].complete()
 
     def _mark_unjudged(self, path: str, until: float) -> None:
         for stretch in self._watched[path].unjudged_between(self._marked_until[path], until):
@@ -95,7 +107,8 @@ class Subtitles:
         self._marked_until[path] = until
 
     def _add_cue(self, path: str, start: float, end: float, text: str) -> None:
-        self._files[path].add(f"\n{clock(start)} --> {clock(end)}\n{text}\n")
+        for video, piece in self._recordings.pieces(path, Span(start, end)).items():
+            self._files[video].add(f"\n{clock(piece.start)} --> {clock(piece.end)}\n{text}\n")
 
 
 def _file_names(paths: Collection[str]) -> dict[str, str]:

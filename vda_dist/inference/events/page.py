@@ -1,10 +1,12 @@
 """Events as one HTML page, with a timeline and their pictures. It has no script and fetches nothing."""
 
 import heapq
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -15,8 +17,10 @@ from vda_dist.inference.events import wording
 from vda_dist.inference.events.coverage import REASONS, Coverage, Watched
 from vda_dist.inference.events.curve_figure import curve_figure
 from vda_dist.inference.events.outputs import check_replaceable, clock
+from vda_dist.inference.events.recordings import Recordings
 from vda_dist.inference.events.result import SearchResult
 from vda_dist.inference.report import figures
+from vda_dist.video.entries import Span
 
 MAX_EVENTS = 500  # The most confident are kept.
 _MAX_TRUE_EVENTS = 2000
@@ -53,12 +57,19 @@ class EventsPage:
             heapq.heappushpop(self._shown, shown)
 
     def write(
-        self, watched: Mapping[str, Watched], truth: Sequence[Event], result: SearchResult, is_complete: bool
+        self,
+        watched: Mapping[str, Watched],
+        truth: Sequence[Event],
+        result: SearchResult,
+        is_complete: bool,
+        recordings: Recordings | None = None,
     ) -> None:
+        """Write the page. The files that `recordings` joins share one timeline."""
+        recordings = recordings or Recordings()
         found = defaultdict(list)
         true = defaultdict(list)
         for shown in sorted(self._shown, key=lambda shown: shown.number):
-            found[shown.event.path].append(shown)
+            found[recordings.in_recording(shown.event).path].append(shown)
         for event in truth[:_MAX_TRUE_EVENTS]:
             true[event.path].append(event)
         empty = sorted((path for path in watched if path not in found), key=lambda path: not watched[path].unjudged)
@@ -74,6 +85,9 @@ class EventsPage:
         environment.filters["threshold"] = lambda threshold: f"{rounded_down(threshold):.12g}"
         environment.filters["jpeg"] = lambda content: figures.data_url("jpeg", content)
         environment.filters["coverage"] = lambda recording: Coverage.of([recording]).describe()
+        environment.filters["in_recording"] = recordings.in_recording
+        environment.filters["files"] = lambda path: list(recordings.pieces(path, Span(0.0, watched[path].end)))
+        environment.filters["link"] = self._link_to
         page = environment.get_template("events/page.html").render(
             recordings=[(path, watched[path], found[path], true[path]) for path in watched if path in paths],
             recording_count=len(watched),
@@ -88,6 +102,13 @@ class EventsPage:
             is_complete=is_complete,
         )
         self._file.write((_SIGNATURE + page).encode(errors="replace"))
+
+    def _link_to(self, clip: str | None) -> str | None:
+        """Return a clip's address relative to the page, or None if there is no clip or it is in another store."""
+        file = Location.parse(clip) if clip else None
+        if not file or file.scheme != self._file.scheme:
+            return None
+        return quote(os.path.relpath(file.path, self._file.parent.path))
 
 
 def _best_points(curve: Sequence[OperatingPoint]) -> list[OperatingPoint]:
