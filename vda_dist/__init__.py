@@ -2,6 +2,7 @@
 
 from vda_dist.api import (
     activations,
+    calibrate,
     label,
     list_cache,
     load,
@@ -18,6 +19,7 @@ __all__ = [
     "UserError",
     "VdaError",
     "activations",
+    "calibrate",
     "label",
     "list_cache",
     "load",

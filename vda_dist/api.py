@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from vda_dist.jobs.activations import ComparedVideo
     from vda_dist.jobs.bench import BenchResult
     from vda_dist.jobs.cache import Freed
+    from vda_dist.jobs.calibrate import Calibration
     from vda_dist.jobs.inspect import DatasetSummary
     from vda_dist.jobs.result_table import ResultTable
     from vda_dist.launchers.base import Launcher
@@ -155,6 +156,34 @@ def multirun(
     sweep = parse_sweep(files, given)
     with _launched([run.config for run in sweep], listen) as (launcher, listen):
         return run_sweep(sweep, parse_table(files, given), launcher, listen)
+
+
+def calibrate(
+    run: PathLike,
+    videos: PathLike,
+    false_alarms_per_hour: float,
+    *,
+    truth: PathLike | None = None,
+    camera: str | None = None,
+    overlap: float = 0.3,
+    window: float | None = None,
+    hop: float | None = None,
+    video_list: str | None = None,
+    split: str | None = None,
+    device: str = "auto",
+    decoder: WantedDecoder = "auto",
+    listen: Listener = log,
+) -> Calibration:
+    """Store a camera's threshold for a rate of false alarms in the run's model, as `vda calibrate` does.
+
+    Without a list of the `truth`, nothing may happen in the `videos`. Return the threshold, and what it gives on them.
+    """
+    from vda_dist.jobs.calibrate import calibrate as run_calibration
+    from vda_dist.jobs.events import SearchRequest
+
+    truth_file = os.fspath(truth) if truth else None
+    request = SearchRequest(os.fspath(videos), video_list, split, window, hop, truth=truth_file, overlap=overlap)
+    return run_calibration(run, request, false_alarms_per_hour, camera, device, decoder, listen)
 
 
 def label(

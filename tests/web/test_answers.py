@@ -84,6 +84,11 @@ def test_the_windows_of_a_damaged_stretch_are_named(client, long_video):
     lost = [re.search(r"from (\S+) to (\S+) s", each).groups() for each in answer["skipped"]]
     assert 2 * len(answer["predictions"]) + sum(float(end) - float(start) for start, end in lost) == 40
 
+    answer = client.ask("/events", bytes(content)).json
+    unjudged = sum(stretch["end"] - stretch["start"] for stretch in answer["unjudged"])
+    assert answer["unjudged_minutes"] == pytest.approx(unjudged / 60)
+    assert "unread" in [stretch["reason"] for stretch in answer["unjudged"]]
+
 
 def test_openapi_describes_the_body_and_no_page_loads_it_from_elsewhere(client):
     document = client.ask("/openapi.json").json

@@ -14,6 +14,7 @@ import typer
 
 from vda_dist import api
 from vda_dist.cli import cache, serve, summaries
+from vda_dist.cli.calibrate import calibrate
 from vda_dist.cli.display import console, display, printable, write_csv
 from vda_dist.cli.events import events
 from vda_dist.cli.label import label
@@ -281,6 +282,7 @@ def predict(
 
 
 app.command()(events)
+app.command()(calibrate)
 app.command()(label)
 app.add_typer(cache.app, name="cache")
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from vda_dist.config.plain import answer_settings
 from vda_dist.config.schema import Config, default_cache
-from vda_dist.core.events import Listener, Note
+from vda_dist.core.events import Listener, Note, warning
 from vda_dist.core.lease import Lease
 from vda_dist.core.storage import Location
 from vda_dist.jobs.absolute_paths import with_absolute_paths
@@ -19,6 +19,7 @@ from vda_dist.launchers.base import Launcher
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.model_file import SavedModel
 from vda_dist.runs.result import RunResult
+from vda_dist.runs.start import InitialRun
 from vda_dist.training.job import Job
 from vda_dist.training.worker import announce_and_run
 
@@ -45,6 +46,7 @@ def train(config: Config, launcher: Launcher, listen: Listener) -> RunResult:
                     report_on(run, config, listen)
             return run.result()
 
+        _warn_of_calibration(run, config, listen)
         if launcher.is_main:
             run.begin(config, job.inputs)
         launcher.broadcast(None)  # The other processes wait here until the run's folder is ready.
@@ -86,6 +88,20 @@ def is_done(job: Job) -> bool:
     if answer_settings(job.run.config()) != answer_settings(job.config):
         return False
     return not job.test or job.run.result().test_fingerprint == job.test_fingerprint
+
+
+def _warn_of_calibration(run: RunFolder, config: Config, listen: Listener) -> None:
+    """Say so if a calibrated threshold will not hold for the model that this job leaves."""
+
+    def is_calibrated(saved: SavedModel) -> bool:
+        return any(camera.threshold is not None for camera in saved.extras.cameras)
+
+    remedy = f"Repeat `vda calibrate` on {run.location}."
+    if run.finished:
+        if run.config().background != config.background and is_calibrated(SavedModel.load_run(run.model_file, config)):
+            listen(warning(f"the calibrated threshold was chosen with another background class. {remedy}"))
+    elif (start := InitialRun.of(config)) and is_calibrated(start.saved):
+        listen(warning(f"the threshold of {start.location} is not carried over, as the scores will change. {remedy}"))
 
 
 def report_on(run: RunFolder, config: Config, listen: Listener) -> None:

@@ -1,8 +1,8 @@
 """Finding the events in scored windows, and keeping account of the footage that could not be judged."""
 
-import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from time import monotonic
 
 import numpy as np
 
@@ -120,7 +120,7 @@ class EventFinder(Iterator[Event]):
                     yield from self._above_threshold(merger.add(item))
                     continue
                 if item is None:
-                    cut_at = cut_at or time.monotonic()
+                    cut_at = cut_at or monotonic()
                 elif item.path in self.watched or item.seconds:
                     self.watched.setdefault(item.path, Watched()).finish(item.seconds)
                 else:
@@ -132,7 +132,7 @@ class EventFinder(Iterator[Event]):
         except (Exception, KeyboardInterrupt, SystemExit):  # What has been seen of the open event is not lost.
             if cut_at:
                 for stream in self.watched.values():
-                    stream.finish(stream.end + time.monotonic() - cut_at)
+                    stream.finish(stream.end + monotonic() - cut_at)
             yield from self._above_threshold(merger.close())
             raise
         finally:
