@@ -165,6 +165,7 @@ def calibrate(
     *,
     truth: PathLike | None = None,
     camera: str | None = None,
+    continuous: bool = False,
     overlap: float = 0.3,
     window: float | None = None,
     hop: float | None = None,
@@ -182,7 +183,9 @@ def calibrate(
     from vda_dist.jobs.events import SearchRequest
 
     truth_file = os.fspath(truth) if truth else None
-    request = SearchRequest(os.fspath(videos), video_list, split, window, hop, truth=truth_file, overlap=overlap)
+    request = SearchRequest(
+        os.fspath(videos), video_list, split, window, hop, truth=truth_file, overlap=overlap, continuous=continuous
+    )
     return run_calibration(run, request, false_alarms_per_hour, camera, device, decoder, listen)
 
 

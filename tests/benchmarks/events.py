@@ -2,16 +2,21 @@
 
 python -m tests.benchmarks.events cost RUN CLIPS     # CLIPS is a folder of trimmed actions.
 python -m tests.benchmarks.events memory RUN         # A run with backbone=tiny is quick.
+python -m tests.benchmarks.events alarms RUN         # A first pass, kept scores and calibrating, with such a run
 """
 
+import os
 import resource
+import shutil
 import subprocess
 import time
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, cycle, islice, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
 
 import av
 import numpy as np
@@ -19,6 +24,8 @@ import psutil
 import typer
 
 from tests.benchmarks.idle_clips import NOISE
+from tests.benchmarks.process_tree import ProcessTree
+from tests.stream_servers import RATE as FOOTAGE_RATE
 from tests.stream_servers import footage
 from tests.support import VDA
 
@@ -28,6 +35,7 @@ app = typer.Typer()
 
 def write(file: Path, frames: Iterable[np.ndarray], rate: int) -> Path:
     with av.open(str(file), "w") as container:
+        container.metadata["comment"] = uuid.uuid4().hex  # So that the cache has no scores of it
         stream = container.add_stream("libx264", rate, options={"preset": "ultrafast", "crf": "23", "g": "50"})
         for number, frame in enumerate(frames):
             if number == 0:
@@ -92,6 +100,47 @@ def cost(run: str, clips: Path, seconds: int = 60) -> None:
     print(
         f"Still over action: {still / action:.2f} with start-up, and {(still - start) / (action - start):.2f} without"
     )
+
+
+def command_cost(*arguments: object) -> str:
+    """The time of one `vda` command, and the peak memory of its own process and of its largest decoder."""
+    began = time.monotonic()
+    with subprocess.Popen([*VDA, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        tree = ProcessTree(process.pid)
+        while True:
+            tree.sample()
+            with suppress(subprocess.TimeoutExpired):
+                _, errors = process.communicate(timeout=0.2)
+                break
+    assert process.returncode == 0, errors.decode()
+    memory = f"{tree.peak_rss / 1e6:.0f} + {tree.largest_other_rss / 1e6:.0f}"
+    return f"{time.monotonic() - began:.1f} | {tree.cpu_seconds:.1f} | {memory}"
+
+
+@app.command()
+def alarms(run: Path, minutes: Annotated[list[int] | None, typer.Option()] = None) -> None:
+    """An action in every four seconds, of which the truth lists half. A copy of the run is calibrated.
+
+    By default, the recordings last 10 and 100 minutes, and one of 1 minute shows what starting costs.
+    """
+    scene = footage(None, "left", "left", None)
+    print("| Minutes | Command | Seconds | CPU seconds | Peak MB, with a decoder's |\n|---|---|---|---|---|")
+    for length in minutes or (1, 10, 100):
+        with TemporaryDirectory() as folder:
+            os.environ["VDA_CACHE"] = f"{folder}/cache"
+            copy = shutil.copytree(run, Path(folder, "run"))
+            video = write(Path(folder, "video.mp4"), chain(*repeat(scene, 15 * length)), FOOTAGE_RATE)
+            truth = Path(folder, "truth.csv")
+            rows = (f"video.mp4,left,{start},{start + 2}\n" for start in range(1, 60 * length, 8))
+            truth.write_text("path,label,start,end\n" + "".join(rows))
+            scoring = ["--truth", truth, "--page", Path(folder, "page.html"), "--threshold=0.01"]
+            commands = {
+                "`events`, first pass": ["events", copy, video],
+                "`events --threshold --truth --page`, from kept scores": ["events", copy, video, *scoring],
+                "`calibrate`, from kept scores": ["calibrate", copy, video, "--false-alarms-per-hour=600"],
+            }
+            for title, arguments in commands.items():
+                print(f"| {length} | {title} | {command_cost(*arguments)} |", flush=True)
 
 
 @app.command()

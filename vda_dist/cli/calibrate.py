@@ -8,7 +8,19 @@ import typer
 
 from vda_dist import api
 from vda_dist.cli.display import console, display, printable
-from vda_dist.cli.options import Decoder, Device, EventWindow, Hop, Json, Overlap, Run, Split, Truth, VideoList
+from vda_dist.cli.options import (
+    Continuous,
+    Decoder,
+    Device,
+    EventWindow,
+    Hop,
+    Json,
+    Overlap,
+    Run,
+    Split,
+    Truth,
+    VideoList,
+)
 
 
 def calibrate(
@@ -19,6 +31,7 @@ def calibrate(
     camera: Annotated[
         str | None, typer.Option(help="Which target the footage is from, if the run has several.")
     ] = None,
+    continuous: Continuous = False,
     overlap: Overlap = 0.3,
     window: EventWindow = None,
     hop: Hop = None,
@@ -38,6 +51,7 @@ def calibrate(
             false_alarms_per_hour,
             truth=truth,
             camera=camera,
+            continuous=continuous,
             overlap=overlap,
             window=window,
             hop=hop,

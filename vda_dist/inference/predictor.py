@@ -269,8 +269,8 @@ class Predictor:
         _check_threshold(threshold)
         self.warn_if_nothing_is_rejected()
         self.check_camera(camera)
-        window = self.window if window is None else window
-        hop = checked_hop(window, hop)
+        window = float(self.window if window is None else window)  # Kept scores are found under these as text.
+        hop = float(checked_hop(window, hop))
         windowing = self.windowing(window, hop)
         stream = StreamSource.of(data)
         is_one_path = isinstance(data, str | os.PathLike) and not stream

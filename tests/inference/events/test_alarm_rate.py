@@ -15,6 +15,7 @@ from vda_dist.core.events import Note
 from vda_dist.core.storage import Location
 from vda_dist.inference.drift import Drift
 from vda_dist.inference.predictor import Predictor
+from vda_dist.runs.model_file import SavedModel
 from vda_dist.video.windows.window_reader import WindowReader
 
 ACTIONS = ["left", "up", "right", "down", "left", "up"]
@@ -98,10 +99,14 @@ def test_kept_scores_give_the_same_events_pictures_and_drift_with_no_work(run, f
     assert not list(folder.glob("cache/records/scores/*/*"))
 
 
-def test_another_model_does_not_take_the_kept_scores(run, finished_run, work):
+def test_a_model_with_other_weights_does_not_take_the_kept_scores(run, work):
     found(vda_dist.load(run))
     first = taken(work)
-    found(vda_dist.load(finished_run))
+    file = Location.parse(run) / "model.safetensors"
+    saved = SavedModel.load(file)
+    name = next(name for name, weight in saved.weights.items() if "classifier" in name and weight.is_floating_point())
+    replace(saved, weights=saved.weights | {name: saved.weights[name] + 0.01}).save(file)
+    found(vda_dist.load(run))
     assert taken(work) == first
 
 
@@ -198,7 +203,7 @@ def test_true_events_are_no_false_alarms_and_a_threshold_that_finds_none_is_refu
 
 
 @pytest.mark.parametrize(
-    ("videos", "per_hour", "camera", "message"),
+    ("given", "per_hour", "camera", "message"),
     [
         ("videos", 6, "yard", r"has 0\.4 minutes.* at least 30\.0 minutes.* a rate of 450 or more"),
         ("videos", 0, "yard", "above 0"),
@@ -206,9 +211,9 @@ def test_true_events_are_no_false_alarms_and_a_threshold_that_finds_none_is_refu
         ("-", 1000, "yard", "not from a stream"),
     ],
 )
-def test_calibrating_is_refused_before_any_work(run, work, videos, per_hour, camera, message):
+def test_calibrating_is_refused_before_any_work(run, work, given, per_hour, camera, message):
     with pytest.raises(UserError, match=message):
-        vda_dist.calibrate(run, videos, per_hour, camera=camera)
+        vda_dist.calibrate(run, given, per_hour, camera=camera)
     assert taken(work) == (0, 0)
 
 
@@ -227,7 +232,7 @@ def test_a_threshold_in_a_bucket_outlives_the_same_training_and_not_a_new_one(de
     said = []
     settings = [setting for setting in default if not setting.startswith("target=")]
     train_inline(settings, s3 / "run")
-    stored = vda_dist.calibrate(str(s3 / "run"), "videos", 1500, window=1)
+    stored = vda_dist.calibrate(str(s3 / "run"), "videos", 750, window=1)
     train_inline(settings, s3 / "run")
     assert stored.camera is None and vda_dist.load(str(s3 / "run")).threshold_of() == stored.threshold != 0.5
 
