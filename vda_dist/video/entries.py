@@ -26,6 +26,24 @@ class Span:
 
 
 @dataclass(frozen=True, slots=True)
+class Box:
+    """A part of the upright picture. Its edges are fractions of the picture's width and height."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @property
+    def width(self) -> float:
+        return self.right - self.left
+
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top
+
+
+@dataclass(frozen=True, slots=True)
 class Member:
     """Where a video lies in a tar file."""
 
@@ -45,6 +63,7 @@ class Entry:
     span: Span | None = None
     member: Member | None = None
     is_frames: bool = False  # Whether `path` is a folder of pictures
+    box: Box | None = None  # The square part of a segment's picture that is packed, if that is not all of it
 
     @property
     def name(self) -> str:
