@@ -7,7 +7,7 @@ from vda_dist.core.storage import Location
 
 # These describe the model and how it learns. The data, the seed and the machines are not inherited.
 _INHERITED_SECTIONS = ("method", "backbone", "streams", "flow", "sampling", "model", "parts", "masks", "pack", "train")
-_INHERITED_KEYS = ("classes", "class_descriptions", "background", "sensitivity")
+_INHERITED_KEYS = ("classes", "class_descriptions", "background", "sensitivity", "zoom")
 # The baseline is the default method with other values for these keys.
 _ADAPTATION_KEYS = ("parts.standardise", "parts.self_training")
 _BASELINE = "baseline"

@@ -447,6 +447,11 @@ class Config(Section):
     """How common the target's classes are, if you know: `even`, or `source` for as common as in the source."""
     target_window: Literal[0] | Annotated[float, Field(ge=0.2, le=1800)] | None = None
     """The seconds of the windows into which long recordings are cut, in place of the source's; 0 cuts none."""
+    # configs/config.yaml sets the next two keys. Their defaults here are what runs did before they had them.
+    zoom: bool = False
+    """Whether a small mover in a window or a listed segment is enlarged to the size of the source's movers."""
+    stillness_version: Literal[1, 2] = 1
+    """The test that leaves a target's still windows out; 1 misses small movers, and lets a stored run resume."""
     background: str | None = None
     """The source's class that means "none of these"."""
     sensitivity: Annotated[float, Field(gt=0, lt=1)] = 0.5

@@ -6,6 +6,9 @@ defaults:
   - method: vda
   - experiment: null
 
+zoom: true
+stillness_version: 2
+
 masks:
   detector: auto
   key_frames: ${sampling.clips} # So boxes are found on the centre frame of each clip.

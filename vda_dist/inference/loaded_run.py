@@ -65,6 +65,7 @@ class LoadedRun:
         self.class_map = ClassMap.of(config.classes)
         self.labelled_footage = saved.extras.labelled_footage
         self.still_classes = saved.still_classes
+        self.mover_size = saved.mover_size
 
         backbones = backbones_of(folder, config, saved)
         precision = backbones.first.precision_on(device, config.backbone.precision) if device else "fp32"

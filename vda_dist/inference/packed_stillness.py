@@ -1,4 +1,4 @@
-"""Finding the packed videos in which nothing moves. The cache remembers each answer."""
+"""Finding how large the movers of packed videos are, and so which are still. The cache remembers each answer."""
 
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.events import Listener, Progress, ignore
@@ -8,13 +8,19 @@ from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.dataset.video_index import VideoIndex
 from vda_dist.inference.packed_windows import PackedPixels
 from vda_dist.video.windows import stillness
+from vda_dist.video.windows.zoom import size_of
 
-_CACHE_VERSION = 1  # Raise it whenever `stillness.is_still` changes its answers.
-_VIDEOS_AT_ONCE = 64
+_CACHE_VERSION = 2  # Raise it whenever `stillness.judge` or `size_of` changes its answers.
+_VIDEOS_AT_ONCE = 16
 
 
 def are_still(index: VideoIndex, cache: Location, context: DistributedContext, listen: Listener = ignore) -> list[bool]:
-    """Return whether each video of `index` is still. Only those that the cache has no answer for are decoded."""
+    """Return whether each video of `index` is still."""
+    return [size == 0 for size in mover_sizes(index, cache, context, listen)]
+
+
+def mover_sizes(index: VideoIndex, cache: Location, context: DistributedContext, listen: Listener = ignore) -> list[float]:
+    """Return the size of each video's mover, which is 0 in a still one. Those that are cached are not decoded."""
     store = store_of(cache, "stillness", _CACHE_VERSION, repr(stillness.SAMPLING))
     keys = index.picture_keys.tolist()
     uses_cache = is_writable(cache)
@@ -27,7 +33,8 @@ def are_still(index: VideoIndex, cache: Location, context: DistributedContext, l
         rows = missing[first : first + _VIDEOS_AT_ONCE]
         decoded = decode(index.read(rows), index.frame_counts[rows], index.aspects[rows])
         for row, pixels in zip(rows, decoded, strict=True):
-            note = "still" if stillness.is_still(pixels[stillness.THUMBNAILS]) else "moves"
+            _, movers = stillness.judge(pixels, int(index.frame_counts[row]))
+            note = str(size_of(movers, float(index.aspects[row])))
             notes[keys[row]] = note
             new_records.append(Record(keys[row], int(index.content_ids[row]), note=note))
         context.heartbeat.batches += 1
@@ -35,4 +42,4 @@ def are_still(index: VideoIndex, cache: Location, context: DistributedContext, l
     if new_records and uses_cache:
         store.add(new_records)
         store.merge()
-    return [notes[key] == "still" for key in keys]
+    return [float(notes[key]) for key in keys]

@@ -22,7 +22,7 @@ from vda_dist.video.reading.upright import Pixels
 from vda_dist.video.view_plan import plan_views
 from vda_dist.video.views import DecoderName, Rows
 from vda_dist.video.windows.cutting import Window
-from vda_dist.video.windows.stillness import THUMBNAILS
+from vda_dist.video.windows.stillness import THUMBNAILS, is_still
 from vda_dist.video.windows.window_reader import Reading, Windowing, WindowReader
 
 _DECODING = threading.Lock()  # A process shares its decoders, and DALI's takes one batch at a time.
@@ -82,6 +82,9 @@ class _LazyPixels(Mapping[str, Pixels]):
             self._pixels |= self._decode([other for other in self._names if other not in self._pixels])
         return self._pixels[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
 
@@ -110,7 +113,7 @@ def packed_readings(
         original = Original(index.read([row])[0], Entry(video["path"], ""))
         reading = reader.read(original, prefix + video["path"])
         results = (
-            replace(result, label=video["label"], aspect=video["aspect"]) if isinstance(result, Window) else result
+            replace(result, label=video["label"], aspect=result.aspect if result.zoom_box else video["aspect"]) if isinstance(result, Window) else result
             for result in reading.results
         )
         return replace(reading, results=results)
@@ -130,6 +133,7 @@ def packed_readings(
                 label=video["label"],
                 picture_key=picture_key,
                 decoder=decoder(),
+                is_still=is_still(pixels, video["frames"]),
             )
             yield Reading(1, iter([window]), is_whole=video["start"] is None)
 

@@ -46,6 +46,7 @@ from vda_dist.video.streams.stream_source import StreamSource
 from vda_dist.video.windows import stillness
 from vda_dist.video.windows.cutting import Window
 from vda_dist.video.windows.window_reader import Windowing, WindowReader
+from vda_dist.video.windows.zoom import Zoom
 
 _SHORTEST_WINDOW = 0.2
 _SHORTEST_HOP = 0.05
@@ -88,6 +89,7 @@ class Predictor:
         samplings: The pixels that it needs of a video, by their key in `Window.pixels`.
         packing: The form that its training videos had.
         window: The length in seconds of the windows into which long videos are cut by default.
+        zoom: How it looks at a small mover in a window or a listed segment. Set it to None to see whole pictures.
         batch_size: The number of windows that suits `classify` on its device.
     """
 
@@ -128,6 +130,7 @@ class Predictor:
         self.window = Windowing.of(first.seconds).length
         self.samplings = stillness.samplings_for(first.still_classes, self.background)
         self._window_keys = {run: self._add_samplings(run, number) for number, run in enumerate(self._runs)}
+        self.zoom = Zoom.of(min(run.mover_size or 0 for run in self._runs), self.samplings.values())
         self.batch_size = min(pass_size(sampling, self.device) for sampling in self.samplings.values())
         if decoder == "auto" and first.config.loader.decoder == "pyav":
             decoder = "pyav"
@@ -288,7 +291,7 @@ class Predictor:
             if video_list or split:
                 raise UserError("A list of videos and a split apply to a folder, and not to a stream.")
             timeouts = StreamTimeouts()
-            request = StreamRequest(stream, self.samplings, self.packing.short_side, window, hop, live, timeouts)
+            request = StreamRequest(stream, self.samplings, self.packing.short_side, window, hop, live, timeouts, self.zoom)
             live_scores = scorer.scored(ReconnectingReader(request, self._listen))
             return EventFinder(live_scores, threshold_of, [], {stream.name: ""}, drift, self._listen)
 
@@ -444,7 +447,7 @@ class Predictor:
         return self._source.windows(inputs, self._reader(windowing), skipped, every_skip)
 
     def _reader(self, windowing: Windowing | None) -> WindowReader:
-        return WindowReader(self.samplings, self.packing, windowing, skips_unopened=True)
+        return WindowReader(self.samplings, self.packing, windowing, skips_unopened=True, zoom=self.zoom)
 
     @property
     def _reads_user_boxes(self) -> bool:

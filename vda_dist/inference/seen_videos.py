@@ -23,6 +23,7 @@ from vda_dist.video.decode_subprocess import isolated
 from vda_dist.video.entries import Entry, UnreadableVideo
 from vda_dist.video.originals import Original, Packed, copy_original, pack_original
 from vda_dist.video.windows.cutting import Window
+from vda_dist.video.windows.stillness import is_still
 from vda_dist.video.windows.window_reader import Reading
 
 
@@ -65,7 +66,7 @@ class SeenVideos:
         start = span.start if span else 0.0
         end = span.end if span else frames / rate
         pixels = decode.on_demand(content, frames, aspect)
-        window = Window(name, start, end, pixels, frames, rate, aspect, picture_key=key, decoder=decode.decoder())
+        window = Window(name, start, end, pixels, frames, rate, aspect, picture_key=key, decoder=decode.decoder(), is_still=is_still(pixels, frames))
         return replace(reading, results=iter([window]))
 
     def _hash(self, original: Original) -> int:

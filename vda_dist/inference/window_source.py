@@ -9,7 +9,7 @@ from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Progress
 from vda_dist.core.skipped import Skipped
-from vda_dist.data.boxes.given_boxes import GivenBoxes, on_key_frames
+from vda_dist.data.boxes.given_boxes import GivenBoxes, on_key_frames, within
 from vda_dist.data.inputs import report_skipped
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.given_videos import Given, Stored, readings
@@ -72,7 +72,7 @@ class WindowSource:
             key: on_key_frames(boxes, path, window.frames, window.rate, start, self.masks[key].key_frames)
             for key, boxes in user_boxes.items()
         }
-        return replace(window, boxes=window_boxes)
+        return replace(window, boxes={key: within(boxes, window.zoom_box) for key, boxes in window_boxes.items()})
 
 
 class ReadingReport:

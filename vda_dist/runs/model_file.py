@@ -42,6 +42,7 @@ class SavedModel:
     extras: ModelExtras = field(default_factory=ModelExtras)
     still_classes: Sequence[str] = ()  # The source's classes in which nothing moves
     backbone: str | None = None  # The fingerprint of the backbone's starting weights. Version 1 stored none.
+    mover_size: float | None = None  # The size to which it zooms small movers, if it does
 
     def has(self, part: str) -> bool:
         """Return whether it holds the weights of one of the `SHARED_PARTS`."""
@@ -59,6 +60,7 @@ class SavedModel:
             "temperature": self.temperature,
             "still_classes": self.still_classes,
             "backbone": self.backbone,
+            "mover_size": self.mover_size,
             "cameras": cameras,
         }
         tensors = self.weights | extras
@@ -103,7 +105,8 @@ def _parse(file: Location, content: bytes) -> tuple[SavedModel, dict[str, str]]:
             raise ValueError("The checksum is missing.")
     extras = ModelExtras.taken_from(weights, header.get("cameras", ()))
     # Version 1 lacks these, and takes their defaults.
-    optional = {name: header[name] for name in ("whole", "temperature", "still_classes", "backbone") if name in header}
+    later_names = ("whole", "temperature", "still_classes", "backbone", "mover_size")
+    optional = {name: header[name] for name in later_names if name in header}
     packing = Packing(**header["packing"])
     saved = SavedModel(weights, header["classes"], packing, header.get("seconds", 0.0), extras=extras, **optional)
     return saved, header.get("shared", {})

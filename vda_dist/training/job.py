@@ -39,6 +39,7 @@ class Job:
     still_windows: Mapping[str, int] = field(default_factory=dict)  # By role, how many its dataset leaves out
     still_classes: Sequence[str] = ()  # The source's classes in which nothing moves
     source_seconds: float = 0.0  # The median length of the source's videos
+    mover_size: float | None = None  # The size to which small movers are zoomed, if they are
     init_fingerprint: str | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)  # The same for all trials of one search command
 

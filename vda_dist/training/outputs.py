@@ -40,6 +40,7 @@ def save_model(loaded: LoadedJob, weights: Weights, whole: bool = True) -> None:
         temperature=network.fitted_temperature,
         extras=extras,
         still_classes=job.still_classes,
+        mover_size=job.mover_size,
         backbone=job.backbone_fingerprint,
     )
     saved.save(job.run.model_file, job.cache)

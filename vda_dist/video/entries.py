@@ -66,6 +66,11 @@ class Entry:
     box: Box | None = None  # The square part of a segment's picture that is packed, if that is not all of it
 
     @property
+    def is_segment(self) -> bool:
+        """Whether it is surely a stretch of a longer video, and not a trimmed clip."""
+        return self.span is not None and not self.span.perhaps_cut
+
+    @property
     def name(self) -> str:
         """What a message calls the video."""
         return f"{self.path} from {self.span.start:.2f} to {self.span.end:.2f} s" if self.span else self.path

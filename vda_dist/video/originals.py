@@ -51,9 +51,9 @@ def pack_original(root: Location, entry: Entry, packing: Packing, tick: Tick) ->
     with _opened(original, packing) as source:
         if not isinstance(source, VideoFile):
             pictures = source.timeline(entry.span, tick, timeline.MAX_SECONDS)
-            video = encode(pictures.frames, pictures.rate, None, packing, tick)
+            video = encode(pictures.frames, pictures.rate, None, packing, tick, entry.box)
         else:
-            video = transcode(source, packing, entry.span, tick, _identity(original))
+            video = transcode(source, packing, entry.span, tick, _identity(original), entry.box)
         return _with_content_id(video, source, entry, tick)
 
 

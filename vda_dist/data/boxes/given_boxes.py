@@ -14,8 +14,10 @@ from vda_dist.core.storage import Location
 from vda_dist.data.boxes.box_index import MAX_BOXES, Boxes, top_boxes
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.video_index import VideoIndex
+from vda_dist.data.packing.cached_dataset import ENTRY, CachedDataset
 from vda_dist.data.sources.numerals import Numerals
 from vda_dist.data.sources.tables import clean_path, find_table
+from vda_dist.video.entries import Box
 from vda_dist.video.views import Rows
 
 COLUMNS = ("path", "time", "left", "top", "right", "bottom", "score")
@@ -69,6 +71,17 @@ def on_key_frames(given: GivenBoxes, path: str, frames: int, fps: float, start: 
     return np.stack([top_boxes(np.array(by_time[time])) for time in nearest_times])
 
 
+def within(boxes: Boxes, zoom_box: Box | None) -> Boxes:
+    """Return `boxes`, [..., 5], as fractions of the `zoom_box` if there is one. Those outside it are left no area."""
+    if not zoom_box:
+        return boxes
+    corner = np.tile([zoom_box.left, zoom_box.top], 2)
+    extent = np.tile([zoom_box.width, zoom_box.height], 2)
+    moved = boxes.copy()
+    moved[..., :4] = np.clip((boxes[..., :4] - corner) / extent, 0, 1)
+    return moved
+
+
 @dataclass(frozen=True)
 class BoxArray:
     """A user's boxes on the key frames of a dataset. They are mostly zeros, so they travel `compressed`."""
@@ -88,5 +101,8 @@ def box_array(given: GivenBoxes, dataset: Dataset, key_frames: int) -> BoxArray:
     columns = (dataset.column(name) for name in ("path", "frames", "fps", "start"))
     for row, (path, frames, fps, start) in enumerate(zip(*columns, strict=True)):
         boxes[row] = on_key_frames(given, path, frames, fps, start, key_frames)
+    if isinstance(dataset, CachedDataset):  # Only the cache holds zoomed videos.
+        for row, entry in enumerate(dataset.column("entry")):
+            boxes[row] = within(boxes[row], ENTRY.validate_json(entry).box)
     name = hashlib.sha256(f"{boxes.shape}".encode() + boxes.tobytes()).hexdigest()[:32]
     return BoxArray(name, key_frames, zlib.compress(boxes.tobytes()))

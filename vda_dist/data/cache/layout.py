@@ -18,7 +18,7 @@ view. Its settings are the frozen weights, their precision, the sampling and the
 pair of frames. It has the key of `boxes`, and its settings are the estimator, `flow.size`, `flow.gap`, `flow.steady`
 and `flow.bound`.
 
-`stillness` holds whether a source video is still, under the same key.
+`stillness` holds the size of a video's mover, or 0 if it is still, under the same key.
 
 `lengths` and `windows` hold a target video's seconds, and a long one's windows in which something moves, under the
 file's hash. Their settings are how recordings are cut.

@@ -1,4 +1,4 @@
-"""A video's identity: the hash of its original, and for a segment its times. No name or folder is part of it.
+"""A video's identity: the hash of its original, and for a segment its times and box. No name or folder is in it.
 
 A file is hashed again when its path, size, modification time or change time differs.
 """
@@ -59,7 +59,8 @@ def hash_of(root: Location, entry: Entry) -> int:
 def content_id_of(original: int, entry: Entry) -> int:
     """Return the content id of an entry whose `hash_of` is `original`."""
     span = entry.span
-    return key_of(original, f"{span.start:.6f}", f"{span.end:.6f}", span.perhaps_cut) if span else original
+    content_id = key_of(original, f"{span.start:.6f}", f"{span.end:.6f}", span.perhaps_cut) if span else original
+    return key_of(content_id, repr(entry.box)) if entry.box else content_id
 
 
 def stamp_key(root: Location, entry: Entry) -> int:

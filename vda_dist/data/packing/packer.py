@@ -38,7 +38,7 @@ def pack_video(root: Location, entry: Entry, packing: Packing) -> Packed:
 
 def copy_video(root: Location, entry: Entry, packing: Packing) -> Packed | None:
     """Return the video with its own packets, or None if it has to be encoded."""
-    if entry.is_frames or (entry.span and not entry.span.perhaps_cut):
+    if entry.is_frames or entry.is_segment:
         return None
     try:
         return with_retry(root, entry, partial(isolated, copy_original, root, entry, packing))
@@ -58,6 +58,8 @@ def signature_of(listing: Listing, packing: Packing) -> str:
     hashed = hashlib.sha256()
     for entry in listing.entries:
         hashed.update(repr((entry.path, entry.stamp, entry.label, entry.group, entry.span)).encode())
+        if entry.box:
+            hashed.update(repr(entry.box).encode())
     return digest(dataset.version_for(packing), RECIPE, packing.encoding, listing.classes, hashed.hexdigest())
 
 

@@ -15,13 +15,14 @@ import av
 from av.video.stream import VideoStream
 
 from vda_dist.config.schema import Codec, Packing
-from vda_dist.video.entries import UnreadableVideo
+from vda_dist.video.entries import Box, UnreadableVideo
 from vda_dist.video.reading.upright import Converter, true_aspect
 
 RECIPE = 2  # Raise it when `transcode` changes its output, so that cached videos are packed again.
 GOP = 8  # Frames from one key frame to the next
 MAX_ASPECT = 4  # A longer picture is squeezed.
 _SMALL = 256  # A smaller picture keeps more detail: it is cheap, and a crop of it is enlarged for the network.
+_MIN_BOX_SIDE = 128  # A smaller box is enlarged, or the codec would smooth away the few pixels of its mover.
 
 
 @dataclass(frozen=True)
@@ -72,18 +73,22 @@ def encode(
     pixel_shape: Fraction | None,
     packing: Packing,
     tick: Callable[[], object],
+    box: Box | None = None,
 ) -> PackedVideo:
-    """Encode `frames` at a constant `rate`. `pixel_shape` is a pixel's width over its height."""
+    """Encode `frames`, or their square `box`, at a constant `rate`. `pixel_shape` is a pixel's width over its height."""
     buffer = io.BytesIO()
     count = 0
     interval = 1 / rate
     with av.open(buffer, "w", format="mp4", container_options={"fflags": "+bitexact"}) as output:
         for count, frame in enumerate(frames, start=1):
             if count == 1:
-                aspect = true_aspect(frame, pixel_shape)
-                width, height = _stored_size(min(frame.width, frame.height), aspect, packing)
+                short_side = min(frame.width, frame.height)
+                if box:
+                    short_side = max(round(short_side * max(box.width, box.height)), _MIN_BOX_SIDE)
+                aspect = 1.0 if box else true_aspect(frame, pixel_shape)
+                width, height = _stored_size(short_side, aspect, packing)
                 packed = _add_stream(output, packing, rate, width, height)
-                convert = Converter(width, height, "yuv420p")
+                convert = Converter(width, height, "yuv420p", box)
             picture = convert(frame)
             picture.pts = count - 1
             picture.time_base = interval

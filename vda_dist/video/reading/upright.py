@@ -12,6 +12,7 @@ import numpy as np
 from av.filter import Graph
 from numpy.typing import NDArray
 
+from vda_dist.video.entries import Box
 from vda_dist.video.reading.timeline import Timeline
 
 Pixels = NDArray[np.uint8]
@@ -25,13 +26,21 @@ class UprightFrame:
     time: float
     aspect: float  # The picture's true width over its height. Its pixels need not be square.
     pixels: Callable[[], Pixels]
+    original: av.VideoFrame  # As it was decoded: neither shrunk nor upright
+
+    @property
+    def lines(self) -> int:
+        """The original's shorter side in pixels."""
+        return min(self.original.width, self.original.height)
 
 
 class Converter:
-    """Makes frames upright, `width` by `height`, and either BT.601 4:2:0 or RGB."""
+    """Makes frames upright, `width` by `height`, and either BT.601 4:2:0 or RGB. A `box` is cut out first."""
 
-    def __init__(self, width: int, height: int, pixel_format: Literal["yuv420p", "rgb24"]) -> None:
-        self._output_format = width, height, pixel_format
+    def __init__(
+        self, width: int, height: int, pixel_format: Literal["yuv420p", "rgb24"], box: Box | None = None
+    ) -> None:
+        self._output_format = width, height, pixel_format, box
         self._input_format: tuple[object, ...] | None = None
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
@@ -54,10 +63,11 @@ def upright_frames(timeline: Timeline, short_side: int) -> Iterator[UprightFrame
                 sides = [2 * round(side * short_side / min(sides) / 2) for side in sides]
             width, height = reversed(sides) if _quarter_turns(frame) % 2 else sides
             convert = Converter(width, height, "rgb24")
-        yield UprightFrame(timeline.start + number * interval, aspect, partial(_pixels, convert, frame))
+        yield UprightFrame(timeline.start + number * interval, aspect, partial(rgb_pixels, convert, frame), frame)
 
 
-def _pixels(convert: Converter, frame: av.VideoFrame) -> Pixels:
+def rgb_pixels(convert: Converter, frame: av.VideoFrame) -> Pixels:
+    """Return what a converter to RGB makes of the `frame`, [H, W, 3]."""
     return np.asarray(convert(frame).to_ndarray(), np.uint8)
 
 
@@ -85,22 +95,25 @@ def _is_mirrored(frame: av.VideoFrame) -> bool:
     return bool(a * d < b * c)  # Its determinant is negative.
 
 
-def _conversion(frame: av.VideoFrame, width: int, height: int, pixel_format: str) -> Graph:
+def _conversion(frame: av.VideoFrame, width: int, height: int, pixel_format: str, box: Box | None) -> Graph:
     """Build the filter graph that scales frames like this one, converts their colours and turns them upright."""
     turns = _quarter_turns(frame)
-    size = f"w={height}:h={width}" if turns % 2 else f"w={width}:h={height}"
+    size = f"w={height}:h={width}" if turns % 2 and not box else f"w={width}:h={height}"
     colour = ":out_color_matrix=bt601:out_range=tv" if pixel_format == "yuv420p" else ""
     if frame.color_trc in _HDR_TRANSFERS:
         colour += ":out_transfer=bt709:out_primaries=bt709:intent=perceptual"
     graph = Graph()
     graph.threads = 1
     source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1000"
-    graph.link_nodes(
-        graph.add("buffer", f"{source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"),
-        graph.add("scale", f"{size}:flags=bicubic{colour}"),
-        graph.add("format", pixel_format),
-        *(graph.add("transpose", "cclock") for _ in range(turns)),
-        *([graph.add("hflip" if turns % 2 else "vflip")] if _is_mirrored(frame) else []),
-        graph.add("buffersink"),
-    ).configure()
+    first = graph.add("buffer", f"{source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}")
+    scaling = [graph.add("scale", f"{size}:flags=bicubic{colour}"), graph.add("format", pixel_format)]
+    turning = [graph.add("transpose", "cclock") for _ in range(turns)]
+    if _is_mirrored(frame):
+        turning.append(graph.add("hflip" if turns % 2 else "vflip"))
+    if box:  # It is a part of the upright picture. Without one, it is cheaper to turn the shrunk frame.
+        crop = f"w=iw*{box.width:f}:h=ih*{box.height:f}:x=iw*{box.left:f}:y=ih*{box.top:f}:exact=1"
+        steps = [*turning, graph.add("crop", crop), *scaling]
+    else:
+        steps = [*scaling, *turning]
+    graph.link_nodes(first, *steps, graph.add("buffersink")).configure()
     return graph

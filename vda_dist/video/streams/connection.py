@@ -24,6 +24,7 @@ from vda_dist.video.reading.upright import upright_frames
 from vda_dist.video.streams.read_ahead import Arrived, ReadAhead, StreamTiming
 from vda_dist.video.streams.stream_source import JPEG_STREAMS, StreamSource
 from vda_dist.video.windows.cutting import Window, cut_windows
+from vda_dist.video.windows.zoom import Zoom
 
 _PROBE_MICROSECONDS = 500_000
 _MAX_PACKETS_WITHOUT_FRAME = 1000  # In a row. Key frames are never so far apart.
@@ -51,6 +52,7 @@ class StreamRequest:
     hop: float
     live: bool | None
     timeouts: StreamTimeouts
+    zoom: Zoom | None = None
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,8 @@ class _Connection:
             frames = (replace(frame, time=self._start + self._picture_time) for frame in upright)
             rate = float(self._rate)
             name = request.source.name
-            for window in cut_windows(frames, rate, request.samplings, request.length, request.hop, name):
+            windows = cut_windows(frames, rate, request.samplings, request.length, request.hop, name, zoom=request.zoom)
+            for window in windows:
                 if self._dropped_seconds:
                     yield Dropped(seconds=self._dropped_seconds)
                     self._dropped_seconds = 0.0

@@ -1,20 +1,24 @@
 """Cutting frames into windows as they arrive. A window holds only the pixels that a model samples."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from vda_dist.config.schema import Sampling
 from vda_dist.video.crop import crop_slices
+from vda_dist.video.entries import Box
 from vda_dist.video.reading.upright import Pixels, UprightFrame
 from vda_dist.video.view_plan import plan_views
 from vda_dist.video.views import DecoderName
 from vda_dist.video.windows import stillness
+from vda_dist.video.windows.close_ups import CloseUps
+from vda_dist.video.windows.zoom import Zoom
 
 MAX_OVERLAP = 20  # The most windows that a caller lets share a moment. The pixels of all of them are held.
 
@@ -29,18 +33,15 @@ class Window:
     pixels: Mapping[str, Pixels]  # RGB [clips, frames, size, size, 3], by the names of `Predictor.samplings`
     frames: int  # How many frames the pixels were chosen among
     rate: float  # Those frames' number per second
-    aspect: float  # The whole picture's width over its height
+    aspect: float  # The whole picture's width over its height, or 1 if there is a `zoom_box`
     label: str | None = None  # Its true class, if the data has one. No model sees it.
     boxes: dict[str, NDArray[np.float16]] = field(default_factory=dict)  # Person boxes, if the user gave any
     is_cut: bool = False  # Whether it is one of the windows into which a video was cut
     camera: str | None = None  # Which of a model's targets it is from, if that is known
     picture_key: int | None = None  # For a whole packed video, the key under which the cache may hold its features
     decoder: DecoderName = "pyav"  # What made the pixels. The cache keeps each decoder's features apart.
-
-    @property
-    def is_still(self) -> bool:
-        """Whether nothing moves in the window. It is False if the model asked for no thumbnails to judge by."""
-        return stillness.THUMBNAILS in self.pixels and stillness.is_still(self.pixels[stillness.THUMBNAILS])
+    is_still: bool = False  # Whether nothing moves in it. It is False if the model asked for no thumbnails.
+    zoom_box: Box | None = None  # The square round a mover that all pixels but the thumbnails show, if there is one
 
 
 class _ResizableFrame:
@@ -50,6 +51,12 @@ class _ResizableFrame:
         self.frame = frame
         self._image: Image.Image | None = None
         self._by_sampling: dict[Sampling, Pixels] = {}
+        self._held: av.VideoFrame | None = None
+
+    def held_by(self, close_ups: CloseUps) -> av.VideoFrame:
+        """Return the frame from which a box may be cut later."""
+        self._held = self._held or close_ups.held(self.frame.original)
+        return self._held
 
     def to(self, sampling: Sampling) -> Pixels:
         """Return the frame's central crop at the size of the `sampling`."""
@@ -65,10 +72,12 @@ class _ResizableFrame:
 class _PendingWindow:
     """The pixels of a window whose frames have the numbers from `first` up to `stop`."""
 
-    def __init__(self, first: int, stop: int, samplings: Mapping[str, Sampling]) -> None:
+    def __init__(self, first: int, stop: int, samplings: Mapping[str, Sampling], close_ups: CloseUps | None) -> None:
         self.first = first
         self.stop = stop
         self._samplings = samplings
+        self._close_ups = close_ups
+        self._originals = defaultdict[str, dict[tuple[int, ...], av.VideoFrame]](dict)  # By sampling and place
         planned = {
             name: plan_views([stop - first], [1.0], sampling, None).frames[0] for name, sampling in samplings.items()
         }
@@ -88,21 +97,37 @@ class _PendingWindow:
         while self._wanted and self._wanted[0][0] < until:
             _, name, place = self._wanted.popleft()
             self.pixels[name][place] = frame.to(self._samplings[name])
+            if self._close_ups and name in self._close_ups.samplings:
+                self._originals[name][place] = frame.held_by(self._close_ups)
+
+    def finish(self, last: _ResizableFrame, name: str, start: float, end: float, rate: float, is_cut: bool) -> Window:
+        """Return the window, zoomed if that suits what moves in it. The `last` frame fills the empty places."""
+        self.fill(last, self.stop)
+        count = self.stop - self.first
+        frame = last.frame
+        is_still, movers = stillness.judge(self.pixels, count, frame.lines)
+        box = self._close_ups.zoom.box(movers, frame.aspect, frame.lines) if self._close_ups else None
+        if self._close_ups and box:
+            for key, originals in self._originals.items():
+                for place, pixels in zip(originals, self._close_ups.cut(originals.values(), box, key), strict=True):
+                    self.pixels[key][place] = pixels
+        self._originals.clear()
+        aspect = 1.0 if box else frame.aspect
+        return Window(name, start, end, self.pixels, count, rate, aspect, is_cut=is_cut, is_still=is_still, zoom_box=box)
 
 
 def whole_window(
-    frames: Iterable[UprightFrame], rate: float, samplings: Mapping[str, Sampling], count: int, name: str
+    frames: Iterable[UprightFrame], rate: float, samplings: Mapping[str, Sampling], count: int, name: str, zoom: Zoom | None = None
 ) -> tuple[Window, int]:
     """Return one window of all `frames`, and how many there were. It is sampled rightly only if that is `count`."""
-    pending = _PendingWindow(0, count, samplings)
+    pending = _PendingWindow(0, count, samplings, CloseUps(zoom, samplings, count, 1) if zoom else None)
     seen = 0
     for seen, frame in enumerate(frames, start=1):
         latest = _ResizableFrame(frame)
         pending.fill(latest, seen)
     if not seen:
         raise ValueError("A window needs at least one frame")
-    pending.fill(latest, count)
-    return Window(name, 0.0, count / rate, pending.pixels, count, rate, latest.frame.aspect), seen
+    return pending.finish(latest, name, 0.0, count / rate, rate, is_cut=False), seen
 
 
 def cut_windows(
@@ -114,6 +139,7 @@ def cut_windows(
     name: str,
     origin: float | None = None,
     skip: int = 0,
+    zoom: Zoom | None = None,
 ) -> Iterator[Window]:
     """Yield windows of `length` seconds, one every `hop` from `origin`, or else from the first frame's time.
 
@@ -121,11 +147,13 @@ def cut_windows(
 
     `frames` come in order of time, at `rate` a second. Where some are missing, the one before is repeated, and a window
     with no frame at all is left out. When the frames end, the oldest unfinished window is yielded too, if at least half
-    of it was seen or it is the only one. Only the sampled pixels of unfinished windows are held.
+    of it was seen or it is the only one. Only the sampled pixels of unfinished windows are held, and with a `zoom`
+    their originals.
     """
     if not (length > 0 and hop > 0 and rate > 0):
         raise ValueError(f"The length, the hop and the rate must be above 0, and are {length}, {hop} and {rate}")
     unfinished: deque[tuple[int, _PendingWindow]] = deque()
+    close_ups = CloseUps(zoom, samplings, math.ceil(length * rate), math.ceil(length / hop)) if zoom else None
     latest = None
     zero = 0.0
     next_window = skip
@@ -137,11 +165,8 @@ def cut_windows(
 
     def finished(last: _ResizableFrame, ends_by: float = math.inf) -> Window:
         number, pending = unfinished.popleft()
-        pending.fill(last, pending.stop)
         start = zero + number * hop
-        count = pending.stop - pending.first
-        end = min(start + length, ends_by)
-        return Window(name, start, end, pending.pixels, count, rate, last.frame.aspect, is_cut=True)
+        return pending.finish(last, name, start, min(start + length, ends_by), rate, is_cut=True)
 
     for frame in frames:
         if not latest:
@@ -156,7 +181,7 @@ def cut_windows(
             first = frame_at(next_window * hop)
             stop = max(frame_at(next_window * hop + length), first + 1)
             if stop > frame_number:
-                unfinished.append((next_window, _PendingWindow(first, stop, samplings)))
+                unfinished.append((next_window, _PendingWindow(first, stop, samplings, close_ups)))
             next_window += 1
         for _, pending in unfinished:
             pending.fill(previous or latest, frame_number)

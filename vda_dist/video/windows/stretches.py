@@ -14,12 +14,12 @@ from itertools import pairwise
 
 from vda_dist.core.skipped import Skipped
 from vda_dist.video.decode_subprocess import isolated
-from vda_dist.video.entries import UnreadableVideo
+from vda_dist.video.entries import Box, UnreadableVideo
 from vda_dist.video.originals import Original, seek_landings
 from vda_dist.video.windows.cutting import Window
 from vda_dist.video.windows.window_reader import Cut, Lost, WindowReader, with_gaps_named
 
-RECIPE = 2  # Raise it when a stretch's record changes, so that cached ones are made again.
+RECIPE = 3  # Raise it when a stretch's record changes, so that cached ones are made again.
 STRETCH_SECONDS = 60.0
 _FEWEST_WINDOWS = 10  # In a stretch, so that reading the seams twice costs at most a tenth
 _MOST_STRETCHES = 64  # In a recording. Each process has to read all the packets of a file that has no index.
@@ -36,17 +36,18 @@ class Stretch:
 
 @dataclass(frozen=True)
 class WindowStillness:
-    """Whether a window is still, with a checksum of the pixels that decided it."""
+    """Whether a window is still and where it is zoomed, with a checksum of the pixels that decided both."""
 
     start: float
     end: float
     is_still: bool
+    zoom_box: Box | None
     checksum: int
 
     @staticmethod
     def of(window: Window) -> "WindowStillness":
         pixels = b"".join(values.tobytes() for values in window.pixels.values())
-        return WindowStillness(window.start, window.end, window.is_still, zlib.crc32(pixels))
+        return WindowStillness(window.start, window.end, window.is_still, window.zoom_box, zlib.crc32(pixels))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from vda_dist.video.reading.container import Tick
 from vda_dist.video.reading.timeline import Onward, Timeline
 from vda_dist.video.reading.upright import Pixels, upright_frames
 from vda_dist.video.windows.cutting import Window, cut_windows, whole_window
+from vda_dist.video.windows.zoom import Zoom
 
 MAX_RECORDING_SECONDS = 24 * 3600
 _MIN_DEFAULT_WINDOW = 2.0  # Seconds
@@ -115,6 +116,7 @@ class WindowReader:
     packing: Packing
     windowing: Windowing | None
     skips_unopened: bool = False  # Whether a file that is gone or forbidden is skipped. Otherwise it is an `OSError`.
+    zoom: Zoom | None = None  # It applies to windows and to a list's segments, and never to a whole video.
 
     def read(self, original: Original, name: str) -> Reading:
         """Return the windows of a video. Results and messages call it `name`."""
@@ -140,7 +142,7 @@ class WindowReader:
         rate = float(exact / every)
         cut = self.windowing.cut(seconds) if self.windowing else None
         if cut:
-            windows = cut_windows(upright, rate, self.samplings, cut.length, cut.hop, name)
+            windows = cut_windows(upright, rate, self.samplings, cut.length, cut.hop, name, zoom=self.zoom)
             return Reading(cut.count, islice(windows, cut.count), is_whole=False, cut=cut)
         window, _ = whole_window(upright, rate, self.samplings, len(kept), name)
         return Reading(1, iter([window]), is_whole=True)
@@ -207,11 +209,12 @@ class WindowReader:
 
         Which frames are sampled depends on how many there are. If the header is wrong about that, it decodes again.
         """
+        zoom = self.zoom if original.entry.is_segment else None
 
         def sampled(count: Callable[[Timeline], int]) -> tuple[Window, int]:
             with timeline_of(original, self.packing, tick, timeline.MAX_SECONDS) as opened:
                 frames = upright_frames(opened, self.packing.short_side)
-                window, seen = whole_window(frames, float(opened.rate), self.samplings, count(opened), name)
+                window, seen = whole_window(frames, float(opened.rate), self.samplings, count(opened), name, zoom)
                 return replace(window, start=opened.start, end=opened.start + window.end), seen
 
         window, seen = sampled(lambda opened: max(round(opened.seconds * opened.rate), 1))
@@ -228,7 +231,7 @@ class WindowReader:
         with timeline_of(original, self.packing, tick, MAX_RECORDING_SECONDS, Onward(rest.start)) as opened:
             frames = upright_frames(opened, self.packing.short_side)
             rate = float(opened.rate)
-            windows = cut_windows(frames, rate, self.samplings, cut.length, cut.hop, name, cut.start, first)
+            windows = cut_windows(frames, rate, self.samplings, cut.length, cut.hop, name, cut.start, first, self.zoom)
             yield from islice(windows, len(numbers))
             if numbers.stop == cut.count and any(frame.time > rest.end + _EDGE_TOLERANCE for frame in frames):
                 yield Skipped(f"{name} after {rest.end:.2f} s", "its header ends there, and its frames go on; remux it")

@@ -1,18 +1,21 @@
 """Choosing one steady square round a small mover, so that a model sees it about as large as its source's movers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from vda_dist.config.schema import Sampling
 from vda_dist.video.entries import Box
 from vda_dist.video.windows.movers import Mover
 
 SMALL_MOVER = 0.25  # A mover is small up to this height, as a share of the picture's shorter side.
 MIN_MAGNIFICATION = 2.0  # A box that would magnify less is not worth losing the rest of the picture.
-MIN_SWEEP = 0.15  # What sweeps less of its box is taken for a stirring part of something larger, such as a head.
+MIN_SWEEP = 0.1  # What sweeps less of its box is taken for a stirring part of something larger, such as a head.
+MIN_SWEEP_IF_COARSE = 0.55  # In a coarse picture a box adds no detail, so only what clearly travels is worth the risk.
+_COARSE_LINES = 256  # A model sees all the detail of a picture that has no more.
+_WIDE = 1.5  # A narrower picture has no room for a large mover beside its central square.
 _MIN_SHARE = 0.25  # If no group has this share of all the motion, it is a crowd or a camera that shakes.
-_MAX_FILL = 0.9  # A path takes up at most this share of its box's side.
-_MIN_PIXELS = 32  # A box's side in the original
+_MIN_PIXELS = 24  # A box's side in the original
 _MAX_MOVERS = 32  # Only so many of the strongest are grouped.
 _REACH = 1.0  # Movers belong together if the gap between them is at most this many times the taller one's height.
 _DIGITS = 4  # Of a box's edges
@@ -22,8 +25,13 @@ _DIGITS = 4  # Of a box's edges
 class Zoom:
     """How a model looks at small movers."""
 
-    mover_size: float  # What `size_of` gives for a usual video of its source
+    mover_size: float  # What `size_of` gives for a usual video of its source, and at most 1
     crops: bool  # Whether it sees only the central square of a picture
+
+    @staticmethod
+    def of(mover_size: float | None, samplings: Iterable[Sampling]) -> "Zoom | None":
+        """Return the zoom of a model that has these `samplings`, or None if it has no `mover_size` to zoom to."""
+        return Zoom(mover_size, any(sampling.fit == "crop" for sampling in samplings)) if mover_size else None
 
     def box(self, movers: Sequence[Mover], aspect: float, lines: int) -> Box | None:
         """Return the square to look at in a picture whose shorter side has `lines` pixels, or None for all of it.
@@ -34,16 +42,14 @@ class Zoom:
             return None
         groups = _grouped(movers, aspect)
         chosen = groups[0]
-        _, height = _sides(chosen.box, aspect)
+        is_unseen = self.crops and not any(_is_central(group.box, aspect) for group in groups)
+        full_square = _square(chosen.box, 1.0, aspect) if is_unseen else None
         if any(_sides(group.box, aspect)[1] > SMALL_MOVER for group in groups):
-            is_unseen = self.crops and height > SMALL_MOVER and not any(_is_central(group.box, aspect) for group in groups)
-            return _square(chosen.box, 1.0, aspect) if is_unseen else None
-        if chosen.amount < _MIN_SHARE * sum(mover.amount for mover in movers) or not _is_whole(chosen):
+            return full_square if max(aspect, 1 / aspect) > _WIDE else None
+        if chosen.amount < _MIN_SHARE * sum(mover.amount for mover in movers) or not _is_whole(chosen, lines):
             return None
-        side = max(max(_sides(chosen.box, aspect)) / min(self.mover_size, _MAX_FILL), _MIN_PIXELS / lines)
-        if side * MIN_MAGNIFICATION <= 1:
-            return _square(chosen.box, side, aspect)
-        return _square(chosen.box, 1.0, aspect) if self.crops and not _is_central(chosen.box, aspect) else None
+        side = max(max(_sides(chosen.box, aspect)) / self.mover_size, _MIN_PIXELS / lines)
+        return _square(chosen.box, side, aspect) if side * MIN_MAGNIFICATION <= 1 else full_square
 
 
 def size_of(movers: Sequence[Mover], aspect: float) -> float:
@@ -88,11 +94,12 @@ def _joined(first: Mover, second: Mover) -> Mover:
     return Mover(box, first.amount + second.amount, first.sweep + second.sweep)
 
 
-def _is_whole(mover: Mover) -> bool:
-    """Return whether a mover seems to be all of something, and not cut off by the picture's edge or a part that stirs."""
+def _is_whole(mover: Mover, lines: int) -> bool:
+    """Return whether a mover seems to be all of something: neither cut off by the picture's edge, nor a part."""
     box = mover.box
     is_inside = min(box.left, box.top) > 0 and max(box.right, box.bottom) < 1
-    return is_inside and mover.sweep >= MIN_SWEEP * box.width * box.height
+    min_sweep = MIN_SWEEP if lines > _COARSE_LINES else MIN_SWEEP_IF_COARSE
+    return is_inside and mover.sweep >= min_sweep * box.width * box.height
 
 
 def _is_central(box: Box, aspect: float) -> bool:

@@ -1,0 +1,29 @@
+"""Finding how large the source's movers are. Small ones in other footage are zoomed to that size."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from vda_dist.core.distributed import DistributedContext
+from vda_dist.core.storage import Location
+from vda_dist.data.dataset.dataset import Dataset
+from vda_dist.inference.packed_stillness import mover_sizes
+
+_LISTED = 1000  # So many of a source's videos are searched for those that show an action.
+_SAMPLE_SIZE = 16
+_STEPS_AN_OCTAVE = 4  # The size is rounded, so that one more source video seldom changes the target's cached boxes.
+
+
+def usual_mover_size(sources: Sequence[Dataset], background: str | None, cache: Location) -> float | None:
+    """Return the median size of the movers in a random sample of the `sources`' actions, or None if nothing moves."""
+    sizes = []
+    for source in sources:
+        listed = source.first(_LISTED)
+        rows = np.flatnonzero([label != background for label in listed.column("label")])[:_SAMPLE_SIZE]
+        sizes += [size for size in mover_sizes(listed.index().part(rows), cache, DistributedContext()) if size]
+    if not sizes:
+        return None
+    steps = round(_STEPS_AN_OCTAVE * math.log2(statistics.median(sizes)))
+    return min(math.pow(2, steps / _STEPS_AN_OCTAVE), 1.0)
