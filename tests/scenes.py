@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 RATE = 15
 NOISE = 3.0  # Of the sensor, in grey levels
-_NOISE_ROWS = 64  # Each frame's noise starts at a random one of so many rows of one field.
+_NOISE_STARTS = 100_000  # Drawing noise is slow, so each frame's starts at one of so many places in one field.
 
 
 def scene(lines, seed=0, colour=(110, 120, 100)):
@@ -58,18 +58,21 @@ def noisy(pictures: Iterable[np.ndarray], noise=NOISE) -> Iterator[np.ndarray]:
     field = None
     for picture in pictures:
         if field is None:
-            field = noise * random.standard_normal((len(picture) + _NOISE_ROWS, picture.shape[1], 1), np.float32)
-        shifted = np.roll(field[random.integers(_NOISE_ROWS) :][: len(picture)], random.integers(field.shape[1]), 1)
-        yield (picture + shifted).clip(0, 255).astype(np.uint8)
+            field = (noise * random.standard_normal(picture.size // 3 + _NOISE_STARTS, np.float32)).repeat(3)
+        start = 3 * random.integers(_NOISE_STARTS)
+        frame = picture + field[start : start + picture.size].reshape(picture.shape)
+        yield frame.clip(0, 255, out=frame).astype(np.uint8)
 
 
-def recorded(pictures: Iterable[np.ndarray], rate=RATE, noise=NOISE, crf=26, container="mp4") -> bytes:
+def recorded(
+    pictures: Iterable[np.ndarray], rate=RATE, noise=NOISE, crf=26, container="mp4", preset="superfast"
+) -> bytes:
     """The `pictures` with the sensor's noise, in H.264 with a key frame every second."""
     frames = noisy(pictures, noise)
     first = next(frames)
     buffer = io.BytesIO()
     with av.open(buffer, "w", format=container) as output:
-        options = {"preset": "superfast", "crf": str(crf), "g": str(rate), "bf": "0", "threads": "1"}
+        options = {"preset": preset, "crf": str(crf), "g": str(rate), "bf": "0", "threads": "1"}
         stream = output.add_stream("libx264", rate, options | {"x264-params": "cpu-independent=1"})
         stream.height, stream.width = first.shape[:2]
         for frame in chain([first], frames):

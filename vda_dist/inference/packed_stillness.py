@@ -19,7 +19,9 @@ def are_still(index: VideoIndex, cache: Location, context: DistributedContext, l
     return [size == 0 for size in mover_sizes(index, cache, context, listen)]
 
 
-def mover_sizes(index: VideoIndex, cache: Location, context: DistributedContext, listen: Listener = ignore) -> list[float]:
+def mover_sizes(
+    index: VideoIndex, cache: Location, context: DistributedContext, listen: Listener = ignore
+) -> list[float]:
     """Return the size of each video's mover, which is 0 in a still one. Those that are cached are not decoded."""
     store = store_of(cache, "stillness", _CACHE_VERSION, repr(stillness.SAMPLING))
     keys = index.picture_keys.tolist()

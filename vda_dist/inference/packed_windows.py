@@ -113,7 +113,9 @@ def packed_readings(
         original = Original(index.read([row])[0], Entry(video["path"], ""))
         reading = reader.read(original, prefix + video["path"])
         results = (
-            replace(result, label=video["label"], aspect=result.aspect if result.zoom_box else video["aspect"]) if isinstance(result, Window) else result
+            replace(result, label=video["label"], aspect=result.aspect if result.zoom_box else video["aspect"])
+            if isinstance(result, Window)
+            else result
             for result in reading.results
         )
         return replace(reading, results=results)

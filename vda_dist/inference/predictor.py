@@ -130,7 +130,7 @@ class Predictor:
         self.window = Windowing.of(first.seconds).length
         self.samplings = stillness.samplings_for(first.still_classes, self.background)
         self._window_keys = {run: self._add_samplings(run, number) for number, run in enumerate(self._runs)}
-        self.zoom = Zoom.of(min(run.mover_size or 0 for run in self._runs), self.samplings.values())
+        self.zoom = Zoom.of(min(run.mover_size or 0 for run in self._runs), first.config.sampling)
         self.batch_size = min(pass_size(sampling, self.device) for sampling in self.samplings.values())
         if decoder == "auto" and first.config.loader.decoder == "pyav":
             decoder = "pyav"
@@ -291,7 +291,9 @@ class Predictor:
             if video_list or split:
                 raise UserError("A list of videos and a split apply to a folder, and not to a stream.")
             timeouts = StreamTimeouts()
-            request = StreamRequest(stream, self.samplings, self.packing.short_side, window, hop, live, timeouts, self.zoom)
+            request = StreamRequest(
+                stream, self.samplings, self.packing.short_side, window, hop, live, timeouts, self.zoom
+            )
             live_scores = scorer.scored(ReconnectingReader(request, self._listen))
             return EventFinder(live_scores, threshold_of, [], {stream.name: ""}, drift, self._listen)
 

@@ -66,7 +66,18 @@ class SeenVideos:
         start = span.start if span else 0.0
         end = span.end if span else frames / rate
         pixels = decode.on_demand(content, frames, aspect)
-        window = Window(name, start, end, pixels, frames, rate, aspect, picture_key=key, decoder=decode.decoder(), is_still=is_still(pixels, frames))
+        window = Window(
+            name,
+            start,
+            end,
+            pixels,
+            frames,
+            rate,
+            aspect,
+            picture_key=key,
+            decoder=decode.decoder(),
+            is_still=is_still(pixels, frames),
+        )
         return replace(reading, results=iter([window]))
 
     def _hash(self, original: Original) -> int:

@@ -23,7 +23,8 @@ from vda_dist.jobs.class_names import check_names, class_vectors
 from vda_dist.jobs.copy_choice import copies_videos
 from vda_dist.jobs.data_review import review_class_map, review_overlaps, review_sources
 from vda_dist.jobs.job_data import classes_of, find_data
-from vda_dist.jobs.recordings import in_windows
+from vda_dist.jobs.mover_size import usual_mover_size
+from vda_dist.jobs.recordings import in_windows, with_zoom_boxes
 from vda_dist.jobs.shared_storage import check_shared
 from vda_dist.jobs.sizing import with_batch_chosen
 from vda_dist.jobs.still_classes import still_classes
@@ -40,6 +41,7 @@ from vda_dist.training import schedule
 from vda_dist.training.job import Job
 from vda_dist.video.windows import stillness
 from vda_dist.video.windows.window_reader import Windowing, WindowReader
+from vda_dist.video.windows.zoom import Zoom
 
 _MIN_CLIPS_WITH_A_PERSON = 0.05  # As a fraction of a dataset's clips
 
@@ -128,11 +130,17 @@ class Preflight:
         data = {role: replace(given, as_version_1=as_version_1) for role, given in self._data.items()}
         datasets = {role: given.open(cache, run, listen) for role, given in data.items() if kind_of(role) == "source"}
         seconds, unmoving = self._source_facts(list(datasets.values()), listen)
+        mover_size = self._mover_size(list(datasets.values()))
+        zoom = Zoom.of(mover_size, self._config.sampling)
+        samplings = stillness.samplings_for(unmoving, self._config.background, self._config.stillness_version)
         still = {}
         for role, given in data.items():
+            reader = WindowReader(
+                samplings, given.packing, Windowing.of(seconds, self._config.target_window), zoom=zoom
+            )
+            if role not in datasets:
+                given = with_zoom_boxes(given, reader, cache, run, listen)
             if kind_of(role) == "target" and self._config.target_window != 0:
-                samplings = stillness.samplings_for(unmoving, self._config.background)
-                reader = WindowReader(samplings, given.packing, Windowing.of(seconds, self._config.target_window))
                 given, still[role] = in_windows(given, reader, cache, run, listen)
             if role not in datasets:
                 datasets[role] = given.open(cache, run, listen)
@@ -155,6 +163,7 @@ class Preflight:
             still_windows=still,
             still_classes=unmoving,
             source_seconds=seconds,
+            mover_size=mover_size,
             init_fingerprint=start.fingerprint if start else None,
         )
 
@@ -187,6 +196,14 @@ class Preflight:
             listen(Note(f"The source has other classes than {self._start.location}, so the classifier starts anew."))
         unmoving = sorted({name for source in sources for name in still_classes(source, self._cache)})
         return statistics.median(source.median_seconds() for source in sources), unmoving
+
+    def _mover_size(self, sources: list[Dataset]) -> float | None:
+        """Return the size to which small movers are zoomed, or None if they are not."""
+        if not self._config.zoom or self._config.stillness_version == 1:  # That version does not say where they are.
+            return None
+        if not sources:
+            return self._start.saved.mover_size if self._start else None
+        return usual_mover_size(sources, self._config.background, self._cache)
 
     def _class_vectors(self, listen: Listener) -> NDArray[np.float32] | None:
         """Return the text embedding of each class, [classes, width], or None if no method reads the classes' names.

@@ -1,8 +1,7 @@
 """Cutting a target's long recordings into windows, of which those where something moves become its videos."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -24,11 +23,11 @@ from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.dataset.integrity import damaged
 from vda_dist.data.dataset.video_index import shard_name
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.packing.content_ids import hashes_of, in_tasks
+from vda_dist.data.packing.content_ids import content_id_of, hashes_of, in_tasks
 from vda_dist.data.sources.listing import Listing
 from vda_dist.inference.packed_windows import is_long
 from vda_dist.video.decode_subprocess import isolated, recording_faults
-from vda_dist.video.entries import Entry, Member, Span, UnreadableVideo
+from vda_dist.video.entries import Box, Entry, Member, Span, UnreadableVideo
 from vda_dist.video.originals import Original, seconds_of
 from vda_dist.video.packed.encoding import RECIPE
 from vda_dist.video.retrying import with_retry
@@ -38,12 +37,14 @@ from vda_dist.video.windows.cutting import Window
 from vda_dist.video.windows.window_reader import WindowReader
 
 T = TypeVar("T")
-_RECIPE = 2  # Raise it when other windows would be kept, so that cached ones are found again.
+_RECIPE = 3  # Raise it when other windows would be kept, so that cached ones are found again.
 _MEASURED_IN_SILENCE = 256  # The lengths of more videos than this are found with a progress bar.
 _MEASURING = "Finding the lengths of the target's videos"
 _WATCHING = "Finding what moves in the target"
+_ZOOMING = "Finding small movers"
 _STRETCHES = TypeAdapter(list[stretches.Stretch])
 _WATCHED = TypeAdapter(stretches.WatchedStretch)
+_BOX = TypeAdapter[Box | None](Box | None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,7 @@ class _Query:
 class _Recording:
     """What was found in the windows of one long video."""
 
-    moving: list[tuple[float, float]]  # The start and the end of each window in which something moves
+    moving: list[tuple[Span, Box | None]]  # The times and the zoom box of each window in which something moves
     still: int  # How many other windows could be read
     unreadable: list[tuple[str, str]]  # Each lost part, as in " from 2.00 to 4.00 s", and the reason
 
@@ -76,8 +77,11 @@ class _Recording:
             elif window.is_still:
                 still += 1
             else:
-                moving.append((window.start, window.end))
+                moving.append((Span(window.start, window.end), window.zoom_box))
         return _Recording(moving, still, unreadable)
+
+
+_RECORDING = TypeAdapter(_Recording)
 
 
 def in_windows(
@@ -103,7 +107,7 @@ def in_windows(
     skipped: list[Skipped] = []
     for place, entry in enumerate(listing.entries):
         if recording := recordings.get(place):
-            entries += [replace(entry, span=Span(*times)) for times in recording.moving]
+            entries += [replace(entry, span=span, box=box) for span, box in recording.moving]
             skipped += [Skipped(entry.path + part, reason) for part, reason in recording.unreadable]
         else:
             entries.append(entry)
@@ -115,6 +119,32 @@ def in_windows(
     cut = f"{len(recordings)} of its videos, into windows of about {windowing.length:.1f} seconds"
     listen(Note(f"The target is cut: {cut}. Of {moving + still} windows, {moving} are kept and {still} are still."))
     return replace(target, content=replace(listing, entries=entries, skipped=listing.skipped + skipped)), still
+
+
+def with_zoom_boxes(
+    videos: DataInput, reader: WindowReader, cache: Location, run: ParallelMap, listen: Listener
+) -> DataInput:
+    """Return the `videos`, in which each listed segment has the box that prediction would zoom to."""
+    listing = videos.content
+    if not (reader.zoom and reader.samplings and isinstance(listing, Listing)):
+        return videos
+    segments = [entry for entry in listing.entries if entry.is_segment]
+    if not segments:
+        return videos
+    cache.check_writable("cache")
+    reserve(cache, videos.location)
+    hashes = hashes_of(listing.root, segments, cache, run, listen)
+    queries = [
+        _Query(content_id_of(hashed, entry), hashed, entry)
+        for entry, hashed in zip(segments, hashes, strict=True)
+        if isinstance(hashed, int)
+    ]
+    reader = replace(reader, windowing=None, skips_unopened=True)
+    store = store_of(cache, "windows", RECIPE, _RECIPE, repr(reader), "boxes of segments")
+    notes = _answers(store, queries, partial(_zoom_box, listing.root, reader), in_tasks, run, listen, _ZOOMING)
+    boxes = {query.entry: _BOX.validate_json(notes[query.key]) for query in queries}
+    entries = [replace(entry, box=boxes.get(entry)) for entry in listing.entries]
+    return replace(videos, content=replace(listing, entries=entries))
 
 
 def _recordings(
@@ -161,7 +191,7 @@ def _recordings(
     recordings = _watched_in_stretches(to_share, root, reader, cache, run, listen)
     others = [query for query in long_videos if query.key not in recordings]
     notes = _answers(store, others, partial(_watch, root, reader), _one_a_task, run, listen)
-    recordings |= {hashed: _Recording(*json.loads(note)) for hashed, note in notes.items()}
+    recordings |= {hashed: _RECORDING.validate_json(note) for hashed, note in notes.items()}
     return {place: recordings[hashed] for place, hashed in hashes.items() if hashed in recordings}
 
 
@@ -243,7 +273,13 @@ def _watch(root: Location, reader: WindowReader, query: _Query) -> str:
     # A helper keeps a file's decoder open under its stamp. One that a stretch has used may read damage differently.
     entry = replace(query.entry, stamp=f"{query.entry.stamp} in one pass")
     recording = _read_or_stop(root, entry, lambda: _Recording.of(reader.read(Original(root, entry), "").results))
-    return json.dumps(astuple(recording))
+    return _RECORDING.dump_json(recording).decode()
+
+
+def _zoom_box(root: Location, reader: WindowReader, query: _Query) -> str:
+    """Return a segment's box as JSON. One that cannot be read has none, and packing will give the reason."""
+    result = _read_or_stop(root, query.entry, lambda: next(reader.read(Original(root, query.entry), "").results))
+    return _BOX.dump_json(result.zoom_box if isinstance(result, Window) else None).decode()
 
 
 def _divide(root: Location, reader: WindowReader, query: _Query) -> str:

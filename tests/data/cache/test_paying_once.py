@@ -45,7 +45,7 @@ def work(monkeypatch):
     count(content_ids, "hash_of", "hashed")
     count(into_cache, "_records_of", "packed")
     count(recordings, "_watch", "watched")
-    count(stillness, "is_still", "stillness")
+    count(stillness, "judge", "stillness")
     count(FrozenPart, "forward", "features", lambda _, clips: len(clips) * bool(clips.any()))  # Zeros are a probe.
 
     def since():

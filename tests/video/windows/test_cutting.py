@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 from functools import partial
 
+import av
 import numpy as np
 import pytest
 
@@ -21,7 +22,9 @@ def cut(numbers, hop, converted=None, start=0.0):
             converted.append(number)
         return np.full((24, 32, 3), number % 256, np.uint8)
 
-    frames = (UprightFrame(start + number / 10, 4 / 3, partial(pixels, number)) for number in numbers)
+    frames = (
+        UprightFrame(start + number / 10, 4 / 3, partial(pixels, number), av.VideoFrame(32, 24)) for number in numbers
+    )
     return cut_windows(frames, 10, SAMPLINGS, 1, hop, "camera")
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 from vda_dist.config.schema import Sampling
 from vda_dist.evaluation.event_merging import is_declining
 from vda_dist.video.windows.cutting import Window
+from vda_dist.video.windows.stillness import THUMBNAILS
 
 T = TypeVar("T")
 _PICTURE_SIDE = 200
@@ -71,10 +72,11 @@ class WindowScorer:
         yield from score_the_batch()
 
     def _picture(self, window: Window) -> bytes:
-        """Return the window's middle frame as a JPEG, from the sampling that has the largest frames."""
+        """Return the window's middle frame as a JPEG, as the model sees it, from the largest sampling."""
         if not self.samplings:
             return b""
-        name, sampling = max(self.samplings.items(), key=lambda named: named[1].size)
+        seen = [(name, sampling) for name, sampling in self.samplings.items() if name != THUMBNAILS]
+        name, sampling = max(seen, key=lambda named: named[1].size)
         clips = window.pixels[name]
         frames = clips.reshape(-1, *clips.shape[2:])
         aspect = min(max(window.aspect, 0.25), 4) if sampling.fit == "stretch" else 1.0

@@ -75,7 +75,7 @@ def encode(
     tick: Callable[[], object],
     box: Box | None = None,
 ) -> PackedVideo:
-    """Encode `frames`, or their square `box`, at a constant `rate`. `pixel_shape` is a pixel's width over its height."""
+    """Encode `frames`, or their square `box`, at a constant `rate`. `pixel_shape` is a pixel's aspect ratio."""
     buffer = io.BytesIO()
     count = 0
     interval = 1 / rate

@@ -10,7 +10,12 @@ from vda_dist.video.reading.timeline import MAX_SECONDS, no_tick, open_timeline
 
 
 def transcode(
-    file: BinaryIO | VideoFile, packing: Packing, span: Span | None = None, tick: Tick = no_tick, stamp: str = "", box: Box | None = None
+    file: BinaryIO | VideoFile,
+    packing: Packing,
+    span: Span | None = None,
+    tick: Tick = no_tick,
+    stamp: str = "",
+    box: Box | None = None,
 ) -> PackedVideo:
     """Encode a file, or the `span` of it, or a `box` of that.
 

@@ -113,11 +113,18 @@ class _PendingWindow:
                     self.pixels[key][place] = pixels
         self._originals.clear()
         aspect = 1.0 if box else frame.aspect
-        return Window(name, start, end, self.pixels, count, rate, aspect, is_cut=is_cut, is_still=is_still, zoom_box=box)
+        return Window(
+            name, start, end, self.pixels, count, rate, aspect, is_cut=is_cut, is_still=is_still, zoom_box=box
+        )
 
 
 def whole_window(
-    frames: Iterable[UprightFrame], rate: float, samplings: Mapping[str, Sampling], count: int, name: str, zoom: Zoom | None = None
+    frames: Iterable[UprightFrame],
+    rate: float,
+    samplings: Mapping[str, Sampling],
+    count: int,
+    name: str,
+    zoom: Zoom | None = None,
 ) -> tuple[Window, int]:
     """Return one window of all `frames`, and how many there were. It is sampled rightly only if that is `count`."""
     pending = _PendingWindow(0, count, samplings, CloseUps(zoom, samplings, count, 1) if zoom else None)

@@ -1,6 +1,6 @@
 """Choosing one steady square round a small mover, so that a model sees it about as large as its source's movers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -29,9 +29,9 @@ class Zoom:
     crops: bool  # Whether it sees only the central square of a picture
 
     @staticmethod
-    def of(mover_size: float | None, samplings: Iterable[Sampling]) -> "Zoom | None":
-        """Return the zoom of a model that has these `samplings`, or None if it has no `mover_size` to zoom to."""
-        return Zoom(mover_size, any(sampling.fit == "crop" for sampling in samplings)) if mover_size else None
+    def of(mover_size: float | None, sampling: Sampling) -> "Zoom | None":
+        """Return the zoom of a model whose backbone has this `sampling`, or None if it has no `mover_size`."""
+        return Zoom(mover_size, sampling.fit == "crop") if mover_size else None
 
     def box(self, movers: Sequence[Mover], aspect: float, lines: int) -> Box | None:
         """Return the square to look at in a picture whose shorter side has `lines` pixels, or None for all of it.
