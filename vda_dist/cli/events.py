@@ -89,6 +89,6 @@ def events(
     elif result.score:
         lines = describe_score(result.score, coverage.judged_seconds)
         if not coverage.is_complete:
-            lines["Not judged"] = coverage.describe()
+            lines["Coverage"] = coverage.describe()
         for title, text in lines.items():
             console(stderr=prints_events).print(printable(f"{title}: {text}"))

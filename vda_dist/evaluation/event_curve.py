@@ -79,11 +79,17 @@ class AlarmCurve:
 
         If false alarms come at random, a threshold just above the k-th highest in T hours gives k / T an hour on
         average in new footage. If there are fewer than k, it keeps all the events, and is at most the `default`.
+        If true events were found, and none of them below the `default`, the threshold is not below that either.
         """
-        if not self.has_enough_false_alarms(per_hour):
-            return min([default, *self._false[:1].tolist(), *self._correct[:1].tolist()])
-        highest_dropped = float(self._false[-self._allowed(per_hour)])
-        return _just_above(highest_dropped) if highest_dropped < 1 else None
+        if self.has_enough_false_alarms(per_hour):
+            highest_dropped = float(self._false[-self._allowed(per_hour)])
+            if highest_dropped == 1:
+                return None
+            threshold = _just_above(highest_dropped)
+        else:
+            threshold = min([default, *map(rounded_down, self._false[:1].tolist() + self._correct[:1].tolist())])
+        default_finds_all = len(self._correct) and self._correct[0] >= default
+        return max(threshold, default) if default_finds_all else threshold
 
     def _allowed(self, per_hour: float) -> int:
         return max(math.floor(per_hour * self._seconds / 3600 + 1e-6), 1)

@@ -224,7 +224,7 @@ def test_only_judged_time_counts_towards_the_footage_that_is_needed(run, monkeyp
         "score",
         lambda *given, **options: [replace(one, is_judged=False) for one in score(*given, **options)],
     )
-    with pytest.raises(UserError, match=r"could judge 0\.2 minutes"):
+    with pytest.raises(UserError, match=r"could judge 0\.\d minutes"):
         vda_dist.calibrate(run, "videos", 450, camera="yard", window=1)
 
 

@@ -25,13 +25,13 @@ def test_foreign_windows_gaps_and_a_lost_end_are_counted_and_subtitled(tmp_path)
         subtitles.add(event)
     subtitles.complete()
 
-    stretches = [(2, 6, "foreign"), (13, 18, "unread"), (21, 23, "foreign"), (25, 40, "unread")]
+    stretches = [(2.5, 5.5, "foreign"), (13, 18, "unread"), (21.5, 22.5, "foreign"), (25, 40, "unread")]
     assert finder.watched["v"].unjudged == [Unjudged(*stretch) for stretch in stretches]
-    assert (finder.coverage.seconds, finder.coverage.judged_seconds, finder.unjudged_minutes) == (20, 14, 26 / 60)
+    assert (finder.coverage.seconds, finder.coverage.judged_seconds, finder.unjudged_minutes) == (20, 16, 24 / 60)
     (note,) = said
     assert note.warning and "0.4 of 0.7 minutes could not be judged" in note.text and "broken.mp4" in note.text
     text = (tmp_path / "v.vtt").read_text()
-    assert [float(line[6:12]) for line in text.splitlines() if "-->" in line] == [2, 8.5, 13, 21, 25]
+    assert [float(line[6:12]) for line in text.splitlines() if "-->" in line] == [2.5, 8.5, 13, 21.5, 25]
     assert text.count("[Not judged for") == 4 and "NOTE 0.4 of 0.7 minutes" in text
 
 
@@ -40,7 +40,9 @@ def test_a_long_stream_warns_now_and_then_and_holds_only_so_many_stretches():
     repeats = MAX_STRETCHES + 50
     finder = EventFinder(windows("?..." * repeats), lambda _: 0.5, places={"v": ""}, listen=said.append)
     assert list(finder) == [] and len(finder.watched["v"].unjudged) == MAX_STRETCHES
-    assert finder.unjudged_minutes == 2 * repeats / 60 and len(said) == 7  # At 1, 2, 4 ... 32 minutes, and at the end
+    assert (
+        finder.unjudged_minutes == (repeats + 0.5) / 60 and len(said) == 6
+    )  # At 1, 2, 4, 8 and 16 minutes, and at the end
 
 
 def test_the_time_since_a_stream_was_cut_counts_when_the_search_is_stopped(monkeypatch):

@@ -1,6 +1,7 @@
 """Which footage was judged. Footage that was not must never look like footage in which nothing happened.
 
-A moment is not judged if no window covers it, or if any window that covers it is foreign to the model.
+A moment is not judged if no window covers it, or if the window whose middle is nearest to it is foreign to the model.
+So two windows divide the time that they share in half, as they do at the ends of an event.
 """
 
 from collections.abc import Collection, Sequence
@@ -36,25 +37,31 @@ class Watched:
     unread_seconds: float = 0.0  # These are not.
     unjudged: list[Unjudged] = field(default_factory=list)  # In order of time
     _read_until: float = field(default=0.0, repr=False)
-    _foreign_until: float = field(default=0.0, repr=False)
+    _was_foreign: bool = field(default=False, repr=False)  # Whether the latest window was
 
     def add(self, window: ScoredWindow) -> None:
         """Count the next window, and any gap before it."""
         self._count_gap(window.start)
-        self.seconds += window.end - max(window.start, self._read_until)
-        self._read_until = window.end
-        self.end = max(self.end, window.end)
+        new_from = max(window.start, self._read_until)
+        halfway = (window.start + new_from) / 2
         if not window.is_judged:
-            start = max(window.start, self._foreign_until)
+            start = new_from if self._was_foreign else halfway
             self.foreign_seconds += window.end - start
-            self._foreign_until = window.end
             self._note(Unjudged(start, window.end, "foreign"))
+        elif self._was_foreign:
+            self.foreign_seconds -= new_from - halfway
+            if self.unjudged[-1].end == new_from:
+                self.unjudged[-1] = replace(self.unjudged[-1], end=halfway)
+        self.seconds += window.end - new_from
+        self.end = max(self.end, window.end)
+        self._read_until = window.end
+        self._was_foreign = not window.is_judged
 
     def finish(self, seconds: float) -> None:
         """Count the gap up to the recording's end at `seconds`. If the video is given again, it counts again."""
         self._count_gap(seconds)
         self._read_until = 0.0
-        self._foreign_until = 0.0
+        self._was_foreign = False
 
     def unjudged_between(self, start: float, end: float) -> list[Unjudged]:
         """Return the parts of the unjudged stretches that lie between two times."""

@@ -109,7 +109,7 @@ class KeptRecording:
     """The kept scores of the file whose hash is `owner`. `contents` is None until all of it has been read."""
 
     def __init__(self, scores: KeptScores, owner: int) -> None:
-        self._scores = scores
+        self.scores = scores
         self._owner = owner
         stored = scores.read(key_of(owner))
         self.contents = _CONTENTS.validate_json(stored) if stored else None
@@ -121,7 +121,7 @@ class KeptRecording:
         assert self.contents
         latest_start = -1.0
         for first, length in self.contents.chunks:
-            chunk = self._chunk(name, self.contents.count, first)
+            chunk = self.chunk(name, self.contents.count, first)
             if len(chunk) != length:
                 results = self.score(name, read_again(), scorer)
                 yield from (result for result in results if isinstance(result, Skipped) or result.start > latest_start)
@@ -132,65 +132,87 @@ class KeptRecording:
 
     def score(self, name: str, reading: Reading, scorer: WindowScorer) -> Iterator[ScoredWindow | Skipped]:
         """Yield the answer for each window of the `reading`. Those that are not kept yet are classified, and kept."""
-        contents = Contents(reading.count, reading.end)
-        kept_chunks: dict[int, int] = {}  # The length of each chunk that was found, by its first window's number
-        kept_until = 0
-        new_chunk: list[ScoredWindow] = []
-        may_be_transient = False
-        windowing = self._scores.reader.windowing
-
-        def number_of(window: Window | ScoredWindow) -> int:
-            return round((window.start - reading.cut.start) / reading.cut.hop) if reading.cut else 0
-
-        def with_kept_answers() -> Iterator[Window | ScoredWindow | Skipped]:
-            nonlocal may_be_transient
-            chunk = deque[ScoredWindow]()
-            while True:
-                with recording_faults() as faults:
-                    result = next(reading.results, None)
-                may_be_transient = may_be_transient or bool(faults)
-                if result is None:
-                    return
-                if isinstance(result, Skipped):
-                    yield result
-                    continue
-                if not reading.cut and windowing and windowing.cut(result.end - result.start):
-                    may_be_transient = True  # It is read whole because measuring it failed.
-                if not chunk or chunk[0].start != result.start:
-                    chunk = deque(self._chunk(name, reading.count, number_of(result)))
-                    if chunk:
-                        kept_chunks[number_of(result)] = len(chunk)
-                yield chunk.popleft() if chunk else result
-
-        def keep_new_chunk() -> None:
-            if new_chunk:
-                first = number_of(new_chunk[0])
-                nameless = [replace(window, path="") for window in new_chunk]
-                self._scores.add(key_of(self._owner, reading.count, first), self._owner, _CHUNK.dump_json(nameless))
-                contents.chunks.append((first, len(new_chunk)))
-                new_chunk.clear()
-
+        keeping = _Keeping(self, reading, name)
         try:
-            for result in scorer.scored(with_kept_answers()):
-                if isinstance(result, Skipped):
-                    # A video's first result is read ahead in another thread, whose faults are not seen here.
-                    may_be_transient = may_be_transient or not (contents.chunks or new_chunk)
-                    contents.skipped.append(replace(result, path=result.path.removeprefix(name)))
-                elif (number := number_of(result)) in kept_chunks:
-                    keep_new_chunk()
-                    contents.chunks.append((number, kept_chunks[number]))
-                    kept_until = number + kept_chunks[number]
-                elif number >= kept_until:
-                    if new_chunk and (len(new_chunk) == CHUNK_WINDOWS or number != number_of(new_chunk[-1]) + 1):
-                        keep_new_chunk()
-                    new_chunk.append(result)
+            for result in scorer.scored(keeping.with_kept_answers()):
+                keeping.add(result)
                 yield result
         finally:  # A search that is stopped keeps what it has done.
-            keep_new_chunk()
-        if not may_be_transient and not self.contents:
-            self._scores.add(key_of(self._owner), self._owner, _CONTENTS.dump_json(contents))
+            keeping.end_chunk()
+        if keeping.is_lasting and not self.contents:
+            self.scores.add(key_of(self._owner), self._owner, _CONTENTS.dump_json(keeping.contents))
 
-    def _chunk(self, name: str, count: int, first: int) -> list[ScoredWindow]:
+    def chunk(self, name: str, count: int, first: int) -> list[ScoredWindow]:
         """Return the chunk that begins with number `first` of the `count` windows. If there is none, it is empty."""
-        stored = self._scores.read(key_of(self._owner, count, first))
+        stored = self.scores.read(key_of(self._owner, count, first))
         return [replace(window, path=name) for window in _CHUNK.validate_json(stored)] if stored else []
+
+    def add_chunk(self, count: int, first: int, windows: Sequence[ScoredWindow]) -> None:
+        nameless = [replace(window, path="") for window in windows]
+        self.scores.add(key_of(self._owner, count, first), self._owner, _CHUNK.dump_json(nameless))
+
+
+class _Keeping:
+    """One pass over a recording, which gathers its `contents`. It `is_lasting` if it met no transient fault."""
+
+    def __init__(self, recording: KeptRecording, reading: Reading, name: str) -> None:
+        self.contents = Contents(reading.count, reading.end)
+        self.is_lasting = True
+        self._recording = recording
+        self._reading = reading
+        self._name = name
+        self._kept_chunks: dict[int, int] = {}  # The length of each chunk that was found, by its first window's number
+        self._kept_until = 0
+        self._new_chunk: list[ScoredWindow] = []
+
+    def with_kept_answers(self) -> Iterator[Window | ScoredWindow | Skipped]:
+        """Yield the reading's results, with its kept answer in the place of each window that has one."""
+        chunk = deque[ScoredWindow]()
+        while result := self._next_result():
+            if isinstance(result, Skipped):
+                yield result
+                continue
+            if not chunk or chunk[0].start != result.start:
+                chunk = deque(self._recording.chunk(self._name, self._reading.count, self._number_of(result)))
+                if chunk:
+                    self._kept_chunks[self._number_of(result)] = len(chunk)
+            yield chunk.popleft() if chunk else result
+
+    def add(self, result: ScoredWindow | Skipped) -> None:
+        """Take the next answer, and keep it if it is new."""
+        if isinstance(result, Skipped):
+            if not self.contents.chunks and not self._new_chunk:
+                self.is_lasting = False  # The first result is read ahead by a thread whose faults are not seen here.
+            self.contents.skipped.append(replace(result, path=result.path.removeprefix(self._name)))
+            return
+        number = self._number_of(result)
+        if number in self._kept_chunks:
+            self.end_chunk()
+            self.contents.chunks.append((number, self._kept_chunks[number]))
+            self._kept_until = number + self._kept_chunks[number]
+        elif number >= self._kept_until:
+            follows_a_gap = self._new_chunk and number != self._number_of(self._new_chunk[-1]) + 1
+            if follows_a_gap or len(self._new_chunk) == CHUNK_WINDOWS:
+                self.end_chunk()
+            self._new_chunk.append(result)
+
+    def end_chunk(self) -> None:
+        """Write the answers that are not kept yet."""
+        if self._new_chunk:
+            first = self._number_of(self._new_chunk[0])
+            self._recording.add_chunk(self._reading.count, first, self._new_chunk)
+            self.contents.chunks.append((first, len(self._new_chunk)))
+            self._new_chunk = []
+
+    def _next_result(self) -> Window | Skipped | None:
+        with recording_faults() as faults:
+            result = next(self._reading.results, None)
+        windowing = self._recording.scores.reader.windowing
+        whole_seconds = result.end - result.start if isinstance(result, Window) and not self._reading.cut else 0.0
+        if faults or (windowing and windowing.cut(whole_seconds)):  # A long video is read whole if measuring it failed.
+            self.is_lasting = False
+        return result
+
+    def _number_of(self, window: Window | ScoredWindow) -> int:
+        cut = self._reading.cut
+        return round((window.start - cut.start) / cut.hop) if cut else 0
