@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, ignore, log
 
 if TYPE_CHECKING:
@@ -196,6 +197,7 @@ def label(
     count: int | None = None,
     *,
     choose: bool = False,
+    events: PathLike | None = None,
     window: float | None = None,
     video_list: str | None = None,
     split: str | None = None,
@@ -205,18 +207,26 @@ def label(
 ) -> LabellingTask:
     """Choose the videos that are most worth labelling, as `vda label --no-page` does.
 
-    With `choose`, `run` is a search, and the videos are those that best tell its trials apart. The task that is
-    returned has the list's `items()`, and saves each `answer`.
+    With `choose`, `run` is a search, and the videos are those that best tell its trials apart. With `events`, which is
+    a file that `vda events` wrote, they are its alarms. The task that is returned has the list's `items()`, saves each
+    `answer`, and can `add` an event that the model has missed.
     """
     from vda_dist.data.sources.listing import Selection
     from vda_dist.jobs.label import Request
 
+    request = Request(run, videos, output, count, window, Selection(video_list, split), device, decoder)
+    if events is not None:
+        from vda_dist.jobs.label_alarms import prepare_review
+
+        if choose:
+            raise UserError("--events and --choose each say which videos to label. Give one of them.")
+        return prepare_review(request, events, listen)
     if choose:
         from vda_dist.jobs.label_for_search import prepare_choosing as prepare
     else:
         from vda_dist.jobs.label import prepare_labelling as prepare
 
-    return prepare(Request(run, videos, output, count, window, Selection(video_list, split), device, decoder), listen)
+    return prepare(request, listen)
 
 
 def activations(

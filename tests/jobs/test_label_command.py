@@ -3,26 +3,102 @@
 import shlex
 import shutil
 
-from tests.support import as_settings, configure, train_inline
-from vda_dist.data.sources.listing import Selection
-from vda_dist.jobs.label_command import training_command
+import pytest
+
+import vda_dist
+from tests.support import as_settings, configure, train_inline, without
+from vda_dist import UserError
+from vda_dist.config.schema import each_of
+from vda_dist.core.storage import Location
+from vda_dist.jobs.label_command import check_known_camera, training_command
+from vda_dist.runs.folder import RunFolder
+from vda_dist.runs.thresholds import store_threshold
 
 
-def suggested(run, videos, labels, window=None):
-    return shlex.split(training_command(str(run), str(videos), str(labels), Selection(), window))[2:]
+def suggested(run, videos, labels, camera=None, label="up", **options):
+    """Labels two videos, and returns the command's settings and the notes that go with it."""
+    task = vda_dist.label(run, videos, labels, 2, **options)
+    for item in task.items():
+        task.answer(item, label)
+    next_step = training_command(str(run), task, options.get("split"), options.get("window"), camera)
+    return shlex.split(next_step.command())[2:], " ".join(next_step.notes)
 
 
-def test_it_keeps_the_runs_other_cameras_labels_and_classes(default, videos, yard, tmp_path):
+def trained(arguments):
+    """Runs the command as it stands, and returns the new run's config and its numbers of videos."""
+    settings = as_settings([*arguments, "cluster.launcher=inline", "report=false"])
+    result = vda_dist.train(settings=settings)
+    return RunFolder(Location.parse(settings["output"])).config(), result["videos"]
+
+
+def names_in(folder):
+    return sorted(str(file.relative_to(folder)) for file in folder.rglob("*.mp4"))
+
+
+def test_a_new_camera_joins_the_targets_and_labels_with_their_lists_splits_and_keys(default, videos, yard, tmp_path):
+    parts = tmp_path / "parts.csv"
+    rows = [f"{name},{'train' if number % 3 else 'test'}\n" for number, name in enumerate(names_in(videos / "target"))]
+    parts.write_text("path,split\n" + "".join(rows))
     earlier = tmp_path / "first, by day.csv"
-    earlier.write_text(f"path,label\n{yard / 'up/0012.mp4'},up\n")
-    own = [f"target=[{videos / 'target'},{yard}]", f"target_labels={earlier}", "target_classes=[up,down]"]
-    train_inline([*default, *own], tmp_path / "run")
+    earlier.write_text("path,label\n" + "".join(f"{file},up\n" for file in (videos / "target/up").iterdir()))
+    lists = [
+        f"lists.target={parts}",
+        "lists.target_split=train",
+        f"target_labels={earlier}",
+        "lists.labels_per_class=1",
+    ]
+    keys = ["target_classes=[up,down]", "target_shares=even", "target_window=3", "seed=4"]
+    train_inline([*default, *lists, *keys], tmp_path / "run")
 
-    config = configure(suggested(tmp_path / "run", yard, tmp_path / "new.csv", window=0.5))
-    assert config.target == (str(videos / "target"), str(yard)) and config.target_window == 0.5
-    assert config.target_labels == (str(earlier), str(tmp_path / "new.csv")) and config.target_classes == "[down,up]"
-    elsewhere = as_settings(suggested(tmp_path / "run", videos / "test", tmp_path / "new.csv"))
-    assert list(elsewhere) == ["init", "target", "target_labels", "output"]
+    (few := tmp_path / "few.csv").write_text("path\n" + "\n".join(names_in(yard)[:3]))
+    arguments, notes = suggested(
+        tmp_path / "run", yard, tmp_path / "new.csv", label="left", video_list=str(few), window=2
+    )
+    config, counts = trained(arguments)
+    assert config.target == (str(videos / "target"), str(yard)) and f"{yard} becomes a new camera" in notes
+    assert (counts["target"], counts["target_labels"]) == (8 + 16, 1 + 2)
+    assert (config.target_classes, config.target_shares, config.target_window) == (("down", "left", "up"), "even", 3)
+
+    # A second round, in the same list, keeps all of that.
+    arguments, notes = suggested(config.output, yard, tmp_path / "new.csv")
+    assert trained(arguments)[1] == counts and not notes
+    assert as_settings(arguments)["output"] == str(tmp_path / "run-labelled-2")
+
+
+def test_a_part_or_a_copy_of_a_target_changes_no_target(two_cameras, videos, yard, tmp_path):
+    (segments := tmp_path / "alarms.csv").write_text(f"path,start,end\n{yard / 'up/0012.mp4'},0,0.9\n")
+    copy = shutil.copytree(yard / "left", tmp_path / "copy")
+    parts = [(yard / "up", {}), (yard / "up/0012.mp4", {}), (segments, {}), (yard, {"video_list": str(segments)})]
+    for number, (given, options) in enumerate([*parts, (copy, {}), (videos / "yard_test", {"camera": "yard"})]):
+        arguments, notes = suggested(two_cameras, given, tmp_path / f"{number}.csv", **options)
+        config = configure(arguments)
+        assert config.target == (str(videos / "target"), str(yard)) and not config.lists.target and not notes
+    with pytest.raises(UserError, match="Choose from: target, yard"):
+        check_known_camera(str(two_cameras), "door")
+
+
+def test_a_model_with_no_target_gets_the_whole_recordings_of_a_list_of_segments(default, yard, tmp_path):
+    train_inline([*without("target", default), "method=baseline"], tmp_path / "run")
+    rows = [f"{yard / name},0,0.9\n" for name in names_in(yard)[::8]]
+    (tmp_path / "alarms.csv").write_text("path,start,end\n" + "".join(rows))
+    config, counts = trained(suggested(tmp_path / "run", tmp_path / "alarms.csv", tmp_path / "labels.csv")[0])
+    assert config.target == str(yard) and (counts["target"], counts["target_labels"]) == (16, 2)
+
+
+def test_what_is_gone_is_left_out_and_named_as_is_a_calibrated_threshold(default, videos, yard, tmp_path):
+    old = shutil.copytree(videos / "target", tmp_path / "old")
+    (few := tmp_path / "few.csv").write_text("path\n" + "\n".join(names_in(yard)[:9]))
+    inputs = [f"target=[{old},{yard}]", f"lists.target=[null,{few}]", f"target_labels={old}"]
+    assert train_inline([*default, *inputs], tmp_path / "run")["videos"]["target"] == 12 + 9
+    store_threshold(Location.parse(tmp_path / "run"), "yard", 0.7)
+    shutil.rmtree(old)
+    few.unlink()
+
+    arguments, notes = suggested(tmp_path / "run", yard, tmp_path / "labels.csv")
+    config, counts = trained(arguments)
+    assert each_of(config.target) == (str(yard),) and (counts["target"], counts["target_labels"]) == (16, 2)
+    for words in ("lose the camera 'old'", "few.csv is gone", "forget earlier labels", "`vda calibrate`"):
+        assert words in notes
 
 
 def test_a_released_model_is_given_only_the_part_of_its_source_that_it_had(finished_run, videos, tmp_path):
@@ -31,5 +107,5 @@ def test_a_released_model_is_given_only_the_part_of_its_source_that_it_had(finis
     lines = (run / "config.yaml").read_text().splitlines(keepends=True)
     text = "".join(line for line in lines if not line.startswith(("# checksum", "format_version")))
     (run / "config.yaml").write_text(text.replace("  source: null", "  source: /lists/train.txt"))
-    config = configure(suggested(run, videos / "target", tmp_path / "labels.csv"))
+    config = configure(suggested(run, videos / "target", tmp_path / "labels.csv")[0])
     assert (config.source, config.lists.source) == (str(videos / "source"), "/lists/train.txt")

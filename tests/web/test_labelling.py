@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+from urllib.parse import urlencode
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
@@ -13,6 +14,7 @@ import vda_dist
 from tests.servers import Running
 from tests.support import ROOT, VDA
 from tests.web.serving import recording, remuxed, running, until
+from vda_dist.inference.labelling.next_step import NextStep
 from vda_dist.inference.labelling.task import LabellingTask
 from vda_dist.web.labelling.app import create_labelling_app
 
@@ -20,8 +22,8 @@ JSON = {"Content_Type": "application/json"}
 PLAYED = "const v = document.querySelector('video'); return v.currentTime > 0 && v.videoWidth > 0 && v.duration"
 
 
-def page_of(task):
-    return running(create_labelling_app(task, "vda train"))
+def page_of(task, is_review=False):
+    return running(create_labelling_app(task, NextStep(lambda: "vda train", ["<i>A note."]), is_review))
 
 
 def labels(file):
@@ -62,6 +64,35 @@ def test_other_sites_and_other_videos_are_refused(finished_run, videos, tmp_path
             text.write(f"{min((videos / 'source').rglob('*.mp4'))},\n")
         assert len(client.ask("/state").json["items"]) == 2
         assert client.ask("/items/..%2Flabels.csv/video").status == client.ask("/items/0/video").status == 404
+        assert client.ask("/recordings").status == 404
+
+
+@pytest.fixture
+def review(finished_run, tmp_path):
+    """Three alarms in a recording of 40 seconds that no browser plays, and a second recording."""
+    (folder := tmp_path / "night").mkdir()
+    (folder / "<b>a.avi").write_bytes(
+        remuxed(recording(*[None] * 10, 0, 1, *[None] * 22, 2, 3, *[None] * 4), "avi", "mpeg4")
+    )
+    (folder / "b.mp4").write_bytes(recording(0, 1))
+    rows = "<b>a.avi,up,0.9,10,12\n<b>a.avi,left,0.8,0,2\nb.mp4,down,0.7,0,2\n"
+    (tmp_path / "events.csv").write_text(f"path,label,confidence,start,end\n{rows}")
+    return vda_dist.label(finished_run, folder, tmp_path / "labels.csv", events=tmp_path / "events.csv")
+
+
+def test_a_review_serves_only_short_pieces_of_its_own_recordings(review, videos):
+    other = min((videos / "source").rglob("*.mp4"))
+    with page_of(review, is_review=True) as client:
+        assert client.ask("/recordings").json == ["<b>a.avi", "b.mp4"]
+        for path in (str(other), "../events.csv", ""):
+            event = {"path": path, "start": 0, "end": 1, "label": "up"}
+            for route in ("extent", "video"):
+                assert client.ask(f"/recordings/{route}?{urlencode(event)}").refuses(422, "is not one of the videos")
+            assert client.ask("/items", json.dumps(event), **JSON).refuses(422, "is not one of the videos")
+        for times in ("start=0&end=31", "start=1&end=1", "start=nan&end=1", "start=20&end=22"):
+            assert client.ask(f"/recordings/video?path=b.mp4&{times}").status == 422
+        assert client.ask("/recordings", Origin="https://example.com").status == 403
+    assert len(review.items()) == 3
 
 
 @pytest.mark.slow
@@ -135,3 +166,88 @@ def test_many_classes_a_damaged_video_a_failed_save_and_a_second_tab(browser, fi
         lock.rmdir()
         press(browser, "1", "4 labelled")
     assert [item.label for item in task.items()] == [classes[11], "=last", classes[5], classes[0]]
+
+
+def appears(browser, name):
+    """Waits until the page shows the picture of the item with that name."""
+    shows(browser, "name", name)
+    until(lambda: browser.execute_script(PLAYED))
+
+
+@pytest.mark.slow
+def test_alarms_are_reviewed_and_a_missed_event_is_added_by_keyboard(browser, review):
+    def type_keys(*keys):
+        ActionChains(browser).send_keys(*keys).perform()
+
+    def answers():
+        return [(item.label, item.span.start, item.span.end) for item in review.items()]
+
+    with page_of(review, is_review=True) as client:
+        browser.get_log("browser")
+        browser.get(f"http://127.0.0.1:{client.port}/")
+        appears(browser, "1 of 3: <b>a.avi, from 0:10.0 to 0:12.0")
+        assert browser.execute_script(PLAYED) == pytest.approx(3 + 2 + 3, abs=0.1)
+        assert browser.find_element(By.ID, "marked").get_attribute("style") == "left: 37.5%; width: 25%;"
+        type_keys("k", "j")
+        shows(browser, "time", "0:07.0")
+        assert not browser.find_element(By.ID, "badge").is_displayed()
+        type_keys("....")
+        shows(browser, "badge", "Alarm")
+
+        press(browser, "r", "1 labelled")
+        appears(browser, "2 of 3")
+        press(browser, "w", "2 labelled")
+        assert answers() == [("up", 10, 12), ("none of these", 0, 2), ("", 0, 2)]
+        press(browser, "u", "1 labelled")
+        appears(browser, "2 of 3")
+        press(browser, f"cr{Keys.ENTER}", "2 labelled")  # In the list of classes, R chooses "right".
+        assert answers()[1] == ("right", 0, 2)
+
+        appears(browser, "3 of 3")
+        type_keys("k", "m")
+        shows(browser, "time", "/ 0:02.0")
+        browser.find_element(By.ID, "recording").send_keys(Keys.ARROW_UP, Keys.ESCAPE)
+        shows(browser, "time", "0:00.0 / 0:40.0")
+        browser.find_element(By.ID, "go-to").send_keys("0:29", Keys.ENTER)
+        type_keys("k")
+        slider = browser.find_element(By.ID, "slider")
+        until(lambda: float(slider.get_attribute("value")) > 30.5)  # It has played on into the next piece.
+        type_keys("l")
+        shows(browser, "pause", "Play")
+        browser.find_element(By.ID, "go-to").send_keys(Keys.BACKSPACE * 4, "34", Keys.ENTER)
+        until(lambda: browser.execute_script("return video.readyState > 1 && video.currentTime") == 4)
+        type_keys("i..o")
+        browser.find_element(By.ID, "missed-class").send_keys("d", Keys.ESCAPE)
+        press(browser, "a", "3 labelled")
+        assert answers()[3:] == [("down", 34, 36)]
+        type_keys(Keys.ESCAPE)
+        press(browser, "u", "2 labelled")
+        assert len(answers()) == 3
+
+        appears(browser, "3 of 3")
+        press(browser, "s", "2 labelled, 1 skipped, 0 to go")
+        shows(browser, "end", "<i>A note.")
+        assert browser.find_elements(By.CSS_SELECTOR, "b, i") == [] and browser.get_log("browser") == []
+
+
+@pytest.mark.slow
+def test_on_a_phone_the_answers_stay_in_place_and_a_double_click_gives_one(browser, review):
+    phone = {"width": 360, "height": 640, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    try:
+        with page_of(review, is_review=True) as client:
+            browser.get(f"http://127.0.0.1:{client.port}/")
+            appears(browser, "1 of 3")
+            wrong = browser.find_element(By.ID, "wrong")
+            place = wrong.rect
+            assert place["y"] + place["height"] < phone["height"]
+            wrong.click()
+            appears(browser, "2 of 3")
+            browser.execute_script("arguments[0].dispatchEvent(new MouseEvent('click', {detail: 2}))", wrong)
+            assert not browser.execute_script("return isSaving") and wrong.rect == place
+            browser.find_element(By.ID, "open").click()
+            shows(browser, "title", "Add a missed event")
+            assert browser.execute_script("return document.documentElement.scrollWidth") <= phone["width"]
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert [item.label for item in review.items()] == ["none of these", "", ""]

@@ -19,6 +19,7 @@ from vda_dist.core.errors import UserError
 if TYPE_CHECKING:
     import socket
 
+    from vda_dist.inference.labelling.next_step import NextStep
     from vda_dist.inference.labelling.task import LabellingTask
 
 _DEFAULT_PORT = 8100  # A fixed port lets a page that is still open find the server after a restart.
@@ -34,8 +35,14 @@ def label(
         int | None,
         Option(
             help="How many of these videos the list should hold. The default is as many as it already has, or else 30, "
-            "or 12 with --choose."
+            "or 12 with --choose. With --events, it is how many alarms to add, and the default is all."
         ),
+    ] = None,
+    events: Annotated[
+        str | None, Option(metavar="FILE.csv", help="Review the alarms that `vda events` has written to this file.")
+    ] = None,
+    camera: Annotated[
+        str | None, Option(help="The model's camera that the videos are from, so that they do not become a new one.")
     ] = None,
     choose: Annotated[
         bool, Option("--choose", help="Take the videos that best tell the trials of the search RUN apart.")
@@ -53,12 +60,12 @@ def label(
         ),
     ] = None,
 ) -> None:
-    """Choose the videos that are most worth labelling, and label them on a page."""
-    from vda_dist.data.sources.listing import Selection
-    from vda_dist.jobs.label_command import choosing_command, training_command
+    """Choose the videos that are most worth labelling, or take a model's alarms, and label them on a page."""
+    from vda_dist.jobs.label_command import check_known_camera, choosing_command, training_command
 
     # The port is opened first, so that a mistake in it is reported at once.
     with nullcontext() if no_page else _open_port(port) as listener:
+        check_known_camera(run, camera)
         with display() as listen:
             task = api.label(
                 run,
@@ -66,6 +73,7 @@ def label(
                 output,
                 count,
                 choose=choose,
+                events=events,
                 window=window,
                 video_list=video_list,
                 split=split,
@@ -74,14 +82,19 @@ def label(
                 listen=listen,
             )
         if choose:
-            command = choosing_command(run, output)
+            next_step = choosing_command(run, task.file.location)
         else:
-            command = training_command(run, videos, output, Selection(video_list, split), window)
+            next_step = training_command(run, task, split, window, camera)
         if listener:
-            _serve(task, command, listener)
+            _serve(task, next_step, listener, is_review=events is not None)
     purpose = "choose a trial by" if choose else "train on"
     advice = "Fill in its label column, and then run" if no_page else f"To {purpose} the labels, run"
-    console().print(printable(f"{_progress(task)} {advice}:\n{command}"))
+    if no_page and events is not None:
+        advice = (
+            f"In its label column, copy the guess if an alarm is right, and write '{task.wrong_label}' if it is wrong. "
+            "Add a row for each missed event. Then run"
+        )
+    console().print(printable("\n".join([*next_step.notes, f"{_progress(task)} {advice}:", next_step.command()])))
 
 
 def _open_port(port: int | None) -> socket.socket:
@@ -95,11 +108,11 @@ def _open_port(port: int | None) -> socket.socket:
         return listen_on("127.0.0.1", 0, None)
 
 
-def _serve(task: LabellingTask, command: str, listener: socket.socket) -> None:
+def _serve(task: LabellingTask, next_step: NextStep, listener: socket.socket, is_review: bool) -> None:
     from vda_dist.web.labelling.app import create_labelling_app
     from vda_dist.web.server import address_of, server_of
 
-    server = server_of(create_labelling_app(task, command))
+    server = server_of(create_labelling_app(task, next_step, is_review))
     with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to end the server.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         console(stderr=True).print(printable(f"{_progress(task)} Label them at {address_of(listener)} (Ctrl-C stops)"))

@@ -20,11 +20,12 @@ from vda_dist.data.sources.named_folders import common_folder, find_in_folder
 from vda_dist.data.sources.rows import Row
 from vda_dist.data.sources.video_lists import FOLDER_COLUMN
 from vda_dist.inference.given_videos import Stored
-from vda_dist.inference.labelling.candidates import Candidate, Description, Occupied, Sample, describe
+from vda_dist.inference.labelling.candidates import Candidate, Description, Sample, describe
 from vda_dist.inference.labelling.catalogue import Catalogue
 from vda_dist.inference.labelling.choice import choose
 from vda_dist.inference.labelling.copies import are_copies
 from vda_dist.inference.labelling.label_file import LabelFile
+from vda_dist.inference.labelling.overlaps import Occupied
 from vda_dist.inference.labelling.sheet import Sheet
 from vda_dist.inference.labelling.task import Item, LabellingTask
 from vda_dist.inference.predictor import Predictor
@@ -67,7 +68,7 @@ def prepare_labelling(request: Request, listen: Listener) -> LabellingTask:
     predictor = Predictor(request.run, listen=listen, device=request.device, decoder=request.decoder)
     predictor.windowing(request.window, None)  # This refuses a bad window before any video is read.
     given = DataInput.find("VIDEOS", os.fspath(request.videos), predictor.packing, request.selection)
-    task = LabellingTask(file, Catalogue(given, file.location.parent), predictor.classes)
+    task = LabellingTask(file, Catalogue(given, file.location.parent), predictor.classes, predictor.background)
     check_rows(task, sheet, listen)
 
     listed = {item.id: (item, entry) for item, _, entry in task.listed(sheet)}
@@ -185,8 +186,8 @@ def _choose(
     return chosen
 
 
-def save_rows(task: LabellingTask, chosen: Sequence[NewRow], count: int, guesses: dict[str | None, str]) -> None:
-    """Add the chosen rows, up to `count` in all, and update the guesses of unanswered rows.
+def save_rows(task: LabellingTask, chosen: Sequence[NewRow], count: int | None, guesses: dict[str | None, str]) -> None:
+    """Add the chosen rows, up to `count` in all if that is given, and update the guesses of unanswered rows.
 
     The list is read again, as another process may have added rows or answers during the choice.
     """
@@ -197,7 +198,7 @@ def save_rows(task: LabellingTask, chosen: Sequence[NewRow], count: int, guesses
                 sheet.set(row.line, {"guess": guesses[item.id]})
         task.name_folders(sheet)
         occupied = Occupied((item.path, item.span) for item, _, _ in listed)
-        room = max(count - len({item.id for item, _, _ in listed}), 0)
+        room = None if count is None else max(count - len({item.id for item, _, _ in listed}), 0)
         new = [candidate for candidate in chosen if not occupied.overlaps(candidate.path, candidate.span)][:room]
         untimed = {"start": "", "end": ""} if any(candidate.span for candidate in new) else {}
         for candidate in new:

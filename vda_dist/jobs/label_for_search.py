@@ -22,9 +22,9 @@ from vda_dist.data.loading.split import sample_of
 from vda_dist.data.sources.listing import Selection
 from vda_dist.evaluation.accuracy_posterior import MAX_VIDEOS
 from vda_dist.evaluation.referee import Referee
-from vda_dist.inference.labelling.candidates import Occupied
 from vda_dist.inference.labelling.catalogue import Catalogue
 from vda_dist.inference.labelling.label_file import LabelFile
+from vda_dist.inference.labelling.overlaps import Occupied
 from vda_dist.inference.labelling.sheet import CHOSEN_COLUMN, can_be_listed
 from vda_dist.inference.labelling.task import Item, LabellingTask
 from vda_dist.jobs.cache import using_the_cache

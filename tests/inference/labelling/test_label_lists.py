@@ -65,7 +65,8 @@ def test_the_command_writes_guesses_beside_empty_labels_and_names_what_to_run(fi
     predicted = {each.path: each.label for each in vda_dist.load(finished_run).predict(night)}
     assert file.read_text().startswith("path,label,") and len({row["path"] for row in rows(file)}) == 5
     assert all(row["label"] == "" and row["guess"] == predicted[row["path"]] for row in rows(file))
-    assert f"vda train init={finished_run} target={night} target_labels={file} output=" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"vda train init={finished_run} " in printed and f",{night}]' target_labels={file} output=" in printed
 
 
 @pytest.mark.parametrize("sample", [4000, 6])

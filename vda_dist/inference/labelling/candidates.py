@@ -2,8 +2,6 @@
 
 import hashlib
 import heapq
-import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,16 +9,14 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from vda_dist.data.sources.named_folders import ROUNDING
 from vda_dist.inference.labelling.catalogue import Catalogue
 from vda_dist.inference.labelling.choice import weights_of
 from vda_dist.inference.labelling.copies import Signature, signature_of
+from vda_dist.inference.labelling.overlaps import Occupied, overlap
 from vda_dist.inference.labelling.sheet import can_be_listed
 from vda_dist.inference.predictor import Predictor
 from vda_dist.video.entries import Span
 from vda_dist.video.windows.cutting import Window
-
-_WHOLE = Span(0.0, math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +47,6 @@ def describe(predictor: Predictor, windows: Sequence[Window]) -> list[Descriptio
         Description(predictor.classes[best], float(weight), window_features.copy(), signature_of(window))
         for window, best, weight, window_features in rows
     ]
-
-
-class Occupied:
-    """The spans of videos that are taken already, by the videos' paths. A span of None is the whole video."""
-
-    def __init__(self, stretches: Iterable[tuple[str, Span | None]]) -> None:
-        self._spans = defaultdict[str, list[Span | None]](list)
-        for path, span in stretches:
-            self.add(path, span)
-
-    def add(self, path: str, span: Span | None) -> None:
-        self._spans[path].append(span)
-
-    def overlaps(self, path: str, span: Span | None) -> bool:
-        return any(_overlap(span, other) for other in self._spans.get(path, []))
 
 
 class Sample:
@@ -117,16 +98,10 @@ class Sample:
             if window.is_still:
                 self.still += 1
                 continue
-            overlaps_latest = path == latest_path and _overlap(span, latest_span)
+            overlaps_latest = path == latest_path and overlap(span, latest_span)
             if overlaps_latest or not can_be_listed(path):
                 continue
             latest_path = path
             latest_span = span
             if not self._listed.overlaps(path, span):
                 yield window
-
-
-def _overlap(one: Span | None, other: Span | None) -> bool:
-    one = one or _WHOLE
-    other = other or _WHOLE
-    return min(one.end, other.end) - max(one.start, other.start) > ROUNDING

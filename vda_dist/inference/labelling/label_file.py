@@ -1,7 +1,7 @@
 """The file that holds the answers. Each change reads it again, under a lock, and replaces it whole.
 
-No row is ever removed, so a kill or a full disk loses no earlier answer. If two tabs or processes answer the same
-video, the first answer is kept.
+So a kill or a full disk loses no earlier answer. If two tabs or processes answer the same video, the first answer is
+kept.
 """
 
 import fcntl

@@ -65,9 +65,7 @@ class Sheet:
         """Set cells of the row that begins at `line`. A column that the sheet lacks is added after the others."""
         cells = self._cells[line]
         for column, value in values.items():
-            if column not in self._columns:
-                self._columns.append(column)
-                self._cells[self._header_line].append(column)
+            self._add_column(column)
             cells += [""] * (len(self._columns) - len(cells))
             index = self._columns.index(column)
             cell = _path_cell(value) if column == "path" else escape_formula(value, "'")
@@ -79,6 +77,21 @@ class Sheet:
         self._next_line += 1
         self._cells[line] = []
         self.set(line, values)
+
+    def remove(self, line: int) -> None:
+        del self._cells[line]
+        self.is_changed = True
+
+    def add_usual_columns(self) -> None:
+        """Add those columns of a list of segments that the sheet lacks."""
+        for column in _COLUMNS:
+            self._add_column(column)
+
+    def _add_column(self, column: str) -> None:
+        if column not in self._columns:
+            self._columns.append(column)
+            self._cells[self._header_line].append(column)
+            self.is_changed = True
 
     def times(self, span: Span) -> dict[str, str]:
         """Return the start and end cells of `span`, with the decimal mark of the sheet's other times."""

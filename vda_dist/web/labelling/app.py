@@ -1,25 +1,28 @@
 """The labelling page's application. It has no token, so it must be bound to loopback."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, FiniteFloat
 
 from vda_dist.config.schema import Codec
 from vda_dist.core.errors import VdaError
 from vda_dist.data.labelled import NONE_OF_THESE
+from vda_dist.inference.labelling.next_step import NextStep
 from vda_dist.inference.labelling.task import AnsweredElsewhere, Item, LabellingTask
 from vda_dist.video.clips.cutting import playable
 from vda_dist.video.decode_subprocess import isolated
-from vda_dist.video.entries import UnreadableVideo
+from vda_dist.video.entries import Span, UnreadableVideo
+from vda_dist.video.originals import Original
 from vda_dist.web.access import refuse_other_sites
 from vda_dist.web.middleware import LingeringClose
 from vda_dist.web.page import page_response
 
-# Another site's <video> or <script> sends no Origin. The first two headers make the browser withhold the answer.
 _SHORT_SIDE = 480  # Of the videos that the page plays
+_MAX_PIECE_SECONDS = 30  # A recording is converted in short pieces, as they are watched.
+# Another site's <video> or <script> sends no Origin. The first two headers make the browser withhold the answer.
 _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -27,27 +30,50 @@ _HEADERS = {
 }
 
 
-class Answer(BaseModel):
+class Change(BaseModel):
+    """A request to change one row."""
+
+    was: str = ""  # The label that the page showed. If the file now has another, it is not replaced.
+
+
+class Answer(Change):
     """The label that the user gave to one video."""
 
     label: str
     skipped: bool = False
-    was: str = ""  # The label that the page showed. If the file now has another, it is not replaced.
+
+
+class MissedEvent(BaseModel):
+    """An event that the user has found in one of the recordings."""
+
+    path: str
+    start: FiniteFloat
+    end: FiniteFloat
+    label: str
 
 
 @dataclass(frozen=True)
 class State:
-    """Everything that the page shows. `none` is the label for no class, and `command` is what to run next."""
+    """Everything that the page shows.
+
+    `none` is the label for no class, and `wrong` that for a false alarm. `command` is what to run next, and `notes` are
+    what to know before that.
+    """
 
     file: str
     classes: list[str]
     none: str
+    wrong: str
     items: list[Item]
     command: str
+    notes: Sequence[str]
 
 
-def create_labelling_app(task: LabellingTask, command: str) -> FastAPI:
-    """Return the application for labelling `task`. When all is answered, the page shows `command`."""
+def create_labelling_app(task: LabellingTask, next_step: NextStep, is_review: bool = False) -> FastAPI:
+    """Return the application for labelling `task`. When all is answered, the page shows the `next_step`.
+
+    The page of a review asks whether alarms are right. Only then are whole recordings served, to find missed events in.
+    """
     app = FastAPI(
         openapi_url=None,
         dependencies=[Depends(refuse_other_sites)],
@@ -63,19 +89,19 @@ def create_labelling_app(task: LabellingTask, command: str) -> FastAPI:
 
     @app.get("/")
     def index() -> Response:
-        return page_response("labelling/page.html")
+        return page_response("labelling/review.html" if is_review else "labelling/page.html")
 
     @app.get("/state")
     def state() -> State:
-        return State(str(task.file.location), task.classes, NONE_OF_THESE, task.items(), command)
+        file = str(task.file.location)
+        return State(
+            file, task.classes, NONE_OF_THESE, task.wrong_label, task.items(), next_step.command(), next_step.notes
+        )
 
     @app.post("/items/{item_id}")
     def answer(item_id: str, given: Answer) -> State:
         """Save an answer to the file, and only then return the new state."""
-        item = next((item for item in task.items() if item.id == item_id), None)
-        if not item:
-            raise _not_listed(task)
-        task.answer(replace(item, label=given.was), given.label, given.skipped)
+        task.answer(_as_shown(task, item_id, given.was), given.label, given.skipped)
         return state()
 
     @app.get("/items/{item_id}/video")
@@ -83,13 +109,59 @@ def create_labelling_app(task: LabellingTask, command: str) -> FastAPI:
         original = task.original(item_id)
         if not original:
             raise _not_listed(task)
-        packing = replace(task.catalogue.videos.packing, codec=codec, short_side=_SHORT_SIDE)
-        try:
-            return Response(isolated(playable, original, packing), media_type="video/mp4")
-        except UnreadableVideo as error:
-            raise HTTPException(422, f"{original.entry.name} cannot be played: {error}.") from error
+        return _converted(task, original, codec)
 
+    if is_review:
+        _add_review_routes(app, task, state)
     return app
+
+
+def _add_review_routes(app: FastAPI, task: LabellingTask, state: Callable[[], State]) -> None:
+    """Add the routes for playing recordings and for adding events. The catalogue refuses any path that it lacks."""
+    catalogue = task.catalogue
+
+    @app.get("/recordings")
+    def recordings() -> list[str]:
+        return catalogue.paths
+
+    @app.get("/recordings/extent")
+    def extent(path: str) -> Span:
+        try:
+            return catalogue.extent(path)
+        except UnreadableVideo as error:
+            raise HTTPException(422, f"{path} cannot be played: {error}.") from error
+
+    @app.get("/recordings/video")
+    def piece(path: str, start: FiniteFloat, end: FiniteFloat, codec: Codec = "h264") -> Response:
+        if not 0 <= start < end <= start + _MAX_PIECE_SECONDS:
+            raise HTTPException(422, f"Ask for a piece of the recording of up to {_MAX_PIECE_SECONDS} seconds.")
+        return _converted(task, catalogue.original(path, Span(start, end)), codec)
+
+    @app.post("/items")
+    def add(event: MissedEvent) -> State:
+        task.add(event.path, event.start, event.end, event.label)
+        return state()
+
+    @app.post("/items/{item_id}/removal")
+    def remove(item_id: str, given: Change) -> State:
+        task.remove(_as_shown(task, item_id, given.was))
+        return state()
+
+
+def _as_shown(task: LabellingTask, item_id: str, label: str) -> Item:
+    """Return an item with the `label` that the page showed for it."""
+    item = next((item for item in task.items() if item.id == item_id), None)
+    if not item:
+        raise _not_listed(task)
+    return replace(item, label=label)
+
+
+def _converted(task: LabellingTask, original: Original, codec: Codec) -> Response:
+    packing = replace(task.catalogue.videos.packing, codec=codec, short_side=_SHORT_SIDE)
+    try:
+        return Response(isolated(playable, original, packing), media_type="video/mp4")
+    except UnreadableVideo as error:
+        raise HTTPException(422, f"{original.entry.name} cannot be played: {error}.") from error
 
 
 def _not_listed(task: LabellingTask) -> HTTPException:
