@@ -9,7 +9,7 @@ from selenium import webdriver
 from threadpoolctl import threadpool_limits
 
 from tests.servers import free_port, gcs_server, s3_environment, s3_server
-from tests.support import pack_folder, train_inline
+from tests.support import ALONE, ROOT, pack_folder, train_inline, without
 from vda_dist.core.storage import Location
 from vda_dist.data.synthetic import DAY, NIGHT, World, generate
 
@@ -22,16 +22,21 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    """Give NumPy and SciPy one thread, here and in subprocesses. Their idle threads spin, which slows other tests."""
+    """Give NumPy and SciPy one thread, here and in subprocesses. Their idle threads spin, which slows other tests.
+
+    Subprocesses also run `start_up/sitecustomize.py`.
+    """
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     threadpool_limits(1, "blas")
+    folders = [str(ROOT / "tests/start_up"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups afterwards.
 def pytest_collection_modifyitems(items):
     """Keep the tests that share a module's fixtures in one of xdist's processes, so that those are made once.
 
-    The Ray tests take longest, and so come first. The other groups follow, and single tests fill the end.
+    The Ray tests take longest, and so come first. The other groups follow, and then the single tests, slow ones first.
     """
     for item in items:
         scopes = {definitions[-1].scope for definitions in item._fixtureinfo.name2fixturedefs.values()}
@@ -43,7 +48,7 @@ def pytest_collection_modifyitems(items):
 def _place_in_queue(item):
     group = item.get_closest_marker("xdist_group")
     if not group:
-        return 2
+        return 2 if item.get_closest_marker("slow") else 3
     return 0 if group.args == ("ray",) else 1
 
 
@@ -111,6 +116,12 @@ def small_run(videos):
 def settings(small_run):
     """The settings that most tests start from. A folder of tests may have others."""
     return small_run
+
+
+@pytest.fixture(scope="session")
+def method_alone(small_run):
+    """A run without the baseline, motion or self-training. It takes a third of the time."""
+    return [*without("experiment", small_run), ALONE]
 
 
 @pytest.fixture(scope="session")

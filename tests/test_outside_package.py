@@ -13,7 +13,7 @@ from tests.servers import Running
 from tests.support import ROOT, VDA, assert_same_weights, final_weights, last_wins, metrics
 from vda_dist import UserError, load
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
+pytestmark = pytest.mark.slow
 OWN = ["method=entropy", "backbone=patches", "report=false", "train.batch_size=4", "model.dropout=0"]
 
 
@@ -29,7 +29,7 @@ def installed(tmp_path_factory):
     pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", site]
     subprocess.run([*pip, folder / "vda_extras"], check=True)
     shutil.rmtree(folder / "vda_extras")
-    return os.environ | {"PYTHONPATH": os.pathsep.join([str(site), str(ROOT)])}
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(site), str(ROOT), os.environ["PYTHONPATH"]])}
 
 
 def vda(environment, *arguments):
@@ -48,6 +48,7 @@ def test_it_searches_and_exports_and_its_run_needs_the_package(installed, videos
         load(run)
 
 
+@pytest.mark.xdist_group("ray")
 def test_it_trains_on_ray_and_resumes_from_its_own_config(installed, videos, tmp_path):
     data = [f"source={videos / 'source'}", f"target={videos / 'target'}"]
     settings = [*data, *OWN, "train.steps=300", "train.optimizer=sgd", "backbone.frozen=embed"]
