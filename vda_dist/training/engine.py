@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sys
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -169,13 +171,27 @@ def _import_deepspeed(context: DistributedContext) -> Any:
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     # ZeRO lays the parameters out in buffers of its own, so cuDNN has to copy those of a GRU at each call.
     warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk", UserWarning)
-    import deepspeed
+    with _hidden("mlflow"):  # Only DeepSpeed's autotuner uses it, and it would take over a second to import.
+        import deepspeed
 
     if context.device.type == "cpu":
         # Otherwise the first start compiles a shared-memory operator, which takes a minute and a compiler.
         deepspeed.ops.__compatible_ops__ = {}
     deepspeed.init_distributed(dist_backend=torch.distributed.get_backend(), auto_mpi_discovery=False)
     return deepspeed
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Make importing `module` fail during the block, unless it has been imported already."""
+    if module in sys.modules:
+        yield
+        return
+    sys.modules[module] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[module]
 
 
 def _is_warning(record: logging.LogRecord) -> bool:
