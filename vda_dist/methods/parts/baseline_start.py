@@ -19,7 +19,7 @@ from vda_dist.methods.start import Start, starts_of
 from vda_dist.methods.vda.linear_map import Array, centred
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.referee import compare_with_baseline
-from vda_dist.methods.vda.samples import all_rows, sample_target, source_exemplars
+from vda_dist.methods.vda.samples import all_rows, sample_features, sample_target, source_exemplars
 from vda_dist.methods.vda.stages import Vda
 from vda_dist.models.weights import Weights, under_prefix
 
@@ -125,8 +125,7 @@ def _set_targets(setup: Setup, network: Network, baseline: VdaNetwork, data: Tra
         parts = replace(setup.parts, standardise="domain", self_training=0)
         _default_method().adapt(replace(setup, parts=parts), baseline, _of_the_baseline(data))
         for split in data.targets:
-            target = sample_target(baseline, split, _of_the_baseline(data))
-            start.set_centre(target.features.mean(0), split.domain)
+            start.set_centre(sample_features(baseline, split, data).mean(0), split.domain)
     for domain in start.targets:
         start.set_map(baseline.classifier.get_map(domain), domain)
 
