@@ -206,10 +206,10 @@ def test_cfg_prints_settings_that_config_reads_back_and_starts_nothing(vda, sett
     assert not (tmp_path / "run").exists()
 
 
-def test_a_multirun_prints_its_table_and_fails_if_a_run_did(vda, settings, tmp_path):
+def test_a_multirun_prints_its_table_and_fails_if_a_run_did(vda, method_alone, tmp_path):
     own = ["cluster.launcher=inline", "train.optimizer=sgd", "train.lr=0.01,1e30", "seed=0,1", f"output={tmp_path}"]
-    assert len(list(yaml.safe_load_all(vda("train", "-m", "--cfg", *settings, *own)[1]))) == 4
-    code, out, _ = vda("train", "--multirun", *settings, *own)
+    assert len(list(yaml.safe_load_all(vda("train", "-m", "--cfg", *method_alone, *own)[1]))) == 4
+    code, out, _ = vda("train", "--multirun", *method_alone, *own)
     assert code == 1 and re.search(r"0\.01 +2 +[\d.]+ ± [\d.]+ \(", out) and out.count("Failed, 1e+30") == 2
 
 

@@ -38,8 +38,8 @@ def requests(monkeypatch):
 
 
 @pytest.mark.slow
-def test_further_steps_on_cached_features_make_no_requests(settings, s3, requests, tmp_path):
-    settings, counts = [*settings, "backbone.frozen=true", f"cache={s3}"], []
+def test_further_steps_on_cached_features_make_no_requests(method_alone, s3, requests, tmp_path):
+    settings, counts = [*method_alone, "backbone.frozen=true", f"cache={s3}"], []
     for steps in (1, 10, 60):
         requests.clear()
         train_inline([*settings, f"train.steps={steps}"], tmp_path / str(steps))

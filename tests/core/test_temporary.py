@@ -48,8 +48,8 @@ def test_what_is_in_use_or_is_not_ours_stays(tmp_path):
     assert set(os.listdir(tmp_path)) == {".notes.partial", "video.partial", "vda-results", "file"}
 
 
-def test_a_job_clears_its_output_and_its_cache(settings, tmp_path):
-    settings, run = [*settings, "train.checkpoint_every=2", f"cache={tmp_path / 'cache'}"], tmp_path / "run"
+def test_a_job_clears_its_output_and_its_cache(method_alone, tmp_path):
+    settings, run = [*method_alone, "train.checkpoint_every=2", f"cache={tmp_path / 'cache'}"], tmp_path / "run"
     train_until(3, settings, run)
     Location.parse(run / "checkpoints/step-000000009/weights.safetensors").write(b"half")
     (run / "tensorboard" / OF_ANOTHER_MACHINE).touch()

@@ -15,11 +15,11 @@ from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.inference.predictor import Predictor
 
 
-def test_a_packed_source_is_cut_and_joined_without_repacking_as_a_raw_one_is(settings, videos, tmp_path):
+def test_a_packed_source_is_cut_and_joined_without_repacking_as_a_raw_one_is(method_alone, videos, tmp_path):
     (tmp_path / "map.csv").write_text("from,to\nup,vertical\ndown,vertical\nleft,left\n")
     packed = pack_folder(videos / "source", tmp_path / "packed")
     settings = [
-        *settings,
+        *method_alone,
         f"classes={tmp_path / 'map.csv'}",
         f"test={videos / 'test'}",
         "backbone.frozen=true",

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from examples import run_onnx
-from tests.support import ALONE, ROOT, SMALL_XCLIP, pack_folder, train_inline
+from tests.support import ROOT, SMALL_XCLIP, pack_folder, train_inline
 from vda_dist.config.presets import choices
 from vda_dist.config.schema import Flow, Sampling
 from vda_dist.core.distributed import CPU
@@ -42,6 +42,8 @@ OWN = {
     "mmsada": ["backbone.frozen=true"],
     "unite": [*SMALL_XCLIP, "backbone.frozen=block1"],
 }
+# Tracing the motion stream takes most of an export's time. The other methods join it as `vda` or `dann` does.
+WITH_MOTION = ("vda", "dann", "sava", "hctransformer", "mmsada")
 
 
 @pytest.mark.learned
@@ -49,6 +51,8 @@ OWN = {
 @pytest.mark.slow
 def test_every_method_exports_what_it_predicts(settings, videos, tmp_path, method, variation):
     settings = [*settings, *variation]
+    if method not in WITH_MOTION:
+        settings += ["parts.motion=0"]
     train_inline(
         [*settings, f"method={method}", "sampling.clips=3", "model.hidden=16", *OWN.get(method, [])], tmp_path / "run"
     )
@@ -69,11 +73,10 @@ def test_every_method_exports_what_it_predicts(settings, videos, tmp_path, metho
         flow = (False, Flow(**about["flow"]), None) if "flow" in about else ()
         loaded = (FlowReader if flow else ClipReader)(index, sampling, decoder, *flow).read(rows, None)
         inputs[name] = loaded.inputs.numpy()
-    assert [each.name for each in session.get_inputs()][1:] == {
-        "hctransformer": ["masks", "motion_clips"],
-        "mmsada": ["flow_clips", "motion_clips"],
-        "source_only": [],
-    }.get(method, ["motion_clips"])
+    names = ["clips", *{"hctransformer": ["masks"], "mmsada": ["flow_clips"]}.get(method, [])]
+    if method in WITH_MOTION:
+        names += ["motion_clips"]
+    assert [model_input.name for model_input in session.get_inputs()] == names
 
     shutil.copy(videos / "test/boxes.csv", tmp_path / "packed")
     expected = {
@@ -103,8 +106,16 @@ def write_video(file, count, rate, size, turn=0, pixel_shape=1, colours="smpte17
     return str(file)
 
 
+@pytest.fixture(scope="module")
+def run_alone(method_alone, tmp_path_factory):
+    """It is quick to export. On random pictures, a run with the tiny baseline would also be certain of one class."""
+    output = tmp_path_factory.mktemp("alone") / "run"
+    train_inline(method_alone, output)
+    return output
+
+
 @pytest.mark.slow
-def test_the_example_script_prepares_raw_videos_as_predict_does(settings, finished_run, tmp_path):
+def test_the_example_script_prepares_raw_videos_as_predict_does(settings, run_alone, tmp_path):
     train_inline(
         [
             *settings,
@@ -118,8 +129,8 @@ def test_the_example_script_prepares_raw_videos_as_predict_does(settings, finish
     )
     run = LoadedRun(Location.parse(tmp_path / "run"))
     description, flow_stream = json.loads(describe(run).to_json()), run.builder.streams[1]
-    with_motion, model = Predictor(tmp_path / "run"), Predictor(finished_run)  # The latter is quicker to export.
-    export(Location.parse(finished_run), Location.parse(tmp_path / "model.onnx"))
+    with_motion, model = Predictor(tmp_path / "run"), Predictor(run_alone)
+    export(Location.parse(run_alone), Location.parse(tmp_path / "model.onnx"))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     files = [
         write_video(tmp_path / "short.mp4", 3, 25, (64, 48)),
@@ -142,11 +153,8 @@ def test_the_example_script_prepares_raw_videos_as_predict_does(settings, finish
 
 
 @pytest.mark.slow
-def test_a_model_that_disagrees_is_not_written_and_no_other_file_is_replaced(
-    settings, tmp_path_factory, tmp_path, monkeypatch
-):
-    run = Location.parse(tmp_path_factory.mktemp("alone") / "run")
-    train_inline([*settings, ALONE], run.path)  # On random pictures, the tiny baseline would be certain of one class.
+def test_a_model_that_disagrees_is_not_written_and_no_other_file_is_replaced(run_alone, tmp_path, monkeypatch):
+    run = Location.parse(run_alone)
     with pytest.raises(UserError, match="not the name of an ONNX file"):
         export(run, run / "model.safetensors")
     traced = exporting._traced

@@ -44,8 +44,8 @@ def test_the_command_spreads_its_choice_and_replaces_its_own_page(frozen_run, tw
     assert [page.count(f"True class: {name}") for name in ("down", "left", "right", "up")] == [1] * 4
 
 
-def test_runs_with_flow_show_frames_of_the_video(settings, videos, tmp_path):
-    own = [*settings, "backbone.frozen=true", "sampling.size=32", "sampling.clips=3", "flow.size=32"]
+def test_runs_with_flow_show_frames_of_the_video(method_alone, videos, tmp_path):
+    own = [*method_alone, "backbone.frozen=true", "sampling.size=32", "sampling.clips=3", "flow.size=32"]
     train_inline([*own, "streams=[flow]"], tmp_path / "flow")
     train_inline([*own, "streams=[rgb,flow]", "flow.fusion=scores"], tmp_path / "both")
     (shown,) = vda_dist.activations(tmp_path / "flow", tmp_path / "both", videos / "test", tmp_path / "maps.html", 1)

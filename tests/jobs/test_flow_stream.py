@@ -75,8 +75,8 @@ def test_flow_alone_tells_which_way_an_actor_moves_in_another_light(default, vid
     assert train_inline([*default, *own], tmp_path)["test"]["top1"] >= 0.75
 
 
-def test_weights_of_its_own_are_shipped_and_a_run_notices_when_they_change(settings, videos, tmp_path):
-    file, own = tmp_path / "flow.safetensors", [*settings, *BOTH, "backbone.frozen=true"]
+def test_weights_of_its_own_are_shipped_and_a_run_notices_when_they_change(method_alone, videos, tmp_path):
+    file, own = tmp_path / "flow.safetensors", [*method_alone, *BOTH, "backbone.frozen=true"]
     layers = ModelBuilder(configure([*own, "seed=7"]), class_names(4)).streams[0].extractor.layers.state_dict()
     save_file(layers, file)
     train_inline(own := [*own, f"flow.weights={file}", f"cache={tmp_path}/cache"], tmp_path / "run")

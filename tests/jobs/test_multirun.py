@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import vda_dist
-from tests.support import ALONE, as_settings, assert_same_weights, final_weights, train_inline
+from tests.support import as_settings, assert_same_weights, final_weights, train_inline
 from vda_dist.config.sweep import parse_sweep
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Progress, StepReport
@@ -19,8 +19,8 @@ def sweep(settings, output, listen=lambda _: None, **more):
     return vda_dist.multirun(settings=given | more, listen=listen)
 
 
-def test_a_sweep_shares_its_cache_resumes_and_tabulates(settings, videos, tmp_path):
-    settings = [*settings, ALONE, f"test={videos / 'test'}", f"cache={tmp_path / 'cache'}", "train.checkpoint_every=3"]
+def test_a_sweep_shares_its_cache_resumes_and_tabulates(method_alone, videos, tmp_path):
+    settings = [*method_alone, f"test={videos / 'test'}", f"cache={tmp_path / 'cache'}", "train.checkpoint_every=3"]
     swept, events = [*settings, "method=source_only,dann", "seed=range(2)"], []
 
     def die_in_the_third_run(event):
@@ -56,9 +56,9 @@ def test_a_sweep_shares_its_cache_resumes_and_tabulates(settings, videos, tmp_pa
             assert found == pytest.approx((statistics.mean(each), statistics.stdev(each)), abs=1e-4)
 
 
-def test_a_run_that_fails_is_listed_and_labels_stay_text_and_inside_the_folder(settings, tmp_path):
+def test_a_run_that_fails_is_listed_and_labels_stay_text_and_inside_the_folder(method_alone, tmp_path):
     rows = {"=../../far": {"train.lr": 1e30}, "fine": {}}
-    table = sweep([*settings, "train.optimizer=sgd"], tmp_path / "out", multirun={"row": rows})
+    table = sweep([*method_alone, "train.optimizer=sgd"], tmp_path / "out", multirun={"row": rows})
     assert "Lower train.lr" in table.rows[0].errors[0] and table.rows[1].seeds == [0]
     assert table.file.read().decode().splitlines()[1].startswith("'=../../far,")
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
@@ -80,9 +80,9 @@ def test_a_mistake_in_any_run_is_found_before_the_first(settings, tmp_path, own,
     assert not (tmp_path / "out").exists()
 
 
-def test_a_run_that_crashes_does_not_end_the_sweep(settings, tmp_path, monkeypatch):
+def test_a_run_that_crashes_does_not_end_the_sweep(method_alone, tmp_path, monkeypatch):
     monkeypatch.setattr(Dann, "losses", lambda *_: 1 / 0)
-    crashed, fine = sweep([*settings, "method=dann,source_only"], tmp_path).rows
+    crashed, fine = sweep([*method_alone, "method=dann,source_only"], tmp_path).rows
     assert (crashed.errors, fine.seeds) == (["ZeroDivisionError: division by zero"], [0])
 
 

@@ -75,9 +75,9 @@ def test_a_scale_that_is_not_applied_is_not_recorded(stated, batch, tmp_path):
 
 @pytest.fixture
 def open_batch(settings):
-    """The shared settings without their experiment, which states a batch and a rate."""
+    """The shared settings without the demo's experiment, which states a batch and a rate."""
     kept = without("experiment", without("train.batch_size", settings))
-    return [*kept, "backbone=tiny"]
+    return [*kept, "experiment=method_alone", "backbone=tiny"]
 
 
 def test_a_run_keeps_the_batch_that_it_chose_wherever_it_resumes(open_batch, tmp_path, monkeypatch):

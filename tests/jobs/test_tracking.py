@@ -29,9 +29,9 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture
-def tracked(settings, store, request, monkeypatch):
+def tracked(method_alone, store, request, monkeypatch):
     monkeypatch.setitem(tracking._LAST_ROUND_SECONDS, "FAILED", 600)
-    return [*settings, f"tracking.uri={store}", f"tracking.experiment={request.node.name}"]
+    return [*method_alone, f"tracking.uri={store}", f"tracking.experiment={request.node.name}"]
 
 
 @pytest.fixture

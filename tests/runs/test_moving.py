@@ -51,8 +51,8 @@ def test_other_videos_are_still_refused(settings, finished_run, videos, tmp_path
         train_inline([*settings, f"target={videos / 'test'}"], run)
 
 
-def test_a_search_grows(settings, rename):
-    settings, events = [*settings, *PLACES, "backbone.frozen=true", "validation=data/test"], []
+def test_a_search_grows(method_alone, rename):
+    settings, events = [*method_alone, *PLACES, "backbone.frozen=true", "validation=data/test"], []
     tune_inline([*settings, "search.trials=2"], "search")
     rename()
     tune_inline([*settings, "search.trials=3"], "search", events.append)
@@ -62,8 +62,8 @@ def test_a_search_grows(settings, rename):
 
 
 @pytest.mark.parametrize("how", [shutil.move, shutil.copytree])
-def test_a_multirun_finds_each_of_its_runs(settings, rename, how):
-    given = as_settings([*settings, *PLACES, "target=data/target,data/test", "cluster.launcher=inline"])
+def test_a_multirun_finds_each_of_its_runs(method_alone, rename, how):
+    given = as_settings([*method_alone, *PLACES, "target=data/target,data/test", "cluster.launcher=inline"])
     before, events = vda_dist.multirun(output="runs", settings=given), []
     rename(how)
     assert vda_dist.multirun(output="runs", settings=given, listen=events.append).rows == before.rows

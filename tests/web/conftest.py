@@ -1,14 +1,14 @@
 import pytest
 
-from tests.support import ALONE, train_inline
+from tests.support import train_inline
 from tests.web.serving import Watched, recording, serving
 
 
 @pytest.fixture(scope="session")
-def finished_run(small_run, tmp_path_factory):
+def finished_run(method_alone, tmp_path_factory):
     """A model without motion features. With them, it would take the joined clips of `long_video` for foreign."""
     output = tmp_path_factory.mktemp("served") / "run"
-    train_inline([*small_run, ALONE], output)
+    train_inline(method_alone, output)
     return output
 
 

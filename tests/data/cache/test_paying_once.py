@@ -60,9 +60,9 @@ def opened(folder, cache, listen=ignore, key="target"):
     return DataInput.find(key, str(folder), Packing()).open(Location.parse(cache), thread_map, listen)
 
 
-def test_changed_folders_cost_only_their_new_videos(settings, videos, tmp_path, work):
+def test_changed_folders_cost_only_their_new_videos(method_alone, videos, tmp_path, work):
     source, target = (shutil.copytree(videos / name, tmp_path / name) for name in ("source", "target"))
-    settings = [*settings, *FROZEN, f"source={source}", f"target={target}", f"cache={tmp_path / 'cache'}"]
+    settings = [*method_alone, *FROZEN, f"source={source}", f"target={target}", f"cache={tmp_path / 'cache'}"]
 
     def train(name, *more):
         train_inline([*settings, *more], tmp_path / name)
@@ -82,10 +82,10 @@ def test_changed_folders_cost_only_their_new_videos(settings, videos, tmp_path, 
     assert train("moved", f"target={target.rename(tmp_path / 'elsewhere')}") == {"hashed": 11}
 
 
-def test_a_recording_is_cut_once_under_any_name(settings, videos, tmp_path, work):
+def test_a_recording_is_cut_once_under_any_name(method_alone, videos, tmp_path, work):
     (camera := tmp_path / "camera").mkdir()
     (camera / "monday.mp4").write_bytes(recording(ACTIVE))
-    settings = [*settings, *FROZEN, f"target={camera}", f"cache={tmp_path / 'cache'}"]
+    settings = [*method_alone, *FROZEN, f"target={camera}", f"cache={tmp_path / 'cache'}"]
     train_inline(settings, tmp_path / "first")
     assert work()["watched"] == 1
     (camera / "monday.mp4").rename(camera / "renamed.mp4")
