@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.events cost RUN CLIPS     # CLIPS is a folder of trimmed actions.
 python -m tests.benchmarks.events memory RUN         # A run with backbone=tiny is quick.
-python -m tests.benchmarks.events alarms RUN         # A first pass, kept scores and calibrating, with such a run
+python -m tests.benchmarks.events alarms RUN         # A first pass, kept scores, calibrating, clips and joined files
 """
 
 import os
@@ -130,6 +130,11 @@ def alarms(run: Path, minutes: Annotated[list[int] | None, typer.Option()] = Non
             os.environ["VDA_CACHE"] = f"{folder}/cache"
             copy = shutil.copytree(run, Path(folder, "run"))
             video = write(Path(folder, "video.mp4"), chain(*repeat(scene, 15 * length)), FOOTAGE_RATE)
+            files = Path(folder, "files")  # The same footage, as a recorder's files of 20 seconds
+            files.mkdir()
+            first_file = write(files / "0.mp4", chain(*repeat(scene, 5)), FOOTAGE_RATE)
+            for number in range(1, 3 * length):
+                shutil.copy(first_file, files / f"{number}.mp4")
             truth = Path(folder, "truth.csv")
             rows = (f"video.mp4,left,{start},{start + 2}\n" for start in range(1, 60 * length, 8))
             truth.write_text("path,label,start,end\n" + "".join(rows))
@@ -137,6 +142,8 @@ def alarms(run: Path, minutes: Annotated[list[int] | None, typer.Option()] = Non
             commands = {
                 "`events`, first pass": ["events", copy, video],
                 "`events --threshold --truth --page`, from kept scores": ["events", copy, video, *scoring],
+                "`events --clips`, from kept scores": ["events", copy, video, "--clips", Path(folder, "clips")],
+                "`events --continuous`, first pass": ["events", copy, files, "--continuous"],
                 "`calibrate`, from kept scores": ["calibrate", copy, video, "--false-alarms-per-hour=600"],
             }
             for title, arguments in commands.items():

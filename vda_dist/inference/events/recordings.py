@@ -66,6 +66,10 @@ class Recordings:
         self._joined = {entry.path: entry for entry in entries if isinstance(entry, JoinedEntry)}
         self._parts = {part.entry.path: (path, part) for path, entry in self._joined.items() for part in entry.parts}
 
+    @property
+    def has_joined_files(self) -> bool:
+        return bool(self._joined)
+
     def original(self, recording: str) -> Original:
         """Return the recording with this path, to read from."""
         return self._originals[recording]

@@ -46,7 +46,10 @@ def within_footage(
     overrunning = [event for event in events if event.path in ends and event.end > ends[event.path] + _SLACK]
     if overrunning:
         files = _files([recordings.in_file(event) for event in overrunning])
-        listen(warning(f"--truth has {_count(overrunning)} past the end of {files}. Such events are cut off there."))
+        text = f"--truth has {_count(overrunning)} past the end of {files}. Such events are cut off there."
+        if len(watched) > 1 and not recordings.has_joined_files:
+            text += " If they go on in the next file, add --continuous."
+        listen(warning(text))
     events = [replace(event, end=min(event.end, ends.get(event.path, event.end))) for event in events]
     unread = [recordings.in_file(event) for event in events if _is_mostly_unread(event, watched.get(event.path))]
     if unread:

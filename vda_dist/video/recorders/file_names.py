@@ -62,27 +62,37 @@ def _timed_name(folder: str, stem: str, ending: str) -> FileName | None:
         return None
     fields = folder_fields | _fields(match)
     try:
-        start = _seconds(fields)
+        start = _time(fields)
     except ValueError:  # There is no such day.
         return None
-    folders = _DATED_FOLDER.sub("", folder).replace(f"/{fields.get('hour', 0):02}/", "/")
+    folders = _without_times(folder, start.hour)
     after = match.re.sub("", stem[match.end() :])  # Some recorders add the time at which the file ends.
     after = _SERIAL_NUMBER.sub(r"\g<channel>", after)
     time_unit = 1.0 if {"second", "unix"} & fields.keys() else 60.0
-    return FileName(("timed", folders, stem[: match.start()], after, ending), start, time_unit)
+    return FileName(("timed", folders, stem[: match.start()], after, ending), start.timestamp(), time_unit)
+
+
+def _without_times(folder: str, hour: int) -> str:
+    """Return a folder's path without its last date, and without a folder below that which is named by the `hour`.
+
+    Any other number stays, as it may be a camera's.
+    """
+    dates = list(re.finditer(rf"{_DATE}(?:[-_]?{_HOUR})?(?!\d)", folder))
+    if not dates:
+        return folder
+    below = folder[dates[-1].end() :]
+    return folder[: dates[-1].start()] + below.replace(f"/{hour:02}/", "/", 1)
 
 
 def _fields(match: re.Match[str]) -> dict[str, int]:
     return {name: int(digits) for name, digits in match.groupdict().items() if digits}
 
 
-def _seconds(fields: dict[str, int]) -> float:
-    """Return the seconds since 1970. The time zone does not matter, as only differences are used."""
+def _time(fields: dict[str, int]) -> datetime:
+    """Return the time that the fields give. Its zone does not matter, as only differences are used."""
     if "unix" in fields:
-        return fields["unix"]
-    year, month, day = fields.get("year", 1970), fields.get("month", 1), fields.get("day", 1)
-    hour, minute, second = fields.get("hour", 0), fields["minute"], fields.get("second", 0)
-    return datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
+        return datetime.fromtimestamp(fields["unix"], UTC)
+    return datetime.fromtimestamp(0, UTC).replace(**fields)  # type: ignore[arg-type]
 
 
 def _counted_name(folder: str, stem: str, ending: str) -> FileName:
