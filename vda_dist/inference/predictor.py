@@ -299,7 +299,7 @@ class Predictor:
 
         skipped = self._start_call()
         inputs = check_inputs(data, self.packing, Selection(video_list, split), rate)
-        places = {}
+        places: dict[str, str] = {}
         recordings = Recordings()
         clip_folder = None
         for position, given in enumerate(inputs):

@@ -93,8 +93,9 @@ def _place_within(folder: Location, searched: Location) -> str | None:
     """Return the path of `folder` from the `searched` folder, or None if it lies outside."""
     if folder.scheme != searched.scheme:
         return None
-    resolvers = [os.path.normpath] if folder.scheme else [os.path.realpath, os.path.normpath]  # Searches follow links.
-    paths = (os.path.relpath(resolve(folder.path), resolve(searched.path)) for resolve in resolvers)
+    paths = [os.path.relpath(folder.path, searched.path)]
+    if not folder.scheme:  # Either may be named through a link.
+        paths.insert(0, os.path.relpath(os.path.realpath(folder.path), os.path.realpath(searched.path)))
     return next((path for path in paths if path.split("/")[0] != ".."), None)
 
 

@@ -47,7 +47,8 @@ def copied_clip(original: Original, span: Span, packing: Packing, tick: Tick) ->
                 return None
             excerpts.append(excerpt)
         picture = _concatenated([excerpt.picture for excerpt in excerpts])
-        return picture and remuxed(picture, _concatenated([excerpt.sound for excerpt in excerpts]))
+        sound = _concatenated([excerpt.sound for excerpt in excerpts])
+        return remuxed(picture, sound) if picture else None
 
 
 @contextmanager
