@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.storage import Location
@@ -21,9 +22,18 @@ def usual_mover_size(sources: Sequence[Dataset], background: str | None, cache: 
     sizes = []
     for source in sources:
         listed = source.first(_LISTED)
-        rows = np.flatnonzero([label != background for label in listed.column("label")])[:_SAMPLE_SIZE]
+        rows = _sampled_rows(np.array(listed.column("label")), background)
         sizes += [size for size in mover_sizes(listed.index().part(rows), cache, DistributedContext()) if size]
     if not sizes:
         return None
     steps = round(_STEPS_AN_OCTAVE * math.log2(statistics.median(sizes)))
     return min(math.pow(2, steps / _STEPS_AN_OCTAVE), 1.0)
+
+
+def _sampled_rows(labels: NDArray[np.str_], background: str | None) -> NDArray[np.int64]:
+    """Return rows from the earlier half of each class, which `still_classes` has mostly put into the cache."""
+    is_wanted = np.zeros(len(labels), bool)
+    for label in set(labels) - {background}:
+        rows = np.flatnonzero(labels == label)
+        is_wanted[rows[: math.ceil(len(rows) / 2)]] = True
+    return np.flatnonzero(is_wanted)[:_SAMPLE_SIZE]
