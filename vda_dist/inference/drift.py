@@ -14,7 +14,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from vda_dist.core.events import Listener, ignore, warning
-from vda_dist.runs.cameras import Appearance, Camera
+from vda_dist.evaluation.appearance import Appearance, CameraAppearance
+from vda_dist.runs.cameras import Camera
 
 MIN_VIDEOS = 8  # A camera's drift is not judged on fewer videos.
 RECENT_VIDEOS = 100  # It is judged on at most this many of the latest.
@@ -26,7 +27,7 @@ _LOW_VARIANCE_ALLOWANCE = 0.5
 _RECOVERED = 0.5  # After a warning, the drift must fall below this before there can be another.
 
 
-def drift_of(camera: Camera, appearance: Appearance) -> float:
+def drift_of(camera: CameraAppearance, appearance: Appearance) -> float:
     """Return how far the videos have moved from the camera's in one shared direction, divided by the limit.
 
     Videos that are few, or more alike than the camera's, share a direction by chance, so their limit is wider.
@@ -49,9 +50,9 @@ class Drift:
 
     def __init__(self, cameras: Sequence[Camera], listen: Listener = ignore, every: int = RECENT_VIDEOS) -> None:
         self._cameras = {
-            camera.name: camera
+            camera.name: camera.appearance
             for camera in cameras
-            if camera.name and camera.appearance is not None and len(camera.appearance) >= MIN_VIDEOS
+            if camera.name and camera.appearance and camera.appearance.videos >= MIN_VIDEOS
         }
         self._recent = {name: deque[Appearance](maxlen=RECENT_VIDEOS) for name in self._cameras}
         self._counts = dict.fromkeys(self._cameras, 0)

@@ -105,7 +105,7 @@ class Unite(Vda):
             features = network.features(videos)[videos.valid > 0]
             logits = network.classifier(features, split.domain).cpu().masked_fill(ruled_out, RULED_OUT)
             confidences, labels = logits.softmax(-1).max(-1)
-            is_inlier = torch.from_numpy(ood_detector.ood_score(features.cpu().numpy()) <= 1)
+            is_inlier = torch.from_numpy(ood_detector.inliers(features.cpu().numpy()))
             label_batches.append(labels)
             weight_batches.append(confidences * (is_inlier & (confidences >= self.confidence)))
         all_labels = torch.cat(data.context.gather(torch.cat(label_batches)))

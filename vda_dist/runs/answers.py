@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
-from vda_dist.evaluation.rejection import action_probabilities
+from vda_dist.evaluation.appearance import Appearance
+from vda_dist.evaluation.rejection import Assessment, best_actions, certainty_against_background
 from vda_dist.methods.base import Network
 from vda_dist.methods.encoder import encoders_of
 from vda_dist.methods.start import starts_of
-from vda_dist.runs.cameras import Appearance, Camera, appearance_of, nearest_cameras
+from vda_dist.runs.cameras import Camera, appearance_of, nearest_cameras
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,17 @@ class Answers:
     is_active: NDArray[np.bool_]  # False for a video that is still, or that the model takes for idle
 
 
+@dataclass(frozen=True)
+class _ModelAnswers:
+    """What one model makes of a batch, before it is fused with others. `Answers` describes the fields."""
+
+    probabilities: NDArray[np.float32]
+    assessment: Assessment
+    cameras: list[str | None]
+    features: NDArray[np.float32]
+    appearance: Appearance
+
+
 def answer_videos(
     inputs: Iterable[tuple[TrainedModel, Videos]],
     is_still: ArrayLike,
@@ -70,31 +82,32 @@ def answer_videos(
     A video that `is_still` gets a score of 0. `cameras` names each video's camera.
     Where a model has no camera of that name, it takes the one that the video looks most like.
     """
-    by_model = {model: _answers_of_one(model, videos, cameras) for model, videos in inputs}
+    by_model = {model: _answers_of_one(model, videos, background, cameras) for model, videos in inputs}
     classes = next(iter(by_model)).classes
     aligned = [
         answers.probabilities[:, [model.classes.index(name) for name in classes]] for model, answers in by_model.items()
     ]
     probabilities = np.mean(aligned, 0)
 
-    actions = action_probabilities(probabilities, classes, background)
-    scores_by_model = [answers.scores for model, answers in by_model.items() if model.has_rejection_rule]
-    scores = np.mean(scores_by_model, 0) if scores_by_model else np.ones(len(probabilities))
-    if background in classes:
-        best = actions.max(1)
-        scores = np.minimum(2 * scores, 1) * best / (best + probabilities[:, classes.index(background)] + 1e-30)
-    scores = np.where(is_still, 0.0, scores)
-    is_judged = np.any([answers.is_judged for answers in by_model.values()], 0) | np.asarray(is_still, bool)
+    assessed = [answers.assessment for model, answers in by_model.items() if model.has_rejection_rule]
+    assessed = assessed or [Assessment.without_rule(probabilities)]
+    if background is not None and background in classes:
+        certainty = certainty_against_background(probabilities, classes.index(background))
+    else:
+        certainty = np.mean([assessment.certainty for assessment in assessed], 0)
+    plausibility = np.mean([assessment.plausibility for assessment in assessed], 0)
 
+    is_still = np.asarray(is_still, bool)
     leading = by_model[with_most_cameras(by_model)]
-    is_active = leading.is_active & ~np.asarray(is_still, bool)
-    return replace(
-        leading,
+    return Answers(
         probabilities=probabilities,
-        actions=actions.argmax(1),
-        scores=scores,
-        is_judged=is_judged,
-        is_active=is_active,
+        actions=best_actions(probabilities, classes, background),
+        scores=np.where(is_still, 0.0, certainty * plausibility),
+        is_judged=is_still | np.any([assessment.is_judged for assessment in assessed], 0),
+        cameras=leading.cameras,
+        features=leading.features,
+        appearance=leading.appearance,
+        is_active=leading.assessment.is_active & ~is_still,
     )
 
 
@@ -119,7 +132,9 @@ def logits_and_features(network: Network, videos: Videos, classifier: nn.Module 
 
 
 @torch.no_grad()
-def _answers_of_one(model: TrainedModel, videos: Videos, named_cameras: Sequence[str | None] | None) -> Answers:
+def _answers_of_one(
+    model: TrainedModel, videos: Videos, background: str | None, named_cameras: Sequence[str | None] | None
+) -> _ModelAnswers:
     """Run one model. The batch passes once as the first camera's, and again for each other camera that it has."""
     maps: list[Tensor] = []
     with encoders_of(model.network)[-1].register_forward_hook(lambda _, __, output: maps.append(output)):
@@ -135,19 +150,13 @@ def _answers_of_one(model: TrainedModel, videos: Videos, named_cameras: Sequence
     probabilities = logits.softmax(-1).cpu().numpy()
     features = feature_tensor.cpu().numpy()
 
-    scores = np.ones(len(features))
-    is_judged = np.ones(len(features), bool)
-    is_active = np.ones(len(features), bool)
+    assessment = Assessment.without_rule(probabilities)
     for index in used_cameras:
         if rule := model.cameras[index].rejection:
             rows = camera_indices == index
-            scores[rows] = 1 / (1 + rule.rejection_score(features[rows], probabilities[rows]) ** 4)
-            is_judged[rows] = rule.detector.ood_score(features[rows]) <= 1
-            is_active[rows] = rule.detector.is_active(features[rows])
+            assessment.put(rows, rule.assess(features[rows], probabilities[rows], background in model.classes))
     cameras = [model.cameras[index].name for index in camera_indices.tolist()]
-    return Answers(
-        probabilities, probabilities.argmax(1), scores, is_judged | ~is_active, cameras, features, appearance, is_active
-    )
+    return _ModelAnswers(probabilities, assessment, cameras, features, appearance)
 
 
 def _camera_indices(

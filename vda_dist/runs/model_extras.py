@@ -1,7 +1,7 @@
 """What a model file holds beside the network's weights, and the keys under which it is stored."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,23 @@ import torch
 from numpy.typing import NDArray
 
 from vda_dist.data.footage import Footage
-from vda_dist.evaluation.ood import KnnOodDetector
-from vda_dist.evaluation.rejection import LabelledExamples, RejectionRule
+from vda_dist.evaluation.appearance import CameraAppearance
+from vda_dist.evaluation.negatives import NegativeScorer
+from vda_dist.evaluation.ood import FootageProfile, OodDetector
+from vda_dist.evaluation.prototypes import ClassPrototypes
+from vda_dist.evaluation.rejection import RejectionRule
 from vda_dist.methods.source_memory import SourceMemory
+from vda_dist.methods.source_mixture import SourceMixture
 from vda_dist.models.weights import Weights, under_prefix
 from vda_dist.runs.cameras import Camera
 
-_PREFIX = "extras."
+PREFIX = "extras."
 _STATISTICS = "statistics."
 _LABELLED_FOOTAGE = "taught."
+_PROFILE = "profile."
+_MIXTURE = "mixture."
+# The fields of some dataclasses, each as "part.field". The arrays among them are tensors, and the others are JSON.
+_Values = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -29,68 +37,87 @@ class ModelExtras:
     class_vectors: NDArray[np.float32] | None = None  # The text embeddings of the classes
     labelled_footage: Footage | None = None  # The labelled target videos that the model has learned from
 
-    def stored(self) -> tuple[Weights, list[dict[str, Any]]]:
-        """Return the tensors to store, and the metadata of each camera."""
-        arrays: dict[str, np.ndarray | None] = {"class_vectors": self.class_vectors}
-        if self.labelled_footage:
-            arrays |= {_LABELLED_FOOTAGE + name: array for name, array in vars(self.labelled_footage).items()}
+    def stored(self) -> tuple[Weights, dict[str, Any]]:
+        """Return the tensors to store, and the entries for the model file's header."""
+        values = {"class_vectors": self.class_vectors} | _values_of(self.labelled_footage, _LABELLED_FOOTAGE)
         if self.memory:
-            arrays |= {"exemplars": self.memory.exemplars, "labels": self.memory.labels}
-            arrays |= {_STATISTICS + name: tensor.numpy() for name, tensor in self.memory.statistics.items()}
+            values |= {_STATISTICS + name: tensor.numpy() for name, tensor in self.memory.statistics.items()}
+            values |= _values_of(self.memory.profile, _PROFILE)
+            values |= _values_of(self.memory.mixture.without_single_videos(), _MIXTURE)
+        tensors, plain = _divided(values, PREFIX)
+        cameras = []
         for number, camera in enumerate(self.cameras):
-            arrays |= {f"{number}.{name}": array for name, array in _camera_arrays(camera, self.memory).items()}
-        tensors = {_PREFIX + name: torch.tensor(array) for name, array in arrays.items() if array is not None}
-        return tensors, [_camera_metadata(camera) for camera in self.cameras]
+            camera_tensors, camera_plain = _divided(_camera_values(camera, self.memory), f"{PREFIX}{number}.")
+            tensors |= camera_tensors
+            cameras.append(camera_plain)
+        return tensors, {"extras": plain, "cameras": cameras}
 
     @staticmethod
-    def taken_from(tensors: Weights, camera_metadata: Sequence[dict[str, Any]]) -> "ModelExtras":
-        """Read what `stored` returned, and remove those entries from `tensors`."""
-        extras = under_prefix(tensors, _PREFIX)
-        for name in extras:
-            del tensors[_PREFIX + name]
-        arrays = {name: tensor.numpy() for name, tensor in extras.items()}
+    def read(tensors: Weights, header: dict[str, Any]) -> "ModelExtras":
+        """Read what `stored` returned."""
+        values = header["extras"] | arrays_of(tensors)
         memory = None
-        if "exemplars" in arrays:
-            memory = SourceMemory(under_prefix(extras, _STATISTICS), arrays["exemplars"], arrays["labels"])
+        if profile := under_prefix(values, _PROFILE):
+            mixture = SourceMixture(**under_prefix(values, _MIXTURE))
+            memory = SourceMemory(statistics_of(tensors), FootageProfile(**profile), mixture)
         cameras = [
-            _read_camera(metadata, under_prefix(arrays, f"{number}."), memory)
-            for number, metadata in enumerate(camera_metadata)
+            _read_camera(plain | under_prefix(values, f"{number}."), memory)
+            for number, plain in enumerate(header["cameras"])
         ]
-        footage_arrays = under_prefix(arrays, _LABELLED_FOOTAGE)
-        footage = Footage(**footage_arrays) if footage_arrays else None
-        return ModelExtras(cameras or (Camera(),), memory, arrays.get("class_vectors"), footage)
+        return ModelExtras(cameras, memory, values.get("class_vectors"), labelled_footage_of(values))
 
 
-def _camera_arrays(camera: Camera, memory: SourceMemory | None) -> dict[str, np.ndarray | None]:
-    """Return a camera's arrays by their stored keys. If the model has a `memory`, all cameras share its exemplars."""
-    arrays: dict[str, np.ndarray | None] = {"looks": camera.appearance}
-    rule = camera.rejection
-    if rule and not memory:
-        arrays["exemplars"] = rule.detector.exemplars
-    if rule and rule.examples:
-        arrays["nothing"] = rule.examples.negatives
-        arrays["actions"] = rule.examples.positives
-    return arrays
+def arrays_of(tensors: Weights) -> dict[str, np.ndarray]:
+    """Return the stored tensors as arrays, by their names after the common prefix."""
+    return {name: tensor.numpy() for name, tensor in under_prefix(tensors, PREFIX).items()}
 
 
-def _camera_metadata(camera: Camera) -> dict[str, Any]:
-    if not camera.rejection:
-        return {"name": camera.name, "threshold": camera.threshold}
-    detector = camera.rejection.detector
-    return {
-        "name": camera.name,
-        "threshold": camera.threshold,
-        "familiarity": {"aspects": detector.aspects, "limits": detector.limits, "still": detector.idle_threshold},
-        "doubt": camera.rejection.max_uncertainty,
-    }
+def statistics_of(tensors: Weights) -> Weights:
+    return under_prefix(tensors, PREFIX + _STATISTICS)
 
 
-def _read_camera(metadata: dict[str, Any], arrays: Mapping[str, np.ndarray], memory: SourceMemory | None) -> Camera:
+def labelled_footage_of(arrays: dict[str, np.ndarray]) -> Footage | None:
+    footage_arrays = under_prefix(arrays, _LABELLED_FOOTAGE)
+    return Footage(**footage_arrays) if footage_arrays else None
+
+
+def _values_of(part: Any, prefix: str, without: str = "") -> _Values:
+    """Return the fields of a dataclass, or nothing if `part` is None."""
+    if part is None:
+        return {}
+    return {prefix + field.name: getattr(part, field.name) for field in fields(part) if field.name != without}
+
+
+def _divided(values: _Values, tensor_prefix: str) -> tuple[Weights, _Values]:
+    """Divide `values` into tensors and what JSON can hold."""
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    plain = {name: value for name, value in values.items() if name not in arrays}
+    return {tensor_prefix + name: torch.tensor(array) for name, array in arrays.items()}, plain
+
+
+def _camera_values(camera: Camera, memory: SourceMemory | None) -> _Values:
+    """Return what is stored of a camera. If the model has a `memory`, all cameras share its profile."""
+    values = {"name": camera.name, "threshold": camera.threshold} | _values_of(camera.appearance, "appearance.")
+    if rule := camera.rejection:
+        values["min_confidence"] = rule.min_confidence
+        values |= _values_of(None if memory else rule.detector.source, _PROFILE)
+        values |= _values_of(rule.detector, "detector.", without="source")
+        values |= _values_of(rule.prototypes, "prototypes.", without="source")
+        values |= _values_of(rule.negatives, "negatives.")
+    return values
+
+
+def _read_camera(values: _Values, memory: SourceMemory | None) -> Camera:
     rule = None
-    if "familiarity" in metadata:
-        stored = metadata["familiarity"]
-        exemplars = memory.exemplars if memory else arrays["exemplars"]
-        detector = KnnOodDetector(exemplars, stored["aspects"], stored["limits"], stored["still"])
-        examples = LabelledExamples(arrays["nothing"], arrays["actions"]) if "nothing" in arrays else None
-        rule = RejectionRule(detector, metadata["doubt"], examples)
-    return Camera(metadata["name"], arrays.get("looks"), rule, metadata.get("threshold"))
+    if detector := under_prefix(values, "detector."):
+        profile = memory.profile if memory else FootageProfile(**under_prefix(values, _PROFILE))
+        prototypes = under_prefix(values, "prototypes.")
+        negatives = under_prefix(values, "negatives.")
+        rule = RejectionRule(
+            detector=OodDetector(profile, **detector),
+            min_confidence=values["min_confidence"],
+            prototypes=ClassPrototypes(profile, **prototypes) if prototypes else None,
+            negatives=NegativeScorer(**negatives) if negatives else None,
+        )
+    appearance = under_prefix(values, "appearance.")
+    return Camera(values["name"], CameraAppearance(**appearance) if appearance else None, rule, values["threshold"])

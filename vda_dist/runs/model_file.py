@@ -15,11 +15,12 @@ from vda_dist.core.checksums import Damaged, read_parsed
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location, check_format
 from vda_dist.models.weights import Weights
-from vda_dist.runs.model_extras import ModelExtras
+from vda_dist.runs.model_extras import PREFIX, ModelExtras
+from vda_dist.runs.model_migration import migrated_extras
 from vda_dist.runs.shared_files import write_shared
 from vda_dist.runs.weight_files import parse_weights, serialise_in_chunks, write_weights
 
-VERSION = 2
+VERSION = 3
 HEADER = "vda_dist"  # The key of the metadata that holds all but the tensors, as JSON
 FROZEN = "frozen"  # The frozen layers of the first stream
 TEXT_HEAD = "text_head"
@@ -43,6 +44,7 @@ class SavedModel:
     still_classes: Sequence[str] = ()  # The source's classes in which nothing moves
     backbone: str | None = None  # The fingerprint of the backbone's starting weights. Version 1 stored none.
     mover_size: float | None = None  # The size to which it zooms small movers, if it does
+    stored_extras: Weights = field(default_factory=dict)  # The tensors that `extras` were read or migrated from
 
     def has(self, part: str) -> bool:
         """Return whether it holds the weights of one of the `SHARED_PARTS`."""
@@ -50,7 +52,7 @@ class SavedModel:
 
     def save(self, file: Location, cache: Location | None = None) -> None:
         """Write the model. With a `cache`, large frozen parts get separate files, which local runs share."""
-        extras, cameras = self.extras.stored()
+        extras, extras_header = self.extras.stored()
         header = {
             "version": VERSION,
             "classes": self.classes,
@@ -61,7 +63,7 @@ class SavedModel:
             "still_classes": self.still_classes,
             "backbone": self.backbone,
             "mover_size": self.mover_size,
-            "cameras": cameras,
+            **extras_header,
         }
         tensors = self.weights | extras
         header["shared"] = _move_shared_parts(tensors, file, cache) if cache and not file.scheme else {}
@@ -99,17 +101,22 @@ def _parse(file: Location, content: bytes) -> tuple[SavedModel, dict[str, str]]:
     """Return what the model file itself holds, and the SHA-256 of each part that has a separate file."""
     weights, metadata = parse_weights(content)
     header: dict[str, Any] = json.loads(metadata[HEADER])
-    if header["version"] != 1:
-        check_format(header["version"], VERSION, file)
-        if checksums.KEY not in metadata:
-            raise ValueError("The checksum is missing.")
-    extras = ModelExtras.taken_from(weights, header.get("cameras", ()))
+    version = header["version"]
+    if version not in (1, 2):
+        check_format(version, VERSION, file)
+    if version != 1 and checksums.KEY not in metadata:
+        raise ValueError("The checksum is missing.")
+    stored_extras = {name: weights.pop(name) for name in list(weights) if name.startswith(PREFIX)}
+    if version == VERSION:
+        extras = ModelExtras.read(stored_extras, header)
+    else:
+        extras = migrated_extras(stored_extras, header.get("cameras", ()))
     # Version 1 lacks these, and takes their defaults.
     later_names = ("whole", "temperature", "still_classes", "backbone", "mover_size")
     optional = {name: header[name] for name in later_names if name in header}
     packing = Packing(**header["packing"])
     saved = SavedModel(weights, header["classes"], packing, header.get("seconds", 0.0), extras=extras, **optional)
-    return saved, header.get("shared", {})
+    return replace(saved, stored_extras=stored_extras), header.get("shared", {})
 
 
 def _move_shared_parts(tensors: Weights, model_file: Location, cache: Location) -> dict[str, str]:

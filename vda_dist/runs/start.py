@@ -12,6 +12,7 @@ from vda_dist.config.schema import BackboneConfig, Config, Sampling
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.data.domains import SOURCE, domains_of, kind_of
+from vda_dist.evaluation.video_groups import NO_CLASS
 from vda_dist.methods.recipe import Recipe
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.models.backbone import Encoder
@@ -49,8 +50,7 @@ class InitialRun:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the network's weights and of the arrays that are stored beside them."""
-        extras, _ = self.saved.extras.stored()
-        tensors = self._network_weights | extras
+        tensors = self._network_weights | self.saved.stored_extras
         hasher = hashlib.sha256()
         for name in sorted(tensors):
             hasher.update(name.encode() + tensors[name].numpy().tobytes())
@@ -87,15 +87,12 @@ class InitialRun:
     def memory(self, config: Config, classes: list[str]) -> SourceMemory | None:
         """Return what the model remembers of its source, or None if the new run has another method or other features.
 
-        The labels are renumbered for `classes`, and the videos of other classes are left out.
+        The labels are renumbered for `classes`, and the videos of other classes have none.
         """
         memory = self.saved.extras.memory
         if not memory or not self._has_same_method(config) or self._first_change(config, _FEATURE_KEYS):
             return None
-        new_labels = np.array([classes.index(name) if name in classes else -1 for name in self.saved.classes])
-        labels = new_labels[memory.labels]
-        kept = labels >= 0
-        return replace(memory, exemplars=memory.exemplars[kept], labels=labels[kept])
+        return memory.relabelled([classes.index(name) if name in classes else NO_CLASS for name in self.saved.classes])
 
     def class_vectors(self, config: Config, classes: list[str]) -> NDArray[np.float32] | None:
         """Return the stored text embeddings if the classes and their descriptions are unchanged."""

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vda_dist.data.domains import titles_of
-from vda_dist.data.loading.split import Split, labels_of, sample_of
-from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD, MAX_EXEMPLARS, KnnOodDetector
-from vda_dist.evaluation.rejection import LabelledExamples, RejectionRule
+from vda_dist.data.loading.split import Split, content_ids_of, labels_of, sample_of
+from vda_dist.evaluation.negatives import NegativeScorer
+from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD, MAX_EXEMPLARS, FootageProfile, OodDetector
+from vda_dist.evaluation.rejection import RejectionRule
 from vda_dist.evaluation.temperature import fit_inverse_temperature
+from vda_dist.evaluation.video_groups import Features
 from vda_dist.inference.passes import class_probabilities, probabilities_and_features
 from vda_dist.methods.base import Network
 from vda_dist.methods.encoder import encoders_of
 from vda_dist.methods.source_memory import SourceMemory
+from vda_dist.methods.source_mixture import SourceMixture
 from vda_dist.runs.cameras import Camera
 from vda_dist.training.loaded_job import LoadedJob
 
@@ -46,50 +48,61 @@ def remember_source(loaded: LoadedJob, network: Network, with_statistics: bool) 
     if not data.sources:
         return data.memory
     statistics = loaded.builder.recipe.source_statistics(network, data) if with_statistics else {}
-    exemplars = _sample_features(loaded, network, data.whole_sources)
-    return SourceMemory(statistics, exemplars, labels_of(sample_of(data.whole_sources, MAX_EXEMPLARS)))
+    sample = sample_of(data.whole_sources, MAX_EXEMPLARS)
+    features = _sample_features(loaded, network, sample)
+    labels = labels_of(sample)
+    profile = FootageProfile.of(features, loaded.builder.recipe.aspects(network, features.shape[1]), labels)
+    rows = slice(None if with_statistics else 0)  # Like the statistics, the mixture serves only a later run.
+    return SourceMemory(statistics, profile, SourceMixture.fit(features[rows], labels[rows], content_ids_of(sample)))
 
 
 def fit_cameras(loaded: LoadedJob, network: Network, memory: SourceMemory | None) -> list[Camera]:
     """Return a camera for each target, whose rejection rule comes from samples of the source and of that target."""
-    recipe = loaded.builder.recipe
     targets = loaded.targets(MAX_EXEMPLARS)
     negatives = loaded.labelled_by_camera("target_labels", none_of_these=True)
     if not targets:
         if not memory:
             return [Camera(rejection=None)]
-        aspects = recipe.aspects(network, memory.exemplars.shape[1])
-        detector = KnnOodDetector.fit(memory.exemplars, None, aspects)
-        return [Camera(rejection=RejectionRule(detector, examples=_labelled_examples(loaded, network, negatives)))]
+        scorer = _negative_scorer(loaded, network, memory.profile, negatives)
+        return [Camera(rejection=RejectionRule(OodDetector.fit(memory.profile, None), negatives=scorer))]
 
     titles = titles_of(loaded.job.config)
     appearances = loaded.target_appearance(encoders_of(network)[-1])
     cameras = []
     for target, appearance in zip(targets, appearances, strict=True):
         probabilities, features = probabilities_and_features(network, target, loaded.context)
-        aspects = recipe.aspects(network, features.shape[1])
         if memory:
-            detector = KnnOodDetector.fit(memory.exemplars, features, aspects)
+            detector = OodDetector.fit(memory.profile, features)
         else:  # With no source, the target is all that is known.
-            detector = KnnOodDetector.fit(features, None, aspects, DEFAULT_IDLE_THRESHOLD)
-        examples = _labelled_examples(loaded, network, [split for split in negatives if split.domain == target.domain])
-        rule = replace(RejectionRule.fit(detector, features, probabilities), examples=examples)
+            profile = FootageProfile.of(features, loaded.builder.recipe.aspects(network, features.shape[1]))
+            detector = OodDetector.fit(profile, None, DEFAULT_IDLE_THRESHOLD)
+        negatives_of_camera = [split for split in negatives if split.domain == target.domain]
+        scorer = _negative_scorer(loaded, network, detector.source, negatives_of_camera, features)
+        rule = replace(RejectionRule.fit(detector, features, probabilities), negatives=scorer)
         cameras.append(Camera(titles[target.domain.name], appearance, rule))
     return cameras
 
 
-def _labelled_examples(loaded: LoadedJob, network: Network, negatives: Sequence[Split]) -> LabelledExamples | None:
-    """Return the features of one camera's videos that are labelled "none of these", and of its labelled actions."""
+def _negative_scorer(
+    loaded: LoadedJob,
+    network: Network,
+    source: FootageProfile,
+    negatives: Sequence[Split],
+    unlabelled_features: Features | None = None,
+) -> NegativeScorer | None:
+    """Fit a scorer to one camera's videos that are labelled "none of these", if it has any."""
     if not negatives:
         return None
     negative_features = _sample_features(loaded, network, negatives)
+    no_features = negative_features[:0]
     actions = [split for split in loaded.training.target_labels if split.domain == negatives[0].domain]
-    action_features = _sample_features(loaded, network, actions) if actions else negative_features[:0]
-    return LabelledExamples(negative_features, action_features)
+    action_features = _sample_features(loaded, network, actions) if actions else no_features
+    if unlabelled_features is None:
+        unlabelled_features = no_features
+    return NegativeScorer.fit(source, negative_features, action_features, unlabelled_features)
 
 
-def _sample_features(loaded: LoadedJob, network: Network, splits: Sequence[Split]) -> NDArray[np.float16]:
+def _sample_features(loaded: LoadedJob, network: Network, splits: Sequence[Split]) -> Features:
     """Return the features by which videos are compared, for a random sample of `splits`, [videos, D]."""
     sample = sample_of(splits, MAX_EXEMPLARS)
-    features = [probabilities_and_features(network, split, loaded.context)[1] for split in sample]
-    return np.concatenate(features).astype(np.float16)
+    return np.concatenate([probabilities_and_features(network, split, loaded.context)[1] for split in sample])

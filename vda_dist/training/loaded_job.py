@@ -19,12 +19,13 @@ from vda_dist.data.loading.loader import BatchLoader
 from vda_dist.data.loading.plan import hold_out
 from vda_dist.data.loading.split import Split
 from vda_dist.data.loading.streams import StreamOpener
+from vda_dist.evaluation.appearance import APPEARANCE_SAMPLE, CameraAppearance
 from vda_dist.inference.passes import video_appearance
 from vda_dist.methods.base import Stage, TrainingData
 from vda_dist.methods.encoder import VideoEncoder
 from vda_dist.models.weights import Weights
 from vda_dist.runs.builder import ModelBuilder
-from vda_dist.runs.cameras import APPEARANCE_SAMPLE, Appearance, Camera, nearest_cameras
+from vda_dist.runs.cameras import Camera, nearest_cameras
 from vda_dist.runs.start import InitialRun, starting_backbones
 from vda_dist.runs.streams import weights_named
 from vda_dist.training.job import Job
@@ -97,10 +98,10 @@ class LoadedJob:
             splits += self.by_camera(replace(whole, rows=rows), self.builder.encoder(), role)
         return splits
 
-    def target_appearance(self, encoder: VideoEncoder) -> list[Appearance]:
-        """Return the features that tell cameras apart, for a sample of each target's videos."""
+    def target_appearance(self, encoder: VideoEncoder) -> list[CameraAppearance | None]:
+        """Return what tells each target from the others, or None for one that has too few videos."""
         return [
-            video_appearance(encoder, split, self.context).astype(np.float16)
+            CameraAppearance.of(video_appearance(encoder, split, self.context))
             for split in self.targets(APPEARANCE_SAMPLE)
         ]
 

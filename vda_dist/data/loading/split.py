@@ -104,3 +104,8 @@ def sample_of(splits: Sequence[VideoSet], count: int) -> list[VideoSet]:
 def labels_of(splits: Sequence[Split]) -> Rows:
     """Return the labels of the videos of labelled `splits`, concatenated."""
     return np.concatenate([split.labels[split.rows] for split in splits if split.labels is not None])
+
+
+def content_ids_of(splits: Sequence[Split]) -> NDArray[np.uint64]:
+    """Return the content ids of the videos of `splits`, concatenated."""
+    return np.concatenate([next(iter(split.readers.values())).index.content_ids[split.rows] for split in splits])

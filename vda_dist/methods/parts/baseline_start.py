@@ -13,6 +13,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.events import ignore
 from vda_dist.data.loading.split import Split
 from vda_dist.evaluation.comparison import Review, TargetUse
+from vda_dist.evaluation.video_groups import MIN_GROUP_SIZE
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, Network, Setup, Stage, TrainingData
 from vda_dist.methods.encoder import encoders_of
 from vda_dist.methods.start import Start, starts_of
@@ -125,7 +126,8 @@ def _set_targets(setup: Setup, network: Network, baseline: VdaNetwork, data: Tra
         parts = replace(setup.parts, standardise="domain", self_training=0)
         _default_method().adapt(replace(setup, parts=parts), baseline, _of_the_baseline(data))
         for split in data.targets:
-            start.set_centre(sample_features(baseline, split, data).mean(0), split.domain)
+            if len(split.rows) >= MIN_GROUP_SIZE:  # A model keeps no mean of fewer.
+                start.set_centre(sample_features(baseline, split, data).mean(0), split.domain)
     for domain in start.targets:
         start.set_map(baseline.classifier.get_map(domain), domain)
 

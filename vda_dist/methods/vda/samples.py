@@ -13,7 +13,7 @@ from torch import Tensor
 from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
 from vda_dist.data.loading.split import Split, labels_of, sample_of
-from vda_dist.evaluation.ood import MAX_EXEMPLARS
+from vda_dist.evaluation.ood import MAX_EXEMPLARS, FootageProfile
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, TrainingData
 from vda_dist.methods.vda.linear_map import Array, LinearMap
 from vda_dist.methods.vda.network import VdaNetwork
@@ -39,23 +39,30 @@ def sample_features(network: VdaNetwork, split: Split, data: TrainingData) -> Ar
 
 
 def source_exemplars(network: VdaNetwork, data: TrainingData) -> Array:
-    """Return the features of some source videos. If the source is gone, they are those that the model has kept."""
+    """Return the features of some source videos. If the source is gone, they are stand-ins for those."""
     if data.sources:
         splits = sample_of(data.whole_sources, MAX_EXEMPLARS)
         return np.concatenate([sample_features(network, split, data) for split in splits])
     if data.memory:
-        return data.memory.exemplars.astype(np.float64)
+        return data.memory.mixture.stand_ins
     return np.zeros((0, network.layout.width))
 
 
 def sample_target(network: VdaNetwork, split: Split, data: TrainingData) -> TargetSample:
     """Return a sample of the target `split`, together with the source's model that the network holds."""
+    exemplars = source_exemplars(network, data)
+    if data.memory and not data.sources:
+        profile = data.memory.profile
+    else:
+        labels = labels_of(sample_of(data.whole_sources, MAX_EXEMPLARS))
+        profile = FootageProfile.of(exemplars, network.layout.aspects, labels)
     return TargetSample(
         source=network.source.load(),
         layout=network.layout,
         features=sample_features(network, split, data),
         allowed=network.allowed,
-        source_exemplars=source_exemplars(network, data),
+        source_exemplars=exemplars,
+        source_profile=profile,
     )
 
 

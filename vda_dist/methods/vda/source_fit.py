@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from vda_dist.evaluation.ood import fit_idle_threshold
 from vda_dist.evaluation.temperature import fit_inverse_temperature
+from vda_dist.evaluation.video_groups import MIN_GROUP_SIZE
 from vda_dist.methods.vda.layout import EMBEDDING, MOTION, Layout
 from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask, centred
 from vda_dist.methods.vda.source_model import MIN_CORRELATION, NAMES_RATIO, LinearScorer, SourceModel
@@ -43,13 +44,14 @@ def fit_source(
     """Fit the regressions, weigh the names and calibrate. With `balance`, the classes count as equally common."""
     fit = _Fit(source, layout, penalty)
     ridge, ridge_scores = fit.ridge(layout.columns())
+    class_means = fit.class_means_of_several(source.counts)
     model = SourceModel(
         videos=float(fit.videos),
         class_priors=np.full(fit.classes, 1 / fit.classes) if balance else source.counts / fit.videos,
-        mean=fit.mean,
+        mean=fit.mean + class_means.mean(0) / fit.scale,
         scale=fit.scale,
         variance=fit.variance,
-        class_means=fit.class_means,
+        class_means=class_means - class_means.mean(0),
         ridge=ridge,
         motion=None,
         names=None,
@@ -107,6 +109,14 @@ class _Fit:
         self.variance = variance * np.square(self.scale)
         self.class_means = (class_means - self.mean) * self.scale
         self._sample = (source.sample - self.mean) * self.scale
+
+    def class_means_of_several(self, counts: Array) -> Array:
+        """Return the class means that a model may keep. A class of one or two videos borrows the nearest others."""
+        class_means = self.class_means.copy()
+        for label in np.flatnonzero(counts < MIN_GROUP_SIZE):
+            distances = np.square(self._sample - class_means[label]).sum(1)
+            class_means[label] = self._sample[np.argsort(distances)[:MIN_GROUP_SIZE]].mean(0)
+        return class_means
 
     def ridge(self, columns: Mask) -> tuple[LinearScorer, Array]:
         """Return the ridge regression on `columns`, and the sample's leave-one-out scores, which have a closed form."""

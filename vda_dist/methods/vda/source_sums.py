@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from vda_dist.data.batch import LabelledVideos
-from vda_dist.data.loading.split import Split, labels_of
+from vda_dist.data.loading.split import Split, content_ids_of, labels_of
+from vda_dist.evaluation.video_groups import NO_CLASS
 from vda_dist.methods.base import MAX_SAMPLE_VIDEOS, TrainingData
 from vda_dist.methods.source_memory import SourceMemory
 from vda_dist.methods.source_offsets import source_offsets
@@ -85,17 +86,19 @@ def _pool(sources: Sequence[SourceSums], total_counts: Array, current: int) -> t
 def _remembered_only(
     network: VdaNetwork, memory: SourceMemory | None, data: TrainingData
 ) -> tuple[Array, NDArray[np.int64]]:
-    """Return the features and labels of the remembered videos that no source has now.
-
-    Both the memory and a sample are the first videos by hash, so a video that a source still has is in its sample.
-    """
+    """Return the features and labels that stand in for the remembered videos that no source has now."""
     if memory is None:
         return np.zeros((0, network.layout.width)), np.zeros(0, np.int64)
-    features = memory.exemplars.astype(np.float64)
-    is_gone = np.ones(len(memory.labels), bool)
+    mixture = memory.mixture
+    labels = np.repeat(mixture.labels, mixture.counts)
+    is_gone = labels != NO_CLASS
     for split in data.whole_sources:
-        is_gone &= ~is_among(features, sample_features(network, split, data))
-    return features[is_gone], memory.labels[is_gone]
+        if mixture.content_ids is None:
+            # Both that memory and a sample are the first videos by hash, so the sample has those that are still there.
+            is_gone &= ~is_among(mixture.stand_ins, sample_features(network, split, data))
+        else:
+            is_gone &= ~np.isin(mixture.content_ids, content_ids_of([split]))
+    return mixture.stand_ins[is_gone], labels[is_gone]
 
 
 def is_among(remembered: Array, current: Array) -> Mask:

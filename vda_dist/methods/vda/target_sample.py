@@ -7,8 +7,8 @@ import numpy as np
 
 from vda_dist.config.schema import TargetShares
 from vda_dist.evaluation.comparison import TargetUse
-from vda_dist.evaluation.ood import DEFAULT_IDLE_THRESHOLD, KnnOodDetector, temporal_variance_ratio
-from vda_dist.methods.vda.layout import MOTION, Layout
+from vda_dist.evaluation.ood import FootageProfile, OodDetector
+from vda_dist.methods.vda.layout import Layout
 from vda_dist.methods.vda.linear_map import Array, Mask
 from vda_dist.methods.vda.source_model import SourceModel
 
@@ -21,17 +21,18 @@ class TargetSample:
     layout: Layout
     features: Array  # [n, D]
     allowed: Mask  # [K]: false for a class that the user has ruled out
-    source_exemplars: Array  # [m, D]: the features of some source videos
+    source_exemplars: Array  # [m, D]: the features of some source videos, or stand-ins for them
+    source_profile: FootageProfile
 
     @cached_property
-    def ood_detector(self) -> KnnOodDetector:
+    def ood_detector(self) -> OodDetector:
         """The detector of this target's idle and foreign videos."""
-        return KnnOodDetector.fit(self.source_exemplars, self.features, self.layout.aspects, self._idle_threshold)
+        return OodDetector.fit(self.source_profile, self.features, self.source.idle_threshold)
 
     @cached_property
     def inliers(self) -> Mask:
         """Which videos are neither idle nor foreign, [n]."""
-        return self.ood_detector.ood_score(self.features) <= 1
+        return self.ood_detector.inliers(self.features)
 
     @cached_property
     def inlier_features(self) -> Array:
@@ -42,7 +43,7 @@ class TargetSample:
         """How many videos adapting keeps, and why it leaves the others out."""
         videos = len(self.features)
         kept = int(self.inliers.sum())
-        active = int(self.layout.is_active(self.features, self._idle_threshold).sum())
+        active = int(self.ood_detector.is_active(self.features).sum())
         return TargetUse(videos, kept, idle=videos - active, foreign=active - kept)
 
     def shares(self, known: TargetShares) -> Array | None:
@@ -51,17 +52,3 @@ class TargetSample:
             return None
         weights = self.allowed * (self.source.class_priors if known == "source" else 1.0)
         return np.asarray(weights / weights.sum())
-
-    @cached_property
-    def _idle_threshold(self) -> float:
-        """The source's threshold, lowered as far as the target's liveliest video is calmer than the source's.
-
-        In the dark, a sensor's noise makes every action look calm. The threshold stays above that of noise alone.
-        """
-        threshold = self.source.idle_threshold
-        if MOTION not in self.layout or threshold <= DEFAULT_IDLE_THRESHOLD:
-            return threshold
-        motion = self.layout.columns(MOTION)
-        target_peak = temporal_variance_ratio(self.features[:, motion]).max(initial=0)
-        source_peak = temporal_variance_ratio(self.source_exemplars[:, motion]).max(initial=threshold)
-        return float(np.clip(threshold * target_peak / source_peak, DEFAULT_IDLE_THRESHOLD, threshold))
