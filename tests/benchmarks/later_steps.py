@@ -21,10 +21,10 @@ from tests.benchmarks.real_features import FOLDERS, extractor
 from tests.default_on_features import Attempt
 from vda_dist.core.events import ignore
 from vda_dist.data.domains import TARGET
+from vda_dist.evaluation.appearance import CameraAppearance
 from vda_dist.inference.drift import drift_of
 from vda_dist.inference.labelling.choice import choose, weights_of
 from vda_dist.methods.vda.target_labels import TargetLabels
-from vda_dist.runs.cameras import Camera
 
 PAIRS = [
     ("day_train", "night_train", "night_test"),
@@ -99,7 +99,7 @@ def print_drift():
             for title, pool in pools:
                 for size in (size for size in (8, 20, 100) if len(pool) >= min(size, 40)):
                     batches = [pool[random.permutation(len(pool))[:size]] for _ in range(5 if len(pool) > size else 1)]
-                    alarms[title][size] += [drift_of(Camera(name, looks[seen]), batch) > 1 for batch in batches]
+                    alarms[title][size] += [drift_of(CameraAppearance.of(looks[seen]), batch) > 1 for batch in batches]
     print("| Batch | 8 videos | 20 | 40 to 100 |\n" + "|---" * 4 + "|")
     for title, by_size in sorted(alarms.items()):
         print(f"| {title} | {' | '.join(f'{sum(by_size[n])} of {len(by_size[n])}' for n in (8, 20, 100))} |")

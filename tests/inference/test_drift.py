@@ -7,6 +7,7 @@ import pytest
 
 import vda_dist
 from tests.web.serving import serving
+from vda_dist.evaluation.appearance import CameraAppearance
 from vda_dist.inference.drift import Drift, drift_of
 from vda_dist.runs.cameras import Camera
 
@@ -20,7 +21,7 @@ def scenes(seed):
         rows = centre + classes[random.integers(among, size=count)] + random.normal(size=(count, 200)) + shift
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
-    return Camera("door", draw(200)), draw, random.normal(size=200)
+    return CameraAppearance.of(draw(200)), draw, random.normal(size=200)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -32,7 +33,7 @@ def test_a_shift_is_drift_and_other_class_shares_are_not(seed):
 
 def test_it_warns_once_for_each_change_and_forgets_old_videos():
     (camera, draw, shift), events = scenes(0), []
-    drift = Drift([camera], events.append, every=10)
+    drift = Drift([Camera("door", camera)], events.append, every=10)
     assert math.isnan(drift.score("door"))
     for amount, warnings in ((0, 0), (shift, 1), (0, 1), (shift, 2)):
         for looks in draw(150, shift=amount):

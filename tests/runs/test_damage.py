@@ -240,7 +240,7 @@ def test_a_damaged_lease_expires(tmp_path, monkeypatch):
 def test_a_flipped_bit_in_the_gate_is_refused(search, tmp_path):
     run = shutil.copytree(search, tmp_path / "run")
     file, content = Location.parse(run / "model.safetensors"), (run / "model.safetensors").read_bytes()
-    exemplars = SavedModel.load(file).extras.memory.exemplars.tobytes()
-    file.write(flip(content, content.index(exemplars)))
+    centres = SavedModel.load(file).extras.memory.profile.centres.tobytes()
+    file.write(flip(content, content.index(centres)))
     with pytest.raises(Damaged):
         SavedModel.load(file)

@@ -12,14 +12,17 @@ import numpy as np
 import pytest
 
 import vda_dist
+from tests.runs.test_no_single_videos import rows_near_videos
 from tests.stored.archives import assert_predicts_as_then, record, unpack
-from tests.support import configure, probabilities, snapshot
+from tests.support import configure, probabilities, snapshot, train_inline
 from vda_dist.api import gather
 from vda_dist.config.parsing import parse_config
 from vda_dist.config.schema import Parts
 from vda_dist.core.events import StepReport, TrialEvent
 from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
+from vda_dist.runs.start import InitialRun
+from vda_dist.runs.thresholds import store_threshold
 
 
 @pytest.fixture(params=["with its cache", "without its cache"])
@@ -68,6 +71,22 @@ def test_an_unfinished_run_resumes_to_the_model_of_an_unbroken_one(stored, run, 
     assert any(stored.glob("cache/records/videos/*/*.tar")) != has_cache  # Its cached videos are not packed again.
     assert next(event.step for event in events if isinstance(event, StepReport)) == first_step
     assert_predicts_as_then(stored, f"unfinished/{run}")
+
+
+def test_a_model_is_migrated_takes_a_threshold_and_passes_on_no_single_video(tmp_path, monkeypatch):
+    monkeypatch.setenv("VDA_CACHE", str(tmp_path / "cache"))
+    run = unpack(2, tmp_path) / "models/from_folders"
+    stored_hash = InitialRun.of(parse_config(gather((), {"init": run}))).fingerprint
+    assert stored_hash == "54bf55a1bf670a179433ba6a19153746"  # As that release computed it
+    assert np.mean([video.fits for video in vda_dist.load(run).predict(tmp_path / "target") if video.score]) > 0.7
+    store_threshold(Location.parse(run), None, 0.9)
+    assert vda_dist.load(run).threshold_of(None) == 0.9
+    assert InitialRun.of(parse_config(gather((), {"init": run}))).fingerprint == stored_hash
+    assert_predicts_as_then(tmp_path, "models/from_folders")
+
+    train_inline([f"init={run}", f"target={tmp_path / 'target'}"], tmp_path / "again")
+    assert rows_near_videos(tmp_path / "again", tmp_path / "source") == []
+    assert rows_near_videos(run, tmp_path / "source") == ["extras.exemplars"]
 
 
 def test_an_unfinished_default_keeps_its_source_and_adapts_as_a_new_run_does(stored):

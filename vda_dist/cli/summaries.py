@@ -52,6 +52,8 @@ def print_score(score: Score) -> None:
 def _print_fit(score: Score) -> None:
     if score.fitting is not None:
         console().print(f"{score.fitting} of these {score.videos} videos fit a class.")
+    if score.unjudged:
+        console().print(f"{score.unjudged} videos could not be judged, as they are unlike all that the model knows.")
     if open_set := score.open_set:
         metrics = {"OS*": open_set.os_star, "UNK": open_set.unk, "HOS": open_set.hos, "AUROC": open_set.auroc}
         shown = ", ".join(f"{name} {value:.1%}" for name, value in metrics.items() if value is not None)

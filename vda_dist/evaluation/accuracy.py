@@ -48,6 +48,7 @@ class Score:
     skipped: list[Skipped]
     fitting: int | None = None  # How many of the `videos` fit a class. Earlier releases did not count them.
     open_set: OpenSetScore | None = None
+    unjudged: int | None = None  # How many videos, of any class, were too unlike all that the model knows
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Decisions:
     predicted: NDArray[np.int64]  # The index of the best class among the model's classes
     scores: NDArray[np.float64]  # How likely the video is to show an action
     thresholds: NDArray[np.float64] | float  # The lowest score with which it fits a class
+    is_judged: NDArray[np.bool_]
 
     @property
     def fits(self) -> NDArray[np.bool_]:
@@ -81,7 +83,7 @@ def score_decisions(
     if not has_class.any():
         raise UserError("No video of the model's own classes can be read. Replace those files.")
     score = _closed_set_score(decisions.predicted[has_class], truth[has_class], classes, skipped)
-    score = replace(score, fitting=int(decisions.fits[has_class].sum()))
+    score = replace(score, fitting=int(decisions.fits[has_class].sum()), unjudged=int((~decisions.is_judged).sum()))
     if open_set or not has_class.all():
         is_known = has_class & (np.array(labels, object) != background)
         score = replace(score, open_set=_open_set_score(decisions, truth, is_known))

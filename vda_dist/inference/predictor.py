@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 from joblib import cpu_count
@@ -209,14 +209,18 @@ class Predictor:
         predicted = []
         scores = []
         thresholds = []
+        is_judged = []
         labels = []
         for batch in self._batches(self._windows([Stored(videos)], None, skipped, every_skip=False)):
             answers = self._answers(batch)
             predicted.append(answers.probabilities.argmax(1))
             scores.append(answers.scores)
             thresholds += [self.threshold_of(camera) for camera in answers.cameras]
+            is_judged += answers.is_judged.tolist()
             labels += [window.label or "" for window in batch]
-        decisions = Decisions(np.concatenate(predicted), np.concatenate(scores), np.array(thresholds))
+        decisions = Decisions(
+            np.concatenate(predicted), np.concatenate(scores), np.array(thresholds), np.array(is_judged)
+        )
         return score_decisions(decisions, labels, self.classes, skipped, open_set, self.background)
 
     def predict(
@@ -243,6 +247,7 @@ class Predictor:
         for batch in self._batches(windows):
             predictions += self.classify(batch, drift, camera)
         drift.check()
+        _warn_of_unjudged(predictions, self._listen)
         return predictions
 
     def events(
@@ -474,6 +479,24 @@ def _needs_stored_files(option: str, is_stream: bool) -> UserError:
 def _check_threshold(threshold: float | None) -> None:
     if threshold is not None and not 0 < threshold <= 1:
         raise UserError(f"A threshold of {threshold} cannot be used. Give one above 0 and up to 1.")
+
+
+def _warn_of_unjudged(predictions: Sequence[Prediction], listen: Listener) -> None:
+    """Say how much could not be judged, if anything. The time that overlapping windows share counts once."""
+    unjudged = [prediction for prediction in predictions if not prediction.is_judged]
+    if not unjudged:
+        return
+    seconds = sum(prediction.end - prediction.start for prediction in unjudged)
+    for earlier, later in pairwise(unjudged):
+        if later.path == earlier.path and earlier.start < later.start < earlier.end:
+            seconds -= earlier.end - later.start
+    listen(
+        warning(
+            f"{len(unjudged)} of {len(predictions)} videos or windows ({seconds / 60:.2f} minutes) could not be "
+            "judged, as they are unlike all that the model knows. If they are from a new camera, adapt the model to "
+            "it with `vda train init=RUN target=FOLDER output=DIR`."
+        )
+    )
 
 
 def _check_same_classes(runs: Sequence[LoadedRun]) -> None:

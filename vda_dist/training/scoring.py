@@ -20,7 +20,7 @@ from vda_dist.video.windows import stillness
 
 
 def score_on_test(loaded: LoadedJob, network: Network, cameras: Sequence[Camera] = ()) -> Score:
-    """Return the score that `vda evaluate` would give the model on the packed test videos.
+    """Return the score that `vda evaluate` would give the model, before any calibration, on the packed test videos.
 
     A network that has not been saved has no `cameras`. Then only still videos and the background are rejected.
     """
@@ -35,16 +35,21 @@ def score_on_test(loaded: LoadedJob, network: Network, cameras: Sequence[Camera]
 
     predicted = []
     scores = []
+    is_judged = []
     done = 0
     for videos in split.one_pass(context):
         answers = answer_videos([(model, videos)], is_still[videos.rows], config.background)
         valid = videos.valid.cpu().numpy() > 0
         predicted.append(answers.probabilities.argmax(1)[valid])
         scores.append(answers.scores[valid])
+        is_judged.append(answers.is_judged[valid])
         done += len(videos.rows) * context.world_size
         loaded.listen(Progress("Classifying", min(done, test.videos), test.videos))
 
-    decisions = Decisions(gathered(predicted, context), gathered(scores, context), threshold_for(config.sensitivity))
+    threshold = threshold_for(config.sensitivity)
+    decisions = Decisions(
+        gathered(predicted, context), gathered(scores, context), threshold, gathered(is_judged, context)
+    )
     labels = test.column("label")
     return score_decisions(decisions, labels, job.classes, test.skipped, config.open_set, config.background)
 
