@@ -1,8 +1,8 @@
-"""What follows a first model: a few labels, adapting without the source, and drift. It prints Markdown tables.
+"""What follows a first model: a few labels, adapting without the source, drift and unknown classes.
 
-VDA_TEST_DATA=DIR python -m tests.benchmarks.later_steps labels|drift|without_source OUTPUT
+VDA_TEST_DATA=DIR python -m tests.benchmarks.later_steps labels|drift|unknown|without_source OUTPUT
 
-`labels` and `drift` work on cached features, through the product's own functions. `without_source` runs the commands.
+`without_source` runs the commands. The others work on cached features, through the product's own functions.
 """
 
 import os
@@ -21,7 +21,9 @@ from tests.benchmarks.real_features import FOLDERS, extractor
 from tests.default_on_features import Attempt
 from vda_dist.core.events import ignore
 from vda_dist.data.domains import TARGET
+from vda_dist.evaluation.accuracy import Decisions, score_decisions
 from vda_dist.evaluation.appearance import CameraAppearance
+from vda_dist.evaluation.rejection import RejectionRule
 from vda_dist.inference.drift import drift_of
 from vda_dist.inference.labelling.choice import choose, weights_of
 from vda_dist.methods.vda.target_labels import TargetLabels
@@ -105,6 +107,27 @@ def print_drift():
         print(f"| {title} | {' | '.join(f'{sum(by_size[n])} of {len(by_size[n])}' for n in (8, 20, 100))} |")
 
 
+def print_unknown():
+    """The source has only some of its classes, in five draws. The target has them all, and is scored as an open set."""
+    print("| Pair | Known classes | AUROC | UNK | OS* |\n" + "|---" * 5 + "|")
+    for source_name, target_name, known in (("set2", "set1", 4), ("set1", "set2", 4), ("day_train", "night_train", 6)):
+        source, target, scores = videos(source_name), videos(target_name), []
+        for seed in range(DRAWS):
+            classes = np.random.default_rng(seed).permutation(np.unique(source.labels))[:known]
+            task = extractor().task(source.where(np.isin(source.labels, classes)))
+            run = Attempt(task, target.features, target).run()
+            sample, probabilities = run.target_sample(), run.probabilities(target.features)
+            rule = RejectionRule.fit(sample.ood_detector, sample.features, probabilities)
+            assessed = rule.assess(sample.features, probabilities)
+            decisions = Decisions(
+                probabilities.argmax(1), assessed.certainty * assessed.plausibility, 0.5, assessed.is_judged
+            )
+            score = score_decisions(decisions, list(target.labels), list(task.classes), []).open_set
+            scores.append((score.auroc, score.unk, score.os_star))
+        cells = " | ".join(f"{100 * value:.0f}" for value in np.mean(scores, 0))
+        print(f"| {source_name} to {target_name} | {known} | {cells} |", flush=True)
+
+
 def print_without_source(output):
     data = Path(os.environ["VDA_TEST_DATA"])
     print("| Pair | Baseline | Adapted with the source | Adapted without it |\n" + "|---" * 4 + "|")
@@ -121,4 +144,5 @@ def print_without_source(output):
 
 
 if __name__ == "__main__":
-    {"labels": print_labels, "drift": print_drift, "without_source": print_without_source}[sys.argv[1]](*sys.argv[2:])
+    parts = {"labels": print_labels, "drift": print_drift, "unknown": print_unknown}
+    (parts | {"without_source": print_without_source})[sys.argv[1]](*sys.argv[2:])

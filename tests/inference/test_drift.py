@@ -31,6 +31,19 @@ def test_a_shift_is_drift_and_other_class_shares_are_not(seed):
     assert all(drift_of(camera, draw(count, shift=shift)) > 1 for count in (8, 100))
 
 
+def test_the_windows_of_one_recording_may_share_more_than_separate_videos_may():
+    camera, draw, shift = scenes(0)
+
+    def drift(amount, paths):
+        watcher = Drift([Camera("door", camera)])
+        for start, looks in enumerate(draw(100, shift=amount * shift)):
+            watcher.add("door", looks, str(start % paths), start)
+        return watcher.score("door")
+
+    assert drift(0.7, paths=1) < 1 < drift(0.7, paths=100)
+    assert drift(2, paths=1) > 1
+
+
 def test_it_warns_once_for_each_change_and_forgets_old_videos():
     (camera, draw, shift), events = scenes(0), []
     drift = Drift([Camera("door", camera)], events.append, every=10)

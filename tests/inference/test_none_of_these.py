@@ -50,7 +50,8 @@ def test_a_foreign_clip_keeps_its_best_class_and_does_not_fit(run, with_unknown)
     events = []
     model = vda_dist.load(run, listen=events.append)
     table = rows(model.predict(with_unknown))
-    assert "3 of 23 videos or windows (0.05 minutes) could not be judged" in str(events)
+    # The third flashes so steadily that it counts as idle.
+    assert "2 of 23 videos or windows (0.03 minutes) could not be judged" in str(events)
     assert {row["label"] for row in table} <= set(model.classes)
     assert [row["fits"] for row in table if "flashes" in row["path"]] == ["false"] * 3
     assert sum(row["fits"] == "true" for row in table) >= 16
@@ -89,7 +90,7 @@ def test_unknown_classes_are_scored_only_when_asked(default, run, with_unknown, 
     with pytest.raises(UserError, match=r"flashes.*open_set=true"):
         train_inline([*default, f"test={with_unknown}"], tmp_path)
     score = vda_dist.load(run).evaluate(with_unknown, open_set=True)
-    assert (score.videos, score.open_set.unknown_videos, score.open_set.unk, score.unjudged) == (20, 3, 1, 3)
+    assert (score.videos, score.open_set.unknown_videos, score.open_set.unk, score.unjudged) == (20, 3, 1, 2)
     tested = train_inline([*default, f"test={with_unknown}", "open_set=true"], tmp_path)["test"]
     assert (tested["videos"], tested["open_set"]["unk"]) == (20, 1)
 

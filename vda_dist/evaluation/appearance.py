@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from vda_dist.evaluation.video_groups import group_means, group_videos, unit_rows
+from vda_dist.evaluation.video_groups import group_means, group_videos
 
 Appearance = NDArray[np.floating]  # The backbone's pooled features, centred and of length 1, [videos, D]
 APPEARANCE_SAMPLE = 500  # The most videos that a camera's appearance is made from
@@ -31,14 +31,14 @@ class CameraAppearance:
         return CameraAppearance(centres, float(appearance.var(0).sum()), len(appearance))
 
     def distances(self, appearance: Appearance) -> NDArray[np.float32]:
-        """Return each video's cosine distance to the nearest group."""
-        return np.asarray(1 - (appearance @ self._directions.T).max(1), np.float32)
+        """Return each video's distance to the mean of the nearest group."""
+        return np.asarray(np.linalg.norm(self.residuals(appearance), axis=1))
 
     def residuals(self, appearance: Appearance) -> NDArray[np.float32]:
         """Subtract from each video the mean of the nearest group, which removes the action and the scene."""
-        nearest = (appearance @ self._directions.T).argmax(1)
-        return np.asarray(appearance - self.centres[nearest], np.float32)
+        nearest = (np.square(self._centres).sum(1) - 2 * appearance @ self._centres.T).argmin(1)
+        return np.asarray(appearance - self._centres[nearest], np.float32)
 
     @cached_property
-    def _directions(self) -> NDArray[np.float32]:
-        return unit_rows(self.centres)
+    def _centres(self) -> NDArray[np.float32]:
+        return self.centres.astype(np.float32)

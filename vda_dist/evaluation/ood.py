@@ -112,17 +112,12 @@ class OodDetector:
 
     def inliers(self, features: Features) -> NDArray[np.bool_]:
         """Return which videos are neither idle nor foreign."""
-        return self.is_active(features) & (self.foreign_score(features) <= 1)
+        is_near = [distances <= self.limits[aspect] for aspect, distances in self.distances(features).items()]
+        return np.asarray(np.all([self.is_active(features), *is_near], 0))
 
     def is_active(self, features: Features) -> NDArray[np.bool_]:
         """Return whether something happens in each video, which is to say that it is not idle."""
         return self.idle_score(features) <= 1
-
-    def foreign_score(self, features: Features, limits: Mapping[str, float] | None = None) -> Features:
-        """Return each video's worst distance divided by its limit, which is above 1 for a foreign video."""
-        limits = limits or self.limits
-        ratios = [distances / limits[aspect] for aspect, distances in self.distances(features).items()]
-        return np.asarray(np.max([np.zeros(len(features)), *ratios], 0))
 
     def idle_score(self, features: Features) -> Features:
         """Return the threshold divided by each video's temporal variance ratio, which is above 1 for an idle video."""

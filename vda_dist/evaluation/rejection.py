@@ -29,7 +29,7 @@ class Assessment:
 
     certainty: Features  # From 0 to 1, as if the model had no `background` class
     plausibility: Features  # From 0 to 1
-    is_judged: NDArray[np.bool_]  # False for a foreign video in which something happens
+    is_judged: NDArray[np.bool_]  # False for a foreign video
     is_active: NDArray[np.bool_]  # False for an idle video
 
     @staticmethod
@@ -74,11 +74,14 @@ class RejectionRule:
         limits = detector.limits
         if has_background:
             limits = {aspect: max(limit, detector.source.new_scene_limit(aspect)) for aspect, limit in limits.items()}
-        foreign_score = detector.foreign_score(features, limits)
+        foreign_scores = {aspect: values / limits[aspect] for aspect, values in detector.distances(features).items()}
+        foreign_score = np.max([np.zeros(len(features)), *foreign_scores.values()], 0)
         idle_score = detector.idle_score(features)
         excess = np.maximum(foreign_score, idle_score)
         plausibility = np.where(excess <= 1, 1.0, 0.5 / excess.clip(1) ** _FALL_OFF)
-        is_judged = (foreign_score <= 1) | (idle_score > 1)
+        # The motion of an idle video is only noise, so it cannot make that video foreign.
+        looks_familiar = foreign_scores.get(APPEARANCE_ASPECT, np.zeros(len(features))) <= 1
+        is_judged = (foreign_score <= 1) | ((idle_score > 1) & looks_familiar)
         if self.negatives:
             unlike_negatives = np.interp(self.negatives.resemblance(features), _NO_AND_FULL_RESEMBLANCE, (1, 0))
             plausibility *= unlike_negatives

@@ -358,7 +358,7 @@ class Predictor:
         predictions = []
         for row, window in enumerate(windows):
             if drift and answers.is_active[row]:
-                drift.add(answers.cameras[row], answers.appearance[row])
+                drift.add(answers.cameras[row], answers.appearance[row], window.name, window.start)
             probabilities = answers.probabilities[row]
             fits = bool(answers.scores[row] >= self.threshold_of(answers.cameras[row]))
             best = answers.actions[row] if fits else probabilities.argmax()

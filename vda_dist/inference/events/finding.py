@@ -145,7 +145,8 @@ class EventFinder(Iterator[Event]):
         if window.action:
             self._cameras.add(window.camera)
         if self._drift and window.appearance:
-            self._drift.add(window.camera, np.frombuffer(window.appearance, np.float16).astype(np.float32))
+            appearance = np.frombuffer(window.appearance, np.float16).astype(np.float32)
+            self._drift.add(window.camera, appearance, window.path, window.start)
         if self._is_stream and self.unjudged_minutes >= self._warns_at_minutes:
             self._warns_at_minutes = 2 * self.unjudged_minutes
             self._listen(warning(f"so far, {self.coverage.describe()}"))
