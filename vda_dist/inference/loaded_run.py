@@ -87,7 +87,7 @@ class LoadedRun:
     def fingerprint(self) -> str:
         """A hash of all that decides the model's scores, which a calibrated threshold does not. It is slow to make."""
         uncalibrated = [replace(camera, threshold=None) for camera in self._extras.cameras]
-        arrays, metadata = replace(self._extras, cameras=uncalibrated).stored()
+        arrays, metadata = replace(self._extras, cameras=uncalibrated, memory=None).stored()
         return digest(
             weights_fingerprint(self.model.network),
             self.model.network.fitted_temperature,
