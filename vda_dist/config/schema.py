@@ -27,6 +27,7 @@ Rule = Literal[
 TargetShares = Literal["auto", "even", "source"]
 Codec = Literal["h264", "vp9"]
 MAX_DOMAINS = 64
+IMPLIED_BACKGROUND = "background"  # The name of "everything else", if a run has one action and names no background
 # Among several lists, these stand for a path that has none, and for one to which no `lists` key applies.
 NO_LIST = "null"
 WHOLE_PATH = "all"
@@ -452,8 +453,11 @@ class Config(Section):
     """Whether a small mover in a window or a listed segment is enlarged to the size of the source's movers."""
     stillness_version: Literal[1, 2] = 1
     """The test that leaves a target's still windows out; 1 misses small movers, and lets a stored run resume."""
+    # configs/config.yaml sets "auto", which a job replaces when it starts.
+    task: Literal["clips", "events", "auto"] = "clips"
+    """`events` finds rare actions in uncut footage; `auto` does if the background is implied or most of the source."""
     background: str | None = None
-    """The source's class that means "none of these"."""
+    """The class that means "none of these"; if a timed source lacks it, it is the time between the events."""
     sensitivity: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """A higher value lets more videos fit a class, rightly or not."""
     open_set: bool = False
@@ -480,6 +484,11 @@ class Config(Section):
     loader: Loader = field(default_factory=Loader)
     metrics: Metrics = field(default_factory=Metrics)
     tracking: Tracking = field(default_factory=Tracking)
+
+    @property
+    def finds_events(self) -> bool:
+        """Whether the model is one of rare events against a background."""
+        return self.task == "events"
 
     @property
     def caches_features(self) -> bool:

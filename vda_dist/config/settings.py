@@ -175,7 +175,7 @@ def _settings_of_a_run(content: dict[str, Any]) -> dict[str, object]:
     So a later `method=` or `backbone=` brings its own defaults, and a search is still free to vary the rest.
     """
     stored = flatten(migrated(content))
-    values = {"cluster.batch_scale": 1} | stored  # A run from before that key scaled nothing.
+    values = {"cluster.batch_scale": 1, "task": "clips"} | stored  # A run from before these keys did that.
     backbone = values["backbone.name"]
     is_preset = backbone and backbone in (*choices("backbone"), values.get("backbone.architecture"))
     presets = {"method": values.pop("method.name", None), "backbone": backbone if is_preset else "timm"}

@@ -14,7 +14,7 @@ from vda_dist.config.versions import VERSION, current_method_name, is_set_by_exp
 _BATCH_SCALE = "cluster.batch_scale"
 _SCALE_LR = "cluster.scale_lr"
 # A job decides these when it starts, so their value `auto` counts as leaving them out.
-AUTOMATIC_KEYS = ("pack.copy", _BATCH_SCALE)
+AUTOMATIC_KEYS = ("task", "pack.copy", _BATCH_SCALE)
 _MOST_KEYS_SHOWN = 8
 
 

@@ -8,6 +8,7 @@ defaults:
 
 zoom: true
 stillness_version: 2
+task: auto
 
 masks:
   detector: auto

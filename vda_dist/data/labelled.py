@@ -37,7 +37,9 @@ def find_labelled(
     """
     class_map = selection.classes
     if class_map and NONE_OF_THESE not in class_map.classes:
-        selection = replace(selection, classes=ClassMap((*class_map.pairs, (NONE_OF_THESE, NONE_OF_THESE))))
+        rest = None if key == "target_labels" else class_map.rest  # A misspelt label must not be learned as background.
+        pairs = (*class_map.pairs, (NONE_OF_THESE, NONE_OF_THESE))
+        selection = replace(selection, classes=ClassMap(pairs, rest=rest))
     videos = DataInput.find(key, path, packing, selection, open_set)
     if isinstance(videos.content, Listing):
         listing = videos.content

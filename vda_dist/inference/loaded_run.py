@@ -24,7 +24,7 @@ from vda_dist.data.boxes.detection import key_frame_sampling
 from vda_dist.data.domains import TARGET
 from vda_dist.data.loading.readers import pass_size
 from vda_dist.data.loading.streams import Stream
-from vda_dist.data.sources.class_map import ClassMap
+from vda_dist.data.named_inputs import class_map_of
 from vda_dist.inference.activation import class_activation
 from vda_dist.inference.cached_inputs import CachedInputs, cache_of
 from vda_dist.inference.seen_videos import SeenVideos
@@ -62,7 +62,7 @@ class LoadedRun:
         self.config = config
         self.packing = saved.packing
         self.seconds = saved.seconds
-        self.class_map = ClassMap.of(config.classes)
+        self.class_map = class_map_of(config)
         self.labelled_footage = saved.extras.labelled_footage
         self.still_classes = saved.still_classes
         self.mover_size = saved.mover_size

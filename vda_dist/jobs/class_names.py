@@ -16,7 +16,7 @@ from vda_dist.data.cache.records import Records
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import key_of
 from vda_dist.data.loading.feature_cache import npy
-from vda_dist.methods.class_prompts import are_meaningful, embed_classes, prompts_for
+from vda_dist.methods.class_prompts import EVERYDAY_PROMPTS, are_meaningful, embed_classes, prompts_for
 from vda_dist.models.cut_backbone import CutBackbone
 from vda_dist.models.weights import is_file_name
 
@@ -76,6 +76,8 @@ def class_vectors(
         return None
 
     prompts = [prompts_for(name, descriptions.get(name)) for name in classes]
+    if config.finds_events and config.background and config.background not in descriptions:
+        prompts[classes.index(config.background)] = list(EVERYDAY_PROMPTS)
     # The backbone's fingerprint does not cover the text encoder, so the cache's key also says where that is from.
     origin = Location.parse(weights).stamp() if is_file_name(weights) else weights
     store = store_of(cache, "names", backbone.fingerprint, origin)

@@ -6,10 +6,11 @@ from vda_dist.core.storage import Location
 from vda_dist.data.domains import kind_of
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.labelled import few_of_each_class, find_labelled
-from vda_dist.data.named_inputs import named_inputs
+from vda_dist.data.named_inputs import class_map_of, named_inputs
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.listing import Selection
 from vda_dist.data.sources.tables import loosely
+from vda_dist.jobs.timed_sources import with_background, with_unlisted_recordings
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.start import InitialRun
 from vda_dist.search.folder import SearchFolder
@@ -17,18 +18,20 @@ from vda_dist.search.folder import SearchFolder
 _MAX_TARGET_LABELS = 10_000
 
 
-def find_data(config: Config, validation: str | None, start: InitialRun | None = None) -> dict[str, DataInput]:
+def find_data(
+    config: Config, sources: dict[str, DataInput], validation: str | None, start: InitialRun | None
+) -> dict[str, DataInput]:
     """Return each of a job's inputs by its role. A target's labels are read only for `lists.select_target`."""
     lists = config.lists
-    class_map = ClassMap.of(config.classes)
-    data = _find_domains("source", config)
+    class_map = class_map_of(config)
+    data = {role: with_background(source, config) for role, source in sources.items()}
     output = Location.parse(config.output) if config.output else None
     resumes = output is not None and (RunFolder(output).has_begun or SearchFolder(output).has_begun)
     for source in data.values():
         # A stored job has already taken these folders for its classes, so they are not suspected of being splits again.
         source.require_labels(known=source.content.classes if resumes else None)
     classes = classes_of(config, data, start)
-    data |= _find_domains("target", config)
+    data |= find_domains("target", config)
     # Raw videos get the form that `vda evaluate` would give them.
     packing = next((data[role].packing for role in ("target", "source") if role in data), config.pack)
     if (lists.labels_per_class or lists.target_labels) and not config.target_labels:
@@ -42,10 +45,10 @@ def find_data(config: Config, validation: str | None, start: InitialRun | None =
         data["test"] = find_labelled("test", config.test, packing, test, classes, config.open_set, "open_set=true")
     if validation:
         data["validation"] = find_labelled("validation", validation, packing, Selection(classes=class_map), classes)
-    return data
+    return with_unlisted_recordings(data, config)
 
 
-def _find_domains(kind: str, config: Config) -> dict[str, DataInput]:
+def find_domains(kind: str, config: Config) -> dict[str, DataInput]:
     """Return the sources or the targets, by role."""
     return {
         named.role: DataInput.find(kind, named.path, config.pack, named.selection)
@@ -56,7 +59,7 @@ def _find_domains(kind: str, config: Config) -> dict[str, DataInput]:
 def classes_of(config: Config, data: dict[str, DataInput], start: InitialRun | None = None) -> list[str]:
     """Return the sources' classes or, with no source, those of the model that the run starts from or of `classes`."""
     sources = [given for role, given in data.items() if kind_of(role) == "source"]
-    class_map = ClassMap.of(config.classes)
+    class_map = class_map_of(config)
     if sources:
         classes = _joined_classes(sources, class_map)
         origin = f"source: {sources[0].location}"
@@ -71,7 +74,9 @@ def classes_of(config: Config, data: dict[str, DataInput], start: InitialRun | N
             "To rule some of its own out, use target_classes."
         )
     if len(classes) < 2:
-        raise UserError(f"{origin} has only the class '{classes[0]}'. Give two or more.")
+        raise UserError(
+            f"{origin} has only the class '{classes[0]}'. Give two or more, or a list that times it in uncut videos."
+        )
     for name in config.target_classes or ():
         if name not in classes:
             raise UserError(f"target_classes: '{name}' is not one of the classes.{suggest(name, classes)} Correct it.")

@@ -12,6 +12,7 @@ from vda_dist.core.storage import Location
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.inference.packed_stillness import mover_sizes
 
+TYPICAL_MOVER_SIZE = 0.7  # About that of published clips, for a run that has no clips to measure it on
 _LISTED = 1000  # So many of a source's videos are searched for those that show an action.
 _SAMPLE_SIZE = 16
 _STEPS_AN_OCTAVE = 4  # The size is rounded, so that one more source video seldom changes the target's cached boxes.

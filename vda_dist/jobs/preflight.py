@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vda_dist.config.parsing import parse_config
+from vda_dist.config.plain import changed
 from vda_dist.config.schema import Config, Flow, default_cache
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, Note, warning
@@ -18,16 +19,20 @@ from vda_dist.data.boxes.box_source import BoxSource, share_with_a_person
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.decoding.factory import choose_decoder
 from vda_dist.data.domains import kind_of, titles_of
+from vda_dist.data.inputs import DataInput
 from vda_dist.data.loading.flow.estimation import estimate_flow, flow_key
+from vda_dist.data.timed_events import in_pieces
 from vda_dist.jobs.class_names import check_names, class_vectors
 from vda_dist.jobs.copy_choice import copies_videos
 from vda_dist.jobs.data_review import review_class_map, review_overlaps, review_sources
-from vda_dist.jobs.job_data import classes_of, find_data
-from vda_dist.jobs.mover_size import usual_mover_size
+from vda_dist.jobs.job_data import classes_of, find_data, find_domains
+from vda_dist.jobs.mover_size import TYPICAL_MOVER_SIZE, usual_mover_size
 from vda_dist.jobs.recordings import in_windows, with_zoom_boxes
 from vda_dist.jobs.shared_storage import check_shared
 from vda_dist.jobs.sizing import with_batch_chosen
 from vda_dist.jobs.still_classes import still_classes
+from vda_dist.jobs.task_choice import task_settings
+from vda_dist.jobs.timed_sources import in_labelled_windows, is_timed
 from vda_dist.launchers.base import Launcher
 from vda_dist.methods.base import MaskedMethod
 from vda_dist.methods.recipe import Recipe
@@ -55,12 +60,15 @@ class Preflight:
     def __init__(
         self, configs: Sequence[Config], launcher: Launcher, validation: str | None = None, trials: int = 1
     ) -> None:
-        first = configs[0]
         self._launcher = launcher
-        self._cache = Location.parse(first.cache or default_cache())
-        titles_of(first)  # This refuses a source or a target that is named twice.
-        start = InitialRun.of(first)
+        self._cache = Location.parse(configs[0].cache or default_cache())
+        titles_of(configs[0])  # This refuses a source or a target that is named twice.
+        start = InitialRun.of(configs[0])
         self._start = start
+        sources = find_domains("source", configs[0])
+        task = task_settings(configs[0], sources.values(), start)
+        configs = [changed(config, task) for config in configs]
+        first = configs[0]
         if start:
             for config in configs:
                 start.check(config)
@@ -68,7 +76,7 @@ class Preflight:
         for config in configs:
             _check_target_shares(config, start)
 
-        found = find_data(first, validation, start)
+        found = find_data(first, sources, validation, start)
         self._classes = classes_of(first, found, start)
 
         for config in configs:  # This refuses too few steps for a method's stages.
@@ -118,7 +126,7 @@ class Preflight:
     def job(self, listen: Listener) -> Job:
         """Pack the videos, and find their flow and their people. The job is that of the first of the configs.
 
-        In the job's config, neither `pack.copy` nor `cluster.batch_scale` is `auto`.
+        In the job's config, none of `task`, `pack.copy` and `cluster.batch_scale` is `auto`.
         """
         cache = self._cache
         run = self._launcher.map
@@ -128,16 +136,19 @@ class Preflight:
         output = Location.parse(self._config.output)
         as_version_1 = 1 in (RunFolder(output).version, SearchFolder(output).version)
         data = {role: replace(given, as_version_1=as_version_1) for role, given in self._data.items()}
-        datasets = {role: given.open(cache, run, listen) for role, given in data.items() if kind_of(role) == "source"}
+        datasets = {role: self._open_source(given, listen) for role, given in data.items() if kind_of(role) == "source"}
         seconds, unmoving = self._source_facts(list(datasets.values()), listen)
         mover_size = self._mover_size(list(datasets.values()))
         zoom = Zoom.of(mover_size, self._config.sampling)
         samplings = stillness.samplings_for(unmoving, self._config.background, self._config.stillness_version)
+        windowing = Windowing.of(seconds, self._config.target_window)
+        if self._config.finds_events:  # Even a short file is then mostly background, with an event somewhere in it.
+            windowing = replace(windowing, above=windowing.length)
         still = {}
         for role, given in data.items():
-            reader = WindowReader(
-                samplings, given.packing, Windowing.of(seconds, self._config.target_window), zoom=zoom
-            )
+            reader = WindowReader(samplings, given.packing, windowing, zoom=zoom)
+            if kind_of(role) == "target_labels" and self._config.finds_events:
+                given = in_pieces(given, windowing.length)
             if role not in datasets:
                 given = with_zoom_boxes(given, reader, cache, run, listen)
             if kind_of(role) == "target" and self._config.target_window != 0:
@@ -187,6 +198,16 @@ class Preflight:
             outputs["cache"] = self._cache
         check_shared(self._launcher, inputs, outputs)
 
+    def _open_source(self, source: DataInput, listen: Listener) -> Dataset:
+        """Pack a source. A timed one is first cut into labelled windows, in which small movers are enlarged."""
+        config = self._config
+        if is_timed(source, config):
+            samplings = stillness.samplings_for((), None, config.stillness_version)
+            zoom = Zoom.of(TYPICAL_MOVER_SIZE, config.sampling) if config.zoom else None
+            reader = WindowReader(samplings, source.packing, None, zoom=zoom)
+            source = in_labelled_windows(source, config, reader, self._cache, self._launcher.map, listen)
+        return source.open(self._cache, self._launcher.map, listen)
+
     def _source_facts(self, sources: list[Dataset], listen: Listener) -> tuple[float, Sequence[str]]:
         """Check the sources, and return their videos' median length and the classes in which nothing moves."""
         if not sources:
@@ -202,7 +223,7 @@ class Preflight:
         if not self._config.zoom or self._config.stillness_version == 1:  # That version does not say where they are.
             return None
         if not sources:
-            return self._start.saved.mover_size if self._start else None
+            return self._start.saved.mover_size if self._start else TYPICAL_MOVER_SIZE
         return usual_mover_size(sources, self._config.background, self._cache)
 
     def _class_vectors(self, listen: Listener) -> NDArray[np.float32] | None:

@@ -1,4 +1,4 @@
-"""Cutting a target's long recordings into windows, of which those where something moves become its videos."""
+"""Cutting long recordings into windows, of which those where something moves become a job's videos."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -39,8 +39,8 @@ from vda_dist.video.windows.window_reader import WindowReader
 T = TypeVar("T")
 _RECIPE = 3  # Raise it when other windows would be kept, so that cached ones are found again.
 _MEASURED_IN_SILENCE = 256  # The lengths of more videos than this are found with a progress bar.
-_MEASURING = "Finding the lengths of the target's videos"
-_WATCHING = "Finding what moves in the target"
+_MEASURING = "Finding the lengths of the videos"
+_WATCHING = "Finding what moves in the recordings"
 _ZOOMING = "Finding small movers"
 _STRETCHES = TypeAdapter(list[stretches.Stretch])
 _WATCHED = TypeAdapter(stretches.WatchedStretch)
@@ -84,11 +84,44 @@ class _Recording:
 _RECORDING = TypeAdapter(_Recording)
 
 
+@dataclass(frozen=True)
+class CutVideos:
+    """Videos in which each long one is replaced by its moving windows, and how many of each kind there were."""
+
+    videos: DataInput
+    recordings: int = 0
+    moving: int = 0
+    still: int = 0
+    unreadable: Sequence[Skipped] = ()
+
+
 def in_windows(
     target: DataInput, reader: WindowReader, cache: Location, run: ParallelMap, listen: Listener
 ) -> tuple[DataInput, int]:
     """Return the target with its long videos cut, and the number of still windows that were left out."""
-    content = target.content
+    assert reader.windowing
+    cut = cut_recordings(target, reader, cache, run, listen)
+    if not cut.videos.count:
+        cause = "nothing moves in it"
+        if cut.unreadable and not cut.still:
+            cause = f"{cut.unreadable[0].path}: {cut.unreadable[0].reason}"
+        raise UserError(f"target: {target.location} has nothing to adapt to, as {cause}. Give other footage.")
+    if cut.recordings:
+        listen(
+            Note(
+                f"The target is cut: {cut.recordings} of its videos, into windows of about "
+                f"{reader.windowing.length:.1f} seconds. Of {cut.moving + cut.still} windows, {cut.moving} are kept "
+                f"and {cut.still} are still."
+            )
+        )
+    return cut.videos, cut.still
+
+
+def cut_recordings(
+    videos: DataInput, reader: WindowReader, cache: Location, run: ParallelMap, listen: Listener
+) -> CutVideos:
+    """Cut the long `videos` into windows. A window has the label and the group of its video."""
+    content = videos.content
     windowing = reader.windowing
     assert windowing
     if isinstance(content, Dataset):
@@ -97,11 +130,11 @@ def in_windows(
     else:
         places = [place for place, entry in enumerate(content.entries) if not entry.span]
     if not places:
-        return target, 0
+        return CutVideos(videos)
     listing = _as_listing(content) if isinstance(content, Dataset) else content
-    recordings = _recordings(target, listing, places, reader, cache, run, listen)
+    recordings = _recordings(videos, listing, places, reader, cache, run, listen)
     if not recordings:
-        return target, 0
+        return CutVideos(videos)
 
     entries: list[Entry] = []
     skipped: list[Skipped] = []
@@ -113,12 +146,8 @@ def in_windows(
             entries.append(entry)
     moving = sum(len(recording.moving) for recording in recordings.values())
     still = sum(recording.still for recording in recordings.values())
-    if not entries:
-        cause = f"{skipped[0].path}: {skipped[0].reason}" if skipped and not still else "nothing moves in it"
-        raise UserError(f"target: {target.location} has nothing to adapt to, as {cause}. Give other footage.")
-    cut = f"{len(recordings)} of its videos, into windows of about {windowing.length:.1f} seconds"
-    listen(Note(f"The target is cut: {cut}. Of {moving + still} windows, {moving} are kept and {still} are still."))
-    return replace(target, content=replace(listing, entries=entries, skipped=listing.skipped + skipped)), still
+    cut = replace(videos, content=replace(listing, entries=entries, skipped=listing.skipped + skipped))
+    return CutVideos(cut, len(recordings), moving, still, skipped)
 
 
 def with_zoom_boxes(
@@ -148,7 +177,7 @@ def with_zoom_boxes(
 
 
 def _recordings(
-    target: DataInput,
+    given: DataInput,
     listing: Listing,
     places: list[int],
     reader: WindowReader,
@@ -159,14 +188,14 @@ def _recordings(
     """Return what is in each long video at those `places` of the listing. It is cached by the video's content."""
     assert reader.windowing
     cache.check_writable("cache")
-    reserve(cache, target.location)
+    reserve(cache, given.location)
     root = listing.root
     entries = listing.entries
     found = hashes_of(root, [entries[place] for place in places], cache, run, listen)
     hashes = {place: hashed for place, hashed in zip(places, found, strict=True) if isinstance(hashed, int)}
-    claim(cache, target.location, np.array(list(hashes.values()), np.uint64))
-    if isinstance(target.content, Dataset):
-        checksums = target.content.column("checksum")
+    claim(cache, given.location, np.array(list(hashes.values()), np.uint64))
+    if isinstance(given.content, Dataset):
+        checksums = given.content.column("checksum")
         for place, hashed in hashes.items():
             member = entries[place].member
             if member and not checksums[place].startswith(f"{hashed:016x}"):
@@ -301,7 +330,7 @@ def _read_or_stop(root: Location, entry: Entry, read: Callable[[], T]) -> T:
     try:
         return with_retry(root, entry, read)
     except NotPermitted as error:
-        raise UserError(f"target: {root / entry.path}: {error}. Allow it to be read, or leave it out.") from error
+        raise UserError(f"{root / entry.path}: {error}. Allow it to be read, or leave it out.") from error
 
 
 def _as_listing(dataset: Dataset) -> Listing:

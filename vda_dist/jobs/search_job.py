@@ -38,7 +38,9 @@ def prepare_job(search: Search, preflight: Preflight, launcher: Launcher, listen
     """
     listen = without_repeated_notes(listen)
     job = preflight.job(listen)
-    search = search.changed({"pack.copy": job.config.pack.copy})
+    search = search.changed(
+        {"pack.copy": job.config.pack.copy, "task": job.config.task, "background": job.config.background}
+    )
     if not search.optional:
         return search, job
 

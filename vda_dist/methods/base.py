@@ -45,6 +45,7 @@ class Blueprint:
     target_videos: Mapping[Domain, int] = field(default_factory=dict)  # How many videos each target has
     starts_from_baseline: bool = False  # `parts.start`
     start_dropout: float = 0.0  # `parts.start_dropout`
+    finds_events: bool = False  # `task=events`
 
     def hidden_layer(self) -> nn.Sequential:
         """Return a layer from D to `hidden` channels. Normalising first lets one learning rate suit every backbone."""
@@ -124,6 +125,7 @@ class TrainingData:
     class_vectors: Tensor | None = None  # [classes, width]: the classes' names in the space of `Blueprint.text`
     target_labels: Sequence[Split] = ()  # The target videos that the user has labelled for training
     memory: SourceMemory | None = None  # What the model that `init` names has kept of its source
+    background: int | None = None  # With `task=events`, the index of the class that the events stand out from
 
     @property
     def sources(self) -> list[Split]:

@@ -11,6 +11,20 @@ _TEMPLATES = ("{}", "a video of {}", "a video of a person doing {}", "a person i
 # Words end at punctuation or an underscore, where a capital follows a small letter, and where a digit follows a letter.
 _WORD_BOUNDARY = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)")
 _NUMBER_OR_LETTER = re.compile(r"\d+|[a-z]")
+# What cameras see all day. In a model of rare events, these sentences stand for a background that has no description.
+EVERYDAY_PROMPTS = (
+    *(
+        f"a person {action}"
+        for action in (
+            *("walks", "stands", "sits", "sits down", "stands up", "lies still", "bends down", "turns around"),
+            *("carries something", "picks something up", "puts something down", "opens a door", "enters", "leaves"),
+            *("waits", "looks around", "talks", "works", "cleans", "eats", "reads", "uses a phone", "gets dressed"),
+        )
+    ),
+    *("people walk past", "people stand together", "people talk", "a crowd", "an empty room", "an empty street"),
+    *("a car drives past", "a cyclist rides past", "an animal moves", "trees move in the wind", "rain"),
+    *("shadows and changing light", "nothing happens"),
+)
 
 
 def prompts_for(name: str, description: str | None) -> list[str]:

@@ -18,6 +18,7 @@ from vda_dist.data.batch import Videos
 from vda_dist.data.domains import Domain
 from vda_dist.methods.base import RULED_OUT, Blueprint
 from vda_dist.methods.encoder import VideoEncoder
+from vda_dist.methods.vda.layout import TREND
 from vda_dist.methods.vda.linear_map import Array, LinearMap
 from vda_dist.methods.vda.network import VdaNetwork, layout_of, video_features
 from vda_dist.models.layers.basic import Shared
@@ -50,7 +51,7 @@ class Start(nn.Module):
         if not self.is_on:
             return
         self._blueprint = blueprint
-        self.layout = layout_of(encoder, blueprint.text)
+        self.layout = layout_of(encoder, blueprint)
         self.targets = [domain for domain in blueprint.domains if domain.is_target]
         self.text_head = Shared(blueprint.text.head) if blueprint.text else None
         self.classifiers = _Classifiers(self.layout.width, blueprint.classes, blueprint.domains)
@@ -74,7 +75,7 @@ class Start(nn.Module):
         if not self.is_on:
             return first.new_zeros(first.shape[0], 0)
         with torch.autocast(first.device.type, enabled=False):
-            features = video_features(stream_maps, encoder.added_features(videos), self.text_head)
+            features = video_features(stream_maps, encoder.added_features(videos), self.text_head, TREND in self.layout)
             logits: Tensor = self(features, videos.domain)
         return logits
 

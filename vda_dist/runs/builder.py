@@ -92,6 +92,7 @@ class ModelBuilder:
             target_videos=target_videos,
             starts_from_baseline=self.recipe.starts_from_baseline,
             start_dropout=config.parts.start_dropout,
+            finds_events=config.finds_events,
         )
 
     def _encoder_of(self, names: Sequence[str], domains: Sequence[Domain]) -> VideoEncoder:

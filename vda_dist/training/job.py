@@ -62,6 +62,12 @@ class Job:
         return self.datasets.get("test")
 
     @property
+    def background_of_events(self) -> int | None:
+        """The index of the background class, if the model is one of rare events."""
+        background = self.config.background
+        return self.classes.index(background) if self.config.finds_events and background else None
+
+    @property
     def run(self) -> RunFolder:
         return RunFolder(Location.parse(self.config.output))
 

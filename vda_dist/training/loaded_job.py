@@ -78,6 +78,9 @@ class LoadedJob:
     def labelled(self, role: str, training: bool = False) -> Split:
         """Return every video of a dataset, with labels. "None of these" has the number after the last class."""
         labels = self.job.datasets[role].labels([*self.job.classes, NONE_OF_THESE])
+        background = self.job.background_of_events
+        if background is not None and kind_of(role) == "target_labels":  # The classifier can then learn from them.
+            labels = np.where(labels == len(self.job.classes), background, labels)
         return replace(self.unlabelled(role, training), labels=labels)
 
     def targets(self, limit: int | None = None) -> list[Split]:
@@ -153,7 +156,17 @@ class LoadedJob:
         vectors = None if job.class_vectors is None else torch.tensor(job.class_vectors)
         labelled = self.labelled_by_camera("target_labels", training=True)
         memory = self.start.memory(config, job.classes) if self.start else None
-        return TrainingData(splits, len(job.classes), self.context, self.listen, held_out, vectors, labelled, memory)
+        return TrainingData(
+            splits,
+            len(job.classes),
+            self.context,
+            self.listen,
+            held_out,
+            vectors,
+            labelled,
+            memory,
+            job.background_of_events,
+        )
 
     def starting_weights(self) -> Weights:
         """Return the weights that the first stage starts from: new ones, or those of the run that `init` names."""

@@ -19,11 +19,13 @@ class ClassMap:
     """The class that each label in the data becomes.
 
     Each of the `pairs` is a label and its class. A label that is a class's name needs no pair, and other labels are
-    dropped. `descriptions` pairs a class with a few words about it, for the classes that have some.
+    dropped. `descriptions` pairs a class with a few words about it, for the classes that have some. With `rest`,
+    the other labels become that class, in data that has one of the map's other classes too.
     """
 
     pairs: tuple[tuple[str, str], ...]
     descriptions: tuple[tuple[str, str], ...] = ()
+    rest: str | None = None
 
     @staticmethod
     def of(setting: "str | tuple[tuple[str, str], ...] | None") -> "ClassMap | None":
@@ -43,6 +45,10 @@ class ClassMap:
         content = read_class_file(file, read_lines(file))
         return replace(_checked(content.pairs, file), descriptions=tuple(content.descriptions.items()))
 
+    def against(self, rest: str) -> "ClassMap":
+        """Return this map with the further class `rest`, to which every other label goes."""
+        return replace(self, pairs=(*self.pairs, (rest, rest)), rest=rest)
+
     @property
     def classes(self) -> list[str]:
         """The classes, in the order in which the map first names them."""
@@ -52,13 +58,15 @@ class ClassMap:
         """Return the class of each number that the map names. A plain list that has none of `labels` counts from 0."""
         if any(label != name for label, name in self.pairs):
             return {label: name for label, name in self.pairs if label.isdecimal() and label != name}
-        return {} if set(self.classes) & set(labels) else {str(at): name for at, name in enumerate(self.classes)}
+        if self.rest or set(self.classes) & set(labels):
+            return {}
+        return {str(at): name for at, name in enumerate(self.classes)}
 
     def renaming(self, labels: Collection[str]) -> dict[str, str]:
         """Return the class of each of `labels` that is kept. A plain list also names the labels 0, 1, 2 and so on."""
         known = {name: name for name in self.classes} | dict(self.pairs)
         numbered = {str(number): name for number, name in enumerate(self.classes)}
-        is_plain_list = len(known) == len(numbered)
+        is_plain_list = len(known) == len(numbered) and not self.rest
         if is_plain_list and not known.keys() & set(labels) and set(labels) <= numbered.keys():
             known = numbered
         spellings = {loosely(label): label for label in known}
@@ -68,7 +76,10 @@ class ClassMap:
                     f"The label '{label}' looks like '{spellings[loosely(label)]}' of the classes, and would be left "
                     "out. Spell them alike, or add it to a class map."
                 )
-        return {label: known[label] for label in labels if label in known}
+        renaming = {label: known[label] for label in labels if label in known}
+        if self.rest and set(renaming.values()) - {self.rest}:
+            return dict.fromkeys(labels, self.rest) | renaming
+        return renaming
 
     def present(self, renaming: dict[str, str], where: Location) -> list[str]:
         """Return the classes that `renaming` leads to, in order. Data that has none of them is refused."""

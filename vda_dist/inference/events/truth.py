@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from vda_dist.core.errors import UserError, suggest
-from vda_dist.core.events import Listener, warning
+from vda_dist.core.events import Listener, Note, warning
 from vda_dist.core.storage import Location
 from vda_dist.data.sources.class_map import ClassMap
 from vda_dist.data.sources.finder import is_absolute, path_parts, shared_ending
@@ -105,13 +106,28 @@ def _moved(parts: tuple[str, ...], named: Sequence[tuple[str, tuple[str, ...]]],
 
 def _labels(listed: set[str], classes: Sequence[str], class_map: ClassMap | None, listen: Listener) -> dict[str, str]:
     """Return the model's class for each listed label that has one."""
-    renaming = class_map.renaming(frozenset(listed)) if class_map else {}
+    renaming = replace(class_map, rest=None).renaming(frozenset(listed)) if class_map else {}
     known = {loosely(name): name for name in classes}
     keys = {label: loosely(renaming.get(label, label)) for label in listed}
     found = {label: known[key] for label, key in keys.items() if key in known}
+    if not found and class_map and class_map.rest:
+        found = _label_in_the_phrase(listed, class_map.classes[0], listen)
     if unknown := sorted(listed - found.keys()):
         lacking = f"--truth has classes that the model lacks: {', '.join(unknown[:10])}.{suggest(unknown[0], classes)}"
         if not found:
             raise UserError(f"{lacking} Classes are matched by name.")
         listen(warning(f"{lacking} They count as time in which nothing happens."))
     return found
+
+
+def _label_in_the_phrase(listed: set[str], action: str, listen: Listener) -> dict[str, str]:
+    """Match the one label whose words are all in the name of a model's one action, as "fall" is in "a person falls"."""
+
+    def stems(name: str) -> set[str]:
+        return {word.removesuffix("s") for word in re.split(r"[\W_]+", name.lower())}
+
+    matches = [label for label in listed if stems(label) <= stems(action)]
+    if len(matches) != 1:
+        return {}
+    listen(Note(f"--truth: its class '{matches[0]}' is taken for the model's '{action}'."))
+    return {matches[0]: action}

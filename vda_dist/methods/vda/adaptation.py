@@ -20,6 +20,7 @@ import scipy
 
 from vda_dist.config.schema import TargetShares
 from vda_dist.methods.vda.agreement import Agreement
+from vda_dist.methods.vda.events import adapt_to_camera
 from vda_dist.methods.vda.linear_map import Array, LinearMap, centred, deviation
 from vda_dist.methods.vda.self_training import (
     LOGIT_DEVIATION,
@@ -211,6 +212,28 @@ class Adaptation:
         """Whether there are two different videos to learn from, and two classes to tell apart."""
         has_videos = len(self._features) > 1 and np.ptp(self._features, axis=0).any()
         return bool(has_videos and self.target.allowed.sum() > 1)
+
+
+class EventAdaptation(Adaptation):
+    """The one way to adapt a model of rare events, which takes the target to be mostly background."""
+
+    def model(self) -> LinearMap:
+        target = self.target
+        assert target.source.event_scorer
+        if not self._can_adapt:
+            return target.source.baseline()
+        return adapt_to_camera(
+            target.source.event_scorer, self._features, target.layout, target.allowed, self.self_training
+        )
+
+    def self_trained_baseline(self) -> LinearMap:
+        return self.model()
+
+    def alternatives(self) -> list[LinearMap]:
+        return []
+
+    def videos_in_doubt(self) -> int:
+        return 0
 
 
 def _divergence(shares: Array, reference: Array) -> float:

@@ -11,6 +11,7 @@ from vda_dist.methods.vda.linear_map import Array, Mask
 # These two blocks also get scorers of their own, if a run has them.
 EMBEDDING = "embedding"  # The video's embedding in the space of the class names
 MOTION = "motion"
+TREND = "trend"  # How the backbone's features change from the first clip to the last, in a model of rare events
 _VARIANCE_FLOOR = 0.3  # As a part of a block's mean variance. It keeps a quiet channel's noise from being magnified.
 
 

@@ -33,7 +33,8 @@ class LinearMap:
     def __add__(self, other: "LinearMap") -> "LinearMap":
         return LinearMap(self.weight + other.weight, self.bias + other.bias)
 
-    def times(self, factor: float) -> "LinearMap":
+    def times(self, factor: float | Array) -> "LinearMap":
+        """Return the map whose scores are multiplied by one factor, or by a factor for each class."""
         return LinearMap(factor * self.weight, factor * self.bias)
 
     def plus(self, bias: Array) -> "LinearMap":

@@ -26,12 +26,12 @@ _SINKHORN_STEPS = 20
 class TargetRegression:
     """The ridge regression on a target's `features` [n, D], solved once for whatever is to be predicted."""
 
-    def __init__(self, features: Array, layout: Layout) -> None:
+    def __init__(self, features: Array, layout: Layout, penalty: float = _RIDGE_PENALTY) -> None:
         self.width = layout.width
         self._mean = features.mean(0)
         self._scale = layout.with_weight(MOTION, _MOTION_WEIGHT).scale(features.var(0))
         self._standardised = (features - self._mean) * self._scale
-        self._solver = _ridge_solver(self._standardised)
+        self._solver = _ridge_solver(self._standardised, penalty)
         self._leverage = np.einsum("nd,dn->n", self._standardised, self._solver)[:, None]
 
     def fit(self, targets: Array) -> tuple[LinearMap, Array]:
@@ -124,12 +124,12 @@ class SelfTraining:
         return np.asarray(kept[:, None] * (probabilities - probabilities.mean(0)))
 
 
-def _ridge_solver(rows: Array) -> Array:
+def _ridge_solver(rows: Array, penalty: float) -> Array:
     """Return (X'X + penalty I)^-1 X' for X = `rows`, through the smaller of the two systems that give it."""
     videos, width = rows.shape
     if videos < width:
-        return rows.T @ np.linalg.inv(rows @ rows.T + _RIDGE_PENALTY * np.eye(videos))
-    return np.asarray(np.linalg.solve(rows.T @ rows + _RIDGE_PENALTY * np.eye(width), rows.T), np.float64)
+        return rows.T @ np.linalg.inv(rows @ rows.T + penalty * np.eye(videos))
+    return np.asarray(np.linalg.solve(rows.T @ rows + penalty * np.eye(width), rows.T), np.float64)
 
 
 def _mean_prediction(logits: Array) -> Array:

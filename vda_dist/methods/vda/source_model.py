@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vda_dist.methods.vda.events import EventScorer
 from vda_dist.methods.vda.layout import MOTION, Layout
 from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask
 
@@ -63,6 +64,7 @@ class SourceModel:
     ridge_names_covariance: float  # The mean product of the scores of `ridge` and `names`
     idle_threshold: float  # A video is idle if the temporal variance ratio of its motion is below this.
     inverse_temperature: float = 1.0  # The factor of the logits under which their confidence fits unseen source videos
+    background: int | None = None  # In a model of rare events, the index of the class that they stand out from
 
     def with_names(self, ratio: float) -> LinearScorer:
         """Return the regression plus the names, whose scores have `ratio` times its deviation if fully trusted."""
@@ -107,7 +109,17 @@ class SourceModel:
 
     def baseline(self) -> LinearMap:
         """Return the model that does not adapt."""
+        if self.event_scorer:
+            return self.event_scorer.unadapted()
         return self.uncalibrated().times(self.inverse_temperature)
+
+    @property
+    def event_scorer(self) -> EventScorer | None:
+        """The scorer of a model of rare events, or None for a model of clips."""
+        if self.background is None:
+            return None
+        scorer = self.with_names(NAMES_RATIO)
+        return EventScorer.of(scorer.scores, scorer.class_means, self.background)
 
     def uncalibrated(self) -> LinearMap:
         """Return the logits of a Gaussian model of each class, which are the scores divided by their noise variance."""

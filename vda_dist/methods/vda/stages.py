@@ -25,7 +25,7 @@ from vda_dist.methods.base import (
     accuracy,
 )
 from vda_dist.methods.losses import supervised
-from vda_dist.methods.vda.adaptation import Adaptation
+from vda_dist.methods.vda.adaptation import Adaptation, EventAdaptation
 from vda_dist.methods.vda.linear_map import Array
 from vda_dist.methods.vda.network import VdaNetwork
 from vda_dist.methods.vda.referee import referee_for, review_target, review_without_source
@@ -36,6 +36,8 @@ from vda_dist.methods.vda.source_sums import sum_sources
 from vda_dist.methods.vda.zero_shot import fit_from_names
 
 VdaStage = Stage[VdaNetwork]
+# Overlapping windows of a few scenes let a regression learn those scenes, so one of events is damped much more.
+_EVENTS_PENALTY_FACTOR = 30
 _ADAPTATION_KEYS = (
     "target_shares",
     "parts.standardise",
@@ -116,9 +118,11 @@ class Vda(Method):
         memory = None if setup.backbone_learns else data.memory  # A backbone that learns gives other features.
         sums, offsets = sum_sources(network, splits, data, memory)
         class_vectors = _class_vectors(network, data)
+        penalty = self.penalty * (1 if data.background is None else _EVENTS_PENALTY_FACTOR)
         source = data.context.on_main(
-            lambda: fit_source(sums, network.layout, class_vectors, self.penalty, self.names, setup.balance)
+            lambda: fit_source(sums, network.layout, class_vectors, penalty, self.names, setup.balance)
         )
+        source = replace(source, background=data.background)
         network.source.store(source)
         baseline = source.baseline()
         network.classifier.set_map(baseline)
@@ -135,7 +139,10 @@ class Vda(Method):
             network.classifier.set_map(data.context.on_main(solve), split.domain)
 
     def _adaptation(self, setup: Setup, network: VdaNetwork, split: Split, data: TrainingData) -> Adaptation:
-        return Adaptation(sample_target(network, split, data), self.self_training(setup.parts), setup.target_shares)
+        target = sample_target(network, split, data)
+        is_of_rare_events = target.source.event_scorer and setup.target_shares == "auto"
+        kind = EventAdaptation if is_of_rare_events else Adaptation
+        return kind(target, self.self_training(setup.parts), setup.target_shares)
 
     def _fit_without_source(self, setup: Setup | None, network: VdaNetwork, data: TrainingData) -> None:
         """Start from what a finished model has kept of its source, or else from the names. With `setup`, adapt."""
@@ -149,7 +156,12 @@ class Vda(Method):
         assert class_vectors is not None
         self_training = self.self_training(setup.parts if setup else Parts())
         fit = partial(
-            fit_from_names, class_vectors, network.layout, allowed=network.allowed, self_training=self_training
+            fit_from_names,
+            class_vectors,
+            network.layout,
+            allowed=network.allowed,
+            self_training=self_training,
+            background=data.background,
         )
         network.classifier.set_map(fit(np.zeros((0, network.layout.width))))
         for split in data.targets:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vda_dist.methods.vda.layout import MOTION, Layout
+from vda_dist.methods.vda.layout import MOTION, TREND, Layout
 from vda_dist.methods.vda.linear_map import LinearMap
 from vda_dist.methods.vda.source_model import LinearScorer, SourceModel
 from vda_dist.models.weights import Weights
@@ -24,6 +24,7 @@ _FIELD_OF_BUFFER = {
     "shares": "class_priors",
     "class_means": "class_means",
 }
+_BACKGROUND = "is_background"  # Only a model of rare events has this buffer, which marks at most one class.
 _SCORERS = ("ridge", "motion", "names")
 
 
@@ -55,6 +56,9 @@ class StoredSource(nn.Module):
         scorer_shapes = [(width, classes), (classes,), (classes, classes), ()]
         for scorer in _SCORERS:
             shapes.update(zip(_buffers_of_scorer(scorer), scorer_shapes, strict=True))
+        self._finds_events = TREND in layout
+        if self._finds_events:
+            shapes[_BACKGROUND] = (classes,)
         for buffer, shape in shapes.items():
             self.register_buffer(buffer, torch.zeros(shape, dtype=torch.float64))
 
@@ -77,6 +81,8 @@ class StoredSource(nn.Module):
             if scorer:
                 scorer_values = (scorer.scores.weight, scorer.scores.bias, scorer.class_means, scorer.mean_square)
                 values.update(zip(_buffers_of_scorer(name), scorer_values, strict=True))
+        if self._finds_events:
+            values[_BACKGROUND] = np.arange(len(source.class_priors)) == source.background
         for buffer, value in values.items():
             self.get_buffer(buffer).copy_(torch.from_numpy(np.asarray(value, np.float64)))
 
@@ -93,4 +99,5 @@ class StoredSource(nn.Module):
             ridge=load_scorer("ridge"),
             motion=load_scorer("motion") if self._has_motion else None,
             names=load_scorer("names") if values["names_weight"] else None,
+            background=int(values[_BACKGROUND].argmax()) if np.any(values.get(_BACKGROUND)) else None,
         )

@@ -1,7 +1,8 @@
 """Correcting a model with a few labelled target videos: a logistic regression whose prior mean is that model.
 
 The prior allows large corrections in the directions in which the source hardly varies, and small ones in those about
-which the source has said much.
+which the source has said much. For a model of rare events it is the same in all directions, because the labelled
+windows are its alarms, and those lie in the very direction of which the source has said most.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,11 +14,12 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from vda_dist.methods.vda.layout import Layout
+from vda_dist.methods.vda.layout import TREND, Layout
 from vda_dist.methods.vda.linear_map import Array, LinearMap
 
 Correction = Callable[[LinearMap], LinearMap]
 _PRIOR_VARIANCE = 15.0  # Of what the labels add to a logit
+_PRIOR_VARIANCE_OF_EVENTS = 5.0
 _MAX_EFFECTIVE_VIDEOS = 400  # More source videos than this do not narrow the prior further.
 
 
@@ -44,7 +46,8 @@ class TargetLabels:
         rank = coordinates.shape[1]
         classes = start_logits.shape[1]
         targets = np.eye(classes)[self.labels]
-        penalty = 1 / (_PRIOR_VARIANCE * self.weight)
+        variance = _PRIOR_VARIANCE_OF_EVENTS if self._is_of_events else _PRIOR_VARIANCE
+        penalty = 1 / (variance * self.weight)
 
         def loss_and_gradient(flat_weight: Array) -> tuple[float, Array]:
             weight = flat_weight.reshape(rank, classes)
@@ -66,15 +69,19 @@ class TargetLabels:
         posterior = scipy.special.softmax(self.weight * log_likelihoods)
         return reduce(add, map(LinearMap.times, models, posterior))
 
+    @property
+    def _is_of_events(self) -> bool:
+        return TREND in self.layout and len(self.unlabelled_features) > 1
+
     @cached_property
     def _centre_and_basis(self) -> tuple[Array, Array]:
         """The centre [D] and the basis [D, r] in which the prior is isotropic. The basis spans the labelled videos."""
         target_features = np.concatenate([self.unlabelled_features, self.features])
         reference = self.source_exemplars if len(self.source_exemplars) > 1 else target_features
-        scale = self.layout.scale(reference.var(0))
+        scale = self.layout.scale((target_features if self._is_of_events else reference).var(0))
         _, singular_values, axes = np.linalg.svd((reference - reference.mean(0)) * scale, full_matrices=False)
         evidence = np.square(singular_values) * min(_MAX_EFFECTIVE_VIDEOS / len(reference), 1)
-        shrinkage = 1 - (1 + evidence) ** -0.5
+        shrinkage = 0 if self._is_of_events else 1 - (1 + evidence) ** -0.5
 
         def whiten(rows: Array) -> Array:
             return np.asarray(rows - (rows @ axes.T * shrinkage) @ axes)

@@ -1,0 +1,94 @@
+"""Turning uncut recordings and a list of their events into a source, whose videos are windows with labels."""
+
+from collections import Counter
+from dataclasses import replace
+
+from vda_dist.config.schema import Config
+from vda_dist.core.errors import UserError
+from vda_dist.core.events import Listener, Note
+from vda_dist.core.parallel import ParallelMap
+from vda_dist.core.storage import Location
+from vda_dist.data.domains import kind_of
+from vda_dist.data.inputs import DataInput
+from vda_dist.data.sources.listing import Listing
+from vda_dist.data.sources.tables import loosely
+from vda_dist.data.timed_events import TimedEvents, lacks_background, unlisted_recordings
+from vda_dist.jobs.recordings import cut_recordings
+from vda_dist.video.entries import Entry
+from vda_dist.video.windows.window_reader import Windowing, WindowReader
+
+
+def is_timed(source: DataInput, config: Config) -> bool:
+    """Return whether the run takes its background from the time between the source's events."""
+    return config.finds_events and bool(config.background) and lacks_background(source, config.background)
+
+
+def with_background(source: DataInput, config: Config) -> DataInput:
+    """Return the source. If it is timed, its whole recordings are added as videos of the background."""
+    if not is_timed(source, config):
+        return source
+    listing, timed = _events_of(source, config)
+    background = str(config.background)
+    for name in set(listing.classes) - {background}:
+        if loosely(name) == loosely(background):
+            raise UserError(f"background: '{background}' looks like the source's class '{name}'. Spell them alike.")
+    if not timed.events:
+        raise UserError(f"source: {source.location} times no event of the classes. Correct `classes`.")
+    classes = list(dict.fromkeys([*listing.classes, background]))
+    return replace(source, content=replace(listing, entries=timed.entries, classes=classes))
+
+
+def with_unlisted_recordings(data: dict[str, DataInput], config: Config) -> dict[str, DataInput]:
+    """Return a job's `data`, in which each timed source also has the videos that its list leaves out.
+
+    If a split is chosen, it gets none, as they may be those of another split.
+    """
+    completed = dict(data)
+    for role, source in data.items():
+        if kind_of(role) == "source" and is_timed(source, config) and not config.lists.source_split:
+            listing, _ = _events_of(source, config)
+            others = [given for given in data.values() if given is not source]
+            unlisted = unlisted_recordings(source, others, str(config.background))
+            completed[role] = replace(source, content=replace(listing, entries=[*listing.entries, *unlisted]))
+    return completed
+
+
+def in_labelled_windows(
+    source: DataInput, config: Config, reader: WindowReader, cache: Location, run: ParallelMap, listen: Listener
+) -> DataInput:
+    """Return a timed source as the windows that `vda events` would cut. `reader` says which of them are still."""
+    listing, timed = _events_of(source, config)
+    recordings = replace(source, content=replace(listing, entries=timed.recordings))
+    reader = replace(reader, windowing=Windowing(timed.window, above=timed.window, hop=timed.window / 2))
+
+    def labelled(reader: WindowReader) -> tuple[Listing, list[Entry], list[Entry]]:
+        cut = cut_recordings(recordings, reader, cache, run, listen).videos.content
+        assert isinstance(cut, Listing)
+        return cut, *timed.labelled(cut.entries)
+
+    cut, windows, unseen = labelled(reader)
+    events = Counter(event.label for event in timed.events)
+    if any(2 * count > events[label] for label, count in Counter(event.label for event in unseen).items()):
+        # Nothing moves in some class, so the model will be asked about still windows, and must learn from them.
+        cut, windows, unseen = labelled(replace(reader, samplings={}))
+
+    background = sum(window.label == config.background for window in windows)
+    if not background:
+        raise UserError(
+            f"source: nothing moves between the events of {source.location}, so it has no background to learn from. "
+            "Add recordings of what else happens there."
+        )
+    quiet = len(timed.recordings) - len({event.path for event in timed.events})
+    listen(
+        Note(
+            f"The source is cut into windows of {timed.window:.1f} seconds. Its {len(timed.events)} events give "
+            f"{len(windows) - background + len(unseen)}. The time between them, and {quiet} recordings with no listed "
+            f"event, give {background} of the class '{config.background}'."
+        )
+    )
+    return replace(source, content=replace(cut, entries=[*windows, *unseen, *timed.clips]))
+
+
+def _events_of(source: DataInput, config: Config) -> tuple[Listing, TimedEvents]:
+    assert isinstance(source.content, Listing) and config.background
+    return source.content, TimedEvents.of(source.content, config.background)
