@@ -17,6 +17,8 @@ from vda_dist.jobs.recordings import cut_recordings
 from vda_dist.video.entries import Entry
 from vda_dist.video.windows.window_reader import Windowing, WindowReader
 
+_MIN_MOVING_BACKGROUND = 5  # With fewer moving windows than this, the background takes the still ones too.
+
 
 def is_timed(source: DataInput, config: Config) -> bool:
     """Return whether the run takes its background from the time between the source's events."""
@@ -67,16 +69,14 @@ def in_labelled_windows(
         return cut, *timed.labelled(cut.entries)
 
     cut, windows, unseen = labelled(reader)
-    events = Counter(event.label for event in timed.events)
-    if any(2 * count > events[label] for label, count in Counter(event.label for event in unseen).items()):
-        # Nothing moves in some class, so the model will be asked about still windows, and must learn from them.
+    if _needs_still_windows(timed, windows, unseen, config):
         cut, windows, unseen = labelled(replace(reader, samplings={}))
 
     background = sum(window.label == config.background for window in windows)
     if not background:
         raise UserError(
-            f"source: nothing moves between the events of {source.location}, so it has no background to learn from. "
-            "Add recordings of what else happens there."
+            f"source: the events of {source.location} leave no room for a window of {timed.window:g} seconds between "
+            "them, so it has no background to learn from. Add recordings of what else happens there."
         )
     quiet = len(timed.recordings) - len({event.path for event in timed.events})
     listen(
@@ -87,6 +87,14 @@ def in_labelled_windows(
         )
     )
     return replace(source, content=replace(cut, entries=[*windows, *unseen, *timed.clips]))
+
+
+def _needs_still_windows(timed: TimedEvents, windows: list[Entry], unseen: list[Entry], config: Config) -> bool:
+    """Return whether the background, or one of the classes, is mostly still."""
+    if sum(window.label == config.background for window in windows) < _MIN_MOVING_BACKGROUND:
+        return True
+    events = Counter(event.label for event in timed.events)
+    return any(2 * count > events[label] for label, count in Counter(event.label for event in unseen).items())
 
 
 def _events_of(source: DataInput, config: Config) -> tuple[Listing, TimedEvents]:

@@ -121,3 +121,12 @@ def test_a_class_map_with_descriptions_reads_the_same_however_it_was_saved(tmp_p
     (tmp_path / "map.csv").write_text(text)
     class_map = ClassMap.parse(str(tmp_path / "map.csv"))
     assert (class_map.classes, dict(class_map.descriptions)) == (["up", "down"], {"up": "a ball rises, slowly"})
+
+
+def test_one_phrase_stands_against_everything_else(small, videos, tmp_path):
+    train_inline([*small, "classes=[a ball rises]"], tmp_path / "run")
+    model = vda_dist.load(tmp_path / "run")
+    assert model.classes == ["a ball rises", "background"] and model.background == "background"
+    assert {prediction.action for prediction in model.predict(videos / "test")} == {"a ball rises"}
+    train_inline([f"init={tmp_path / 'run'}", f"target={videos / 'test'}", "report=false"], tmp_path / "again")
+    assert vda_dist.load(tmp_path / "again").classes == model.classes
