@@ -1,11 +1,16 @@
-"""One of the two processes of `train_on_two_ranks`, with the environment that torchrun would give it."""
+"""The two processes of `train_on_two_ranks`, with the environment that torchrun would give them.
+
+They are forked from this one, so that the libraries are imported only once.
+"""
 
 import json
 import os
 import sys
 from pathlib import Path
 
+import torch._dynamo  # An optimiser imports it when it is first built.
 import torch.distributed as dist
+import torch.multiprocessing
 
 from tests.support import Interrupted, train_inline
 from tests.training.stateful_method import stand_in_for_dann
@@ -23,8 +28,7 @@ def die_at(stop, report=MetricsLogger.report):
     MetricsLogger.report = dying
 
 
-if __name__ == "__main__":
-    rank, plan = int(sys.argv[1]), Path(sys.argv[2])
+def train_as(rank, plan):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     if "--stateful" in sys.argv:
         stand_in_for_dann(setattr)
@@ -39,3 +43,7 @@ if __name__ == "__main__":
         except Interrupted:
             context.barrier()
     dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(train_as, args=(Path(sys.argv[1]),), nprocs=2, start_method="fork")

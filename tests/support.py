@@ -120,14 +120,7 @@ def train_on_two_ranks(runs, folder, *options):
     """Run each (settings, output, step to die at or None) in turn, on two processes."""
     plan = folder / "two-ranks.json"
     plan.write_text(json.dumps([[settings, str(output), stop] for settings, output, stop in runs]))
-    ranks = [
-        subprocess.Popen([sys.executable, "-m", "tests.rank", str(rank), plan, *options], cwd=ROOT) for rank in (0, 1)
-    ]
-    try:
-        assert [rank.wait(600) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    subprocess.run([sys.executable, "-m", "tests.rank", plan, *options], cwd=ROOT, check=True, timeout=900)
 
 
 def final_weights(run):
