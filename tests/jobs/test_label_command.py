@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 import vda_dist
+from tests.methods.vda.test_class_names import published, small  # noqa: F401
 from tests.support import as_settings, configure, train_inline, without
+from tests.web.serving import recording
 from vda_dist import UserError
 from vda_dist.config.schema import each_of
 from vda_dist.core.storage import Location
@@ -99,6 +101,41 @@ def test_what_is_gone_is_left_out_and_named_as_is_a_calibrated_threshold(default
     assert each_of(config.target) == (str(yard),) and (counts["target"], counts["target_labels"]) == (16, 2)
     for words in ("lose the camera 'old'", "few.csv is gone", "forget earlier labels", "`vda calibrate`"):
         assert words in notes
+
+
+def learns_from_a_review(run, recordings, tmp_path):
+    """One round in which the only alarm is wrong, and a second with a missed event. Each command must run."""
+    background = vda_dist.load(run).background
+    (action,) = set(vda_dist.load(run).classes) - {background}
+    (events := tmp_path / "events.csv").write_text(f"path,label,confidence,start,end\nday.mp4,{action},0.9,2,4\n")
+    task = vda_dist.label(run, recordings, tmp_path / "labels.csv", events=events)
+    task.answer(task.items()[0], task.wrong_label)
+    assert task.wrong_label == background
+    first, counts = trained(shlex.split(training_command(str(run), task).command())[2:])
+
+    task.add("day.mp4", 0, 2, action)
+    second, more_counts = trained(shlex.split(training_command(first.output, task).command())[2:])
+    assert (second.target, second.background) == (str(recordings), background)
+    assert more_counts["target"] == counts["target"] and more_counts["target_labels"] > counts["target_labels"] > 0
+
+
+@pytest.fixture
+def recordings(tmp_path):
+    (folder := tmp_path / "door").mkdir()
+    (folder / "day.mp4").write_bytes(recording(0, 0, 1, 1, 2, 2, 3, 3, 1, 1, 0, 0, 2, 2, 3, 3))
+    return folder
+
+
+def test_a_model_from_a_timed_list_learns_from_a_review(default, recordings, tmp_path):
+    (timed := tmp_path / "timed.csv").write_text("path,label,start,end\nday.mp4,rise,0,2\nday.mp4,rise,10,12\n")
+    inputs = [f"source={recordings}", f"lists.source={timed}", f"target={recordings}"]
+    train_inline([*default, *inputs], tmp_path / "run")
+    learns_from_a_review(tmp_path / "run", recordings, tmp_path)
+
+
+def test_a_model_from_one_phrase_learns_from_a_review(small, recordings, tmp_path):  # noqa: F811
+    train_inline([*small, "classes=[a ball rises]", f"target={recordings}"], tmp_path / "run")
+    learns_from_a_review(tmp_path / "run", recordings, tmp_path)
 
 
 def test_a_released_model_is_given_only_the_part_of_its_source_that_it_had(finished_run, videos, tmp_path):
