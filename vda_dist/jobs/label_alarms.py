@@ -59,7 +59,7 @@ def _new_rows(task: LabellingTask, alarms: Sequence[Event], count: int, listen: 
     taken = 0
     for place, alarm in enumerate(alarms):
         if taken == count:
-            listen(Note(f"{len(alarms) - place} less confident alarms are left. Repeat the command to add more."))
+            listen(Note(f"The file has {len(alarms) - place} less confident alarms. Repeat the command to add more."))
             break
         try:
             parts = parts_of(alarm, task.catalogue)
