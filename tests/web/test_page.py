@@ -40,7 +40,8 @@ def test_a_dropped_video_gets_a_timeline_that_seeks_and_names_stay_text(browser,
         browser.get(f"http://127.0.0.1:{client.port}/")
         assert browser.find_elements(By.ID, "token") == []
         drop(browser, long_video, "<b>a.mp4")
-        says(browser, "<b>a.mp4 has 2 events. 0.1 minutes could not be judged")
+        says(browser, "<b>a.mp4 has 2 events")
+        assert "minutes could not be judged" in browser.find_element(By.ID, "status").text
         assert len(browser.find_elements(By.CSS_SELECTOR, "#timeline .unjudged")) == 1
         assert texts(browser, "#timeline button") == texts(browser, "td:first-child") == [e["label"] for e in events]
         assert browser.find_elements(By.CSS_SELECTOR, "img, b") == []

@@ -74,7 +74,7 @@ def found(model, videos="videos", threshold=ANY, **options):
 
 def test_kept_scores_give_the_same_events_pictures_and_drift_with_no_work(run, folder, work, monkeypatch):
     drift_samples = []
-    monkeypatch.setattr(Drift, "add", lambda _, camera, sample: drift_samples.append((camera, sample.tolist())))
+    monkeypatch.setattr(Drift, "add", lambda _, camera, row, *more: drift_samples.append((camera, *row, *more)))
     model = vda_dist.load(run)
     events, watched = first = found(model)
     first_samples = drift_samples.copy()

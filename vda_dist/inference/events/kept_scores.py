@@ -5,6 +5,7 @@ recording has been read, one more record lists its chunks. A recording that lack
 decoded again, and only the windows that are in no chunk are classified.
 """
 
+import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -96,7 +97,7 @@ class KeptScores:
         self._lookup = Lookup(self._store.folder)
 
     def _write(self, write: Callable[[], None]) -> None:
-        if not self._is_writable:
+        if not self._is_writable or sys.is_finalizing():  # A search that was abandoned ends only as Python does.
             return
         try:
             write()
