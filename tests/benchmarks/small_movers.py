@@ -1,6 +1,7 @@
 """Finding and classifying small movers, and what the test for stillness costs.
 
 python -m tests.benchmarks.small_movers accuracy UT_INTERACTION WORK    # --every 2 takes every other test clip.
+python -m tests.benchmarks.small_movers adapted UT_INTERACTION WORK     # --no-zoom gives the figures to compare with.
 python -m tests.benchmarks.small_movers cost
 """
 
@@ -62,6 +63,14 @@ def make_set(clips: list[Path], person: int, lines: int, folder: Path) -> str:
     return str(listed)
 
 
+def sets(ut_interaction: Path, work: Path, every: int, lines: int) -> Iterator[tuple[int, Path, str]]:
+    """Yield each height of a person, with the folder and the list of set2's clips at that height."""
+    clips = sorted((ut_interaction / "set2").rglob("*.mp4"))[::every]
+    for person in (20, 40, 80):
+        folder = work / f"{person}-of-{lines}-every-{every}"
+        yield person, folder, make_set(clips, person, lines, folder)
+
+
 @app.command()
 def accuracy(ut_interaction: Path, work: Path, every: int = 1, lines: int = 480) -> None:
     """The source is set1 at its full size, and nothing is adapted."""
@@ -69,29 +78,30 @@ def accuracy(ut_interaction: Path, work: Path, every: int = 1, lines: int = 480)
     model = vda_dist.load(work / "run")
     zoom = model.zoom
     model.samplings |= stillness.samplings_for([], None, version=1)
-    clips = sorted((ut_interaction / "set2").rglob("*.mp4"))[::every]
-    print(f"{len(clips)} clips in {lines} lines, with {zoom}")
-    for person in (20, 40, 80):
-        folder = work / f"{person}-of-{lines}-every-{every}"
-        listed = make_set(clips, person, lines, folder)
+    for person, folder, listed in sets(ut_interaction, work, every, lines):
         for model.zoom in (None, zoom):
             rows = []
             for window in model.prepare(folder, video_list=listed):
                 older = {name: pixels for name, pixels in window.pixels.items() if name != stillness.THUMBNAILS}
                 (prediction,) = model.classify([replace(window, is_still=False)])
                 moved_before = not stillness.is_still(older, window.frames)
-                rows.append(
-                    (moved_before, not window.is_still, bool(window.zoom_box), prediction.label == window.label)
-                )
+                is_right = prediction.label == window.label
+                rows.append((moved_before, not window.is_still, bool(window.zoom_box), is_right))
             before, moving, zoomed, top1 = map(mean, zip(*rows, strict=True))
-            print(
-                f"{person} pixels, zoom {'on' if model.zoom else 'off'}: {moving:.0%} move "
-                f"({before:.0%} in version 1), {zoomed:.0%} are zoomed, and top-1 is {top1:.1%}",
-                flush=True,
-            )
-    print(
-        f"At their full size, top-1 is {mean(model.predict(clip)[0].label == clip.parent.name for clip in clips):.1%}"
-    )
+            found = f"{zoomed:.0%} are zoomed" if model.zoom else f"{moving:.0%} move ({before:.0%} in version 1)"
+            print(f"{person} pixels, zoom={bool(model.zoom)}: {found}, and top-1 is {top1:.1%}", flush=True)
+    clips = sorted((ut_interaction / "set2").rglob("*.mp4"))[::every]
+    top1 = mean(model.predict(clip)[0].label == clip.parent.name for clip in clips)
+    print(f"At their full size, the top-1 of these {len(clips)} clips is {top1:.1%}")
+
+
+@app.command()
+def adapted(ut_interaction: Path, work: Path, every: int = 1, lines: int = 480, zoom: bool = True) -> None:
+    """The source is set1 at its full size, and the small clips are both the unlabelled target and the test."""
+    for person, folder, listed in sets(ut_interaction, work, every, lines):
+        settings = {"report": False, "zoom": zoom, "test": str(folder), "lists.target": listed, "lists.test": listed}
+        result = vda_dist.train(str(ut_interaction / "set1"), str(folder), f"{folder}-zoom-{zoom}", settings)
+        print(f"{person} pixels, {zoom=}, adapted: top-1 is {result['test']['top1']}", flush=True)
 
 
 @app.command()

@@ -91,7 +91,7 @@ def _movers_in(grey: Pixels, is_changed: Mask, min_steps: int) -> list[Mover]:
     cell = max(side // _CELLS, 1)
     is_changed = is_changed & _changes_repeatedly(is_changed, cell, min_steps)
     movers = []
-    for rows, columns in regions_of(is_changed.any(0), gap=cell):
+    for rows, columns in regions_of(is_changed.max(0), gap=cell):
         inside = is_changed[:, rows, columns]
         count = int(np.count_nonzero(inside))
         box = Box(columns.start / side, rows.start / side, columns.stop / side, rows.stop / side)

@@ -13,8 +13,8 @@ def regions_of(mask: NDArray[np.bool_], gap: int) -> Iterator[tuple[slice, slice
         rows, columns = uncut.pop()
         parts = [
             (part_rows, part_columns)
-            for part_rows in _runs(mask[rows, columns].any(1), rows.start, gap)
-            for part_columns in _runs(mask[part_rows, columns].any(0), columns.start, gap)
+            for part_rows in _runs(mask[rows, columns], rows.start, gap)
+            for part_columns in _runs(mask[part_rows, columns].T, columns.start, gap)
         ]
         if parts == [(rows, columns)]:
             yield rows, columns
@@ -22,8 +22,8 @@ def regions_of(mask: NDArray[np.bool_], gap: int) -> Iterator[tuple[slice, slice
             uncut += parts
 
 
-def _runs(is_set: NDArray[np.bool_], offset: int, gap: int) -> list[slice]:
-    """Return the stretches of `is_set` that `gap` unset values or more keep apart. Its first value is at `offset`."""
-    places = np.flatnonzero(is_set) + offset
+def _runs(mask: NDArray[np.bool_], offset: int, gap: int) -> list[slice]:
+    """Return the runs of rows of `mask` that `gap` empty rows or more keep apart. Its first row is at `offset`."""
+    places = np.flatnonzero(mask.any(1)) + offset
     runs = np.split(places, np.flatnonzero(np.diff(places) > gap) + 1)
     return [slice(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
