@@ -96,8 +96,8 @@ def print_drift():
         looks, foreign = (each.features[:, extractor().layout.columns("rgb")] for each in (own, videos(other)))
         for seen, new in StratifiedGroupKFold(3, shuffle=True, random_state=1).split(looks, own.labels, groups):
             pools = [("New videos of the same camera", looks[new]), (f"{other} for {name}", foreign)]
-            pools += [("One class of them", looks[new][own.labels[new] == each]) for each in set(own.labels)]
-            pools += [("One recording of them", looks[new][groups[new] == each]) for each in set(groups[new])]
+            pools += [("One class of them", looks[new][own.labels[new] == each]) for each in np.unique(own.labels)]
+            pools += [("One recording of them", looks[new][groups[new] == each]) for each in np.unique(groups[new])]
             for title, pool in pools:
                 for size in (size for size in (8, 20, 100) if len(pool) >= min(size, 40)):
                     batches = [pool[random.permutation(len(pool))[:size]] for _ in range(5 if len(pool) > size else 1)]
@@ -107,25 +107,30 @@ def print_drift():
         print(f"| {title} | {' | '.join(f'{sum(by_size[n])} of {len(by_size[n])}' for n in (8, 20, 100))} |")
 
 
+def open_set_score(source, scored, classes, adapts_to_unknown):
+    """Learn `classes` from `source`, adapt to `scored` with or without its other classes, and score all of it."""
+    task = extractor().task(source.where(np.isin(source.labels, classes)))
+    target = scored if adapts_to_unknown else scored.where(np.isin(scored.labels, classes))
+    run = Attempt(task, target.features, scored).run()
+    sample = run.target_sample()
+    rule = RejectionRule.fit(sample.ood_detector, sample.features, run.probabilities(target.features))
+    probabilities = run.probabilities(scored.features)
+    assessed = rule.assess(scored.features, probabilities)
+    decisions = Decisions(probabilities.argmax(1), assessed.certainty * assessed.plausibility, 0.5, assessed.is_judged)
+    score = score_decisions(decisions, list(scored.labels), list(task.classes), []).open_set
+    return score.auroc, score.unk, score.os_star
+
+
 def print_unknown():
-    """The source has only some of its classes, in five draws. The target has them all, and is scored as an open set."""
-    print("| Pair | Known classes | AUROC | UNK | OS* |\n" + "|---" * 5 + "|")
+    """The source has only some of its classes. A row is the mean over five draws of them."""
+    print("| Pair | Known classes | Unknown ones in the target | AUROC | UNK | OS* |\n" + "|---" * 6 + "|")
     for source_name, target_name, known in (("set2", "set1", 4), ("set1", "set2", 4), ("day_train", "night_train", 6)):
-        source, target, scores = videos(source_name), videos(target_name), []
-        for seed in range(DRAWS):
-            classes = np.random.default_rng(seed).permutation(np.unique(source.labels))[:known]
-            task = extractor().task(source.where(np.isin(source.labels, classes)))
-            run = Attempt(task, target.features, target).run()
-            sample, probabilities = run.target_sample(), run.probabilities(target.features)
-            rule = RejectionRule.fit(sample.ood_detector, sample.features, probabilities)
-            assessed = rule.assess(sample.features, probabilities)
-            decisions = Decisions(
-                probabilities.argmax(1), assessed.certainty * assessed.plausibility, 0.5, assessed.is_judged
-            )
-            score = score_decisions(decisions, list(target.labels), list(task.classes), []).open_set
-            scores.append((score.auroc, score.unk, score.os_star))
-        cells = " | ".join(f"{100 * value:.0f}" for value in np.mean(scores, 0))
-        print(f"| {source_name} to {target_name} | {known} | {cells} |", flush=True)
+        source = videos(source_name)
+        draws = [np.random.default_rng(seed).permutation(np.unique(source.labels))[:known] for seed in range(DRAWS)]
+        for in_target in ("no", "yes"):
+            scores = [open_set_score(source, videos(target_name), classes, in_target == "yes") for classes in draws]
+            cells = " | ".join(f"{100 * value:.0f}" for value in np.mean(scores, 0))
+            print(f"| {source_name} to {target_name} | {known} | {in_target} | {cells} |", flush=True)
 
 
 def print_without_source(output):

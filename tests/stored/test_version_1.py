@@ -16,6 +16,7 @@ from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.synthetic import encode
 from vda_dist.inference.report.page import write_report
 from vda_dist.runs.folder import RunFolder
+from vda_dist.runs.thresholds import store_threshold
 
 METHODS = ["vda", "source_only", "dann", "jan", "ta3n", "adda", "sava", "hctransformer"]
 INLINE = {"cluster.launcher": "inline"}
@@ -88,6 +89,9 @@ def test_a_stored_run_takes_a_background_class_and_still_rejects_black(stored, t
     assert not model.predict(np.zeros((24, 64, 64, 3), np.uint8), rate=12)[0].fits
     predictions = model.predict(stored / "target")
     assert all(each.fits for each in predictions)
+    store_threshold(Location.parse(run), None, 0.9)
+    assert vda_dist.load(run).threshold_of(None) == 0.9
+    store_threshold(Location.parse(run), None, None)
     for _ in range(2):
         vda_dist.train(output=run, settings=settings | INLINE | {"background": predictions[0].label})
     assert not vda_dist.load(run).predict(stored / "target")[0].fits

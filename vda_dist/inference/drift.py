@@ -24,7 +24,7 @@ RECENT_VIDEOS = 100  # It is judged on at most this many of the latest.
 # The percentile is over pairs of videos. It is low, because pairs from one scene or one class are in the minority.
 _PERCENTILE = 25
 _BASE_LIMIT = 0.01
-_SMALL_SAMPLE_ALLOWANCE = 0.5
+_SMALL_SAMPLE_ALLOWANCE = 0.6
 _LOW_VARIANCE_ALLOWANCE = 0.5
 _RECOVERED = 0.5  # After a warning, the drift must fall below this before there can be another.
 
