@@ -119,27 +119,29 @@ def command_cost(*arguments: object) -> str:
 
 @app.command()
 def alarms(run: Path, minutes: Annotated[list[int] | None, typer.Option()] = None) -> None:
-    """An action in every four seconds, of which the truth lists half. A copy of the run is calibrated.
+    """Two actions in every 20 seconds, of which the truth lists one. A copy of the run is calibrated.
 
     By default, the recordings last 10 and 100 minutes, and one of 1 minute shows what starting costs.
     """
-    scene = footage(None, "left", "left", None)
+    scene = footage(None, "left", "left", *[None] * 8, "up", "up", *[None] * 7)
     print("| Minutes | Command | Seconds | CPU seconds | Peak MB, with a decoder's |\n|---|---|---|---|---|")
     for length in minutes or (1, 10, 100):
         with TemporaryDirectory() as folder:
             os.environ["VDA_CACHE"] = f"{folder}/cache"
             copy = shutil.copytree(run, Path(folder, "run"))
-            video = write(Path(folder, "video.mp4"), chain(*repeat(scene, 15 * length)), FOOTAGE_RATE)
+            video = write(Path(folder, "video.mp4"), chain(*repeat(scene, 3 * length)), FOOTAGE_RATE)
             files = Path(folder, "files")  # The same footage, as a recorder's files of 20 seconds
             files.mkdir()
-            first_file = write(files / "0.mp4", chain(*repeat(scene, 5)), FOOTAGE_RATE)
+            first_file = write(files / "0.mp4", scene, FOOTAGE_RATE)
             for number in range(1, 3 * length):
                 shutil.copy(first_file, files / f"{number}.mp4")
             truth = Path(folder, "truth.csv")
-            rows = (f"video.mp4,left,{start},{start + 2}\n" for start in range(1, 60 * length, 8))
+            rows = (f"video.mp4,left,{start},{start + 2}\n" for start in range(1, 60 * length, 20))
             truth.write_text("path,label,start,end\n" + "".join(rows))
             scoring = ["--truth", truth, "--page", Path(folder, "page.html"), "--threshold=0.01"]
+            training = [f"source={truth}", f"output={folder}/run_of_events", "backbone=tiny", "backbone.frozen=true"]
             commands = {
+                "`train`, from timed events": ["train", *training, "report=false"],
                 "`events`, first pass": ["events", copy, video],
                 "`events --threshold --truth --page`, from kept scores": ["events", copy, video, *scoring],
                 "`events --clips`, from kept scores": ["events", copy, video, "--clips", Path(folder, "clips")],
