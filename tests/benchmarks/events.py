@@ -129,7 +129,8 @@ def alarms(run: Path, minutes: Annotated[list[int] | None, typer.Option()] = Non
         with TemporaryDirectory() as folder:
             os.environ["VDA_CACHE"] = f"{folder}/cache"
             copy = shutil.copytree(run, Path(folder, "run"))
-            video = write(Path(folder, "video.mp4"), chain(*repeat(scene, 3 * length)), FOOTAGE_RATE)
+            Path(folder, "long").mkdir()
+            video = write(Path(folder, "long/video.mp4"), chain(*repeat(scene, 3 * length)), FOOTAGE_RATE)
             files = Path(folder, "files")  # The same footage, as a recorder's files of 20 seconds
             files.mkdir()
             first_file = write(files / "0.mp4", scene, FOOTAGE_RATE)
