@@ -90,6 +90,18 @@ def test_a_large_mover_is_seen_at_one_frame_a_second():
     assert not window.is_still
 
 
+@pytest.mark.parametrize("rate", [2, 4])
+def test_at_few_frames_a_second_a_small_mover_is_not_taken_for_a_clock(rate):
+    def falling(time):
+        picture = YARD.copy()
+        picture[round(130 + 7 * time) : 150, 200 : round(206 + 7 * time)] -= 60
+        return picture
+
+    for draw, is_still in ((falling, False), (IDLE["a clock"][0], True)):
+        (window,) = windows(recorded([draw(number / rate) for number in range(2 * rate)], rate=rate))
+        assert window.is_still == is_still
+
+
 def test_real_footage_of_an_empty_yard_and_an_empty_room_is_still(real_data):
     yard = windows((real_data / "reports/infrared_switch/empty_yard.mp4").read_bytes())
     assert len(yard) > 10 and all(window.is_still for window in yard)

@@ -22,11 +22,11 @@ _NOISE_FACTOR = 8.0  # A pixel changes if it does so by this many times the step
 _SAMPLED_PIXELS = 1000  # About so many give a step's statistics.
 
 
-def lighting_courses(changes: Changes, frames: int) -> Courses:
-    """Return the courses that much of the picture follows. `frames` is how many the video has, which may be few."""
+def lighting_courses(changes: Changes) -> Courses:
+    """Return the courses that much of the picture follows."""
     rest = changes.reshape(len(changes), -1)
     courses = []
-    for _ in range(min(_MAX_COURSES, (frames - 1) // _STEPS_A_COURSE)):
+    for _ in range(min(_MAX_COURSES, len(changes) // _STEPS_A_COURSE)):
         votes = rest / np.sqrt(np.square(rest).sum(0) + _FAINT**2)
         shares, directions = np.linalg.eigh(_product(votes, votes.T) / votes.shape[1])
         course = directions[:, -1:]

@@ -39,16 +39,19 @@ class Mover:
     sweep: float  # The share of the picture that it covers at one time and leaves at another
 
 
-def find_movers(thumbnails: Pixels, frames: int, lines: int = PACKED_LINES) -> list[Mover]:
-    """Return what moves in the RGB `thumbnails`, [count, 1, side, side, 3], of a video of `frames` frames.
+def find_movers(thumbnails: Pixels, lines: int = PACKED_LINES) -> list[Mover]:
+    """Return what moves in the RGB `thumbnails`, [frames, 1, side, side, 3].
 
     `lines` is the video's shorter side in pixels.
     """
+    frames = len(thumbnails)
+    if frames < 2:
+        return []
     side = thumbnails.shape[2]
     strip = Image.fromarray(thumbnails.reshape(-1, side, 3)).convert("L")
     coarse = _frames_of(strip.reduce(side // _COARSE_SIDE))
     changes = _changes(coarse)
-    courses = lighting_courses(changes, frames)
+    courses = lighting_courses(changes)
     amounts = unexplained(changes, courses)
     min_steps = 2 if frames > 3 else 1
     if np.count_nonzero(noise_levels(amounts) > _MAX_NOISE) >= min_steps:

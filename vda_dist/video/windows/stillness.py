@@ -6,6 +6,7 @@ import numpy as np
 
 from vda_dist.config.schema import Sampling
 from vda_dist.video.reading.upright import Pixels
+from vda_dist.video.view_plan import plan_views
 from vda_dist.video.windows.movers import PACKED_LINES, Mover, find_movers
 
 THUMBNAILS = "thumbnails"  # The name of these pixels in a window. They always show the whole picture.
@@ -29,7 +30,7 @@ def samplings_for(still_classes: Collection[str], background: str | None, versio
 def judge(pixels: Mapping[str, Pixels], frames: int, lines: int = PACKED_LINES) -> tuple[bool, list[Mover]]:
     """Return whether a video of `frames` frames is still, and what moves in it. One with no thumbnails is not still."""
     if THUMBNAILS in pixels:
-        movers = find_movers(pixels[THUMBNAILS], frames, lines)
+        movers = find_movers(_without_repeats(pixels[THUMBNAILS], frames), lines)
         return not movers, movers
     return _THUMBNAILS_1 in pixels and _is_still_in_version_1(pixels[_THUMBNAILS_1]), []
 
@@ -38,6 +39,14 @@ def is_still(pixels: Mapping[str, Pixels], frames: int) -> bool:
     """Return whether nothing moves in a packed video of `frames` frames."""
     still, _ = judge(pixels, frames)
     return still
+
+
+def _without_repeats(thumbnails: Pixels, frames: int) -> Pixels:
+    """Keep one thumbnail of each frame. With repeats, a mover would seem to rest between steps, as a clock does."""
+    if frames >= len(thumbnails):
+        return thumbnails
+    _, firsts = np.unique(plan_views([frames], [1.0], SAMPLING, None).frames, return_index=True)
+    return thumbnails[firsts]
 
 
 def _is_still_in_version_1(thumbnails: Pixels) -> bool:
