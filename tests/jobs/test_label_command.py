@@ -12,17 +12,18 @@ from tests.web.serving import recording
 from vda_dist import UserError
 from vda_dist.config.schema import each_of
 from vda_dist.core.storage import Location
-from vda_dist.jobs.label_command import check_known_camera, training_command
+from vda_dist.jobs.label_command import LabelOptions, check_known_camera, training_command
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.thresholds import store_threshold
 
 
-def suggested(run, videos, labels, camera=None, label="up", **options):
+def suggested(run, videos, labels, camera=None, label="up", is_new_camera=False, **options):
     """Labels two videos, and returns the command's settings and the notes that go with it."""
     task = vda_dist.label(run, videos, labels, 2, **options)
     for item in task.items():
         task.answer(item, label)
-    next_step = training_command(str(run), task, options.get("split"), options.get("window"), camera)
+    label_options = LabelOptions(options.get("split"), options.get("window"), camera, is_new_camera)
+    next_step = training_command(str(run), task, label_options)
     return shlex.split(next_step.command())[2:], " ".join(next_step.notes)
 
 
@@ -79,6 +80,13 @@ def test_a_part_or_a_copy_of_a_target_changes_no_target(two_cameras, videos, yar
         check_known_camera(str(two_cameras), "door")
 
 
+def test_other_videos_join_the_camera_that_they_look_like(two_cameras, videos, yard, tmp_path):
+    arguments, notes = suggested(two_cameras, videos / "yard_test", tmp_path / "labels.csv")
+    assert configure(arguments).target == (str(videos / "target"), str(yard)) and "like the camera 'yard'" in notes
+    arguments, notes = suggested(two_cameras, videos / "yard_test", tmp_path / "labels.csv", is_new_camera=True)
+    assert configure(arguments).target[2:] == (str(videos / "yard_test"),) and not notes
+
+
 def test_a_model_with_no_target_gets_the_whole_recordings_of_a_list_of_segments(default, yard, tmp_path):
     train_inline([*without("target", default), "method=baseline"], tmp_path / "run")
     rows = [f"{yard / name},0,0.9\n" for name in names_in(yard)[::8]]
@@ -131,6 +139,12 @@ def test_a_model_from_a_timed_list_learns_from_a_review(default, recordings, tmp
     inputs = [f"source={recordings}", f"lists.source={timed}", f"target={recordings}"]
     train_inline([*default, *inputs], tmp_path / "run")
     learns_from_a_review(tmp_path / "run", recordings, tmp_path)
+
+    # A later recording of that camera must teach that camera, and not a second one.
+    (later := tmp_path / "later.mp4").write_bytes(recording(2, 2, 1, 1, 3, 3, 0, 0, 2, 2))
+    (events := tmp_path / "later.csv").write_text("path,label,confidence,start,end\nlater.mp4,rise,0.9,2,4\n")
+    task = vda_dist.label(tmp_path / "run", later, tmp_path / "answers.csv", events=events)
+    assert configure(shlex.split(training_command(str(tmp_path / "run"), task).command())[2:]).target == str(recordings)
 
 
 def test_a_model_from_one_phrase_learns_from_a_review(small, recordings, tmp_path):  # noqa: F811

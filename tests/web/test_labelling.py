@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import pytest
@@ -13,17 +14,30 @@ from selenium.webdriver.common.by import By
 import vda_dist
 from tests.servers import Running
 from tests.support import ROOT, VDA
-from tests.web.serving import recording, remuxed, running, until
+from tests.web.serving import Client, recording, remuxed, running, until
 from vda_dist.inference.labelling.next_step import NextStep
 from vda_dist.inference.labelling.task import LabellingTask
 from vda_dist.web.labelling.app import create_labelling_app
+from vda_dist.web.labelling.tokens import PageTokens
 
 JSON = {"Content_Type": "application/json"}
 PLAYED = "const v = document.querySelector('video'); return v.currentTime > 0 && v.videoWidth > 0 && v.duration"
 
 
-def page_of(task, is_review=False):
-    return running(create_labelling_app(task, NextStep(lambda: "vda train", ["<i>A note."]), is_review))
+@contextmanager
+def page_of(task, is_review=False, tokens=None):
+    tokens = tokens or PageTokens()
+    app = create_labelling_app(task, NextStep(lambda: "vda train", ["<i>A note."]), tokens, is_review)
+    with running(app) as client:
+        yield Client(client.port, tokens.token)
+
+
+def open_page(browser, client):
+    browser.get(f"http://127.0.0.1:{client.port}/#{client.token}")
+
+
+def printed_address(server):
+    return server.until(lambda: re.search(r"http://127\.0\.0\.1:(\d+)/#\w+(?= )", server.output))
 
 
 def labels(file):
@@ -80,6 +94,25 @@ def review(finished_run, tmp_path):
     return vda_dist.label(finished_run, folder, tmp_path / "labels.csv", events=tmp_path / "events.csv")
 
 
+def test_nothing_is_shown_or_changed_without_the_token(review):
+    item = f"/items/{review.items()[0].id}"
+    event = {"path": "b.mp4", "start": 0, "end": 1, "label": "up"}
+    read = ["/state", f"{item}/video", "/recordings"]
+    read += [f"/recordings/{route}?{urlencode(event)}" for route in ("extent", "video")]
+    tokens = PageTokens()
+    with page_of(review, is_review=True, tokens=tokens) as client:
+        for other in (Client(client.port), Client(client.port, PageTokens().token)):
+            assert {other.ask(path).status for path in read} == {401}
+            for path in (item, "/items", f"{item}/removal"):
+                assert other.ask(path, json.dumps(event), **JSON).status == 401
+        assert tokens.token not in other.ask("/").text
+
+        assert other.ask(PageTokens().ticket_path).status == 403
+        assert other.ask(tokens.ticket_path).headers["Location"] == f"/#{tokens.token}"
+        assert other.ask(tokens.ticket_path).refuses(403, "only once")
+    assert [item.label for item in review.items()] == ["", "", ""]
+
+
 def test_a_review_serves_only_short_pieces_of_its_own_recordings(review, videos):
     other = min((videos / "source").rglob("*.mp4"))
     with page_of(review, is_review=True) as client:
@@ -106,7 +139,7 @@ def test_labelling_goes_on_after_a_kill(browser, finished_run, tmp_path):
     classes = vda_dist.load(finished_run).classes
 
     with Running([*command, "0"], tmp_path / "first.log", cwd=ROOT) as server:
-        address = server.until(lambda: re.search(r"http://127\.0\.0\.1:(\d+)", server.output))
+        address = printed_address(server)
         assert {each.laddr.ip for each in server.process.net_connections()} == {"127.0.0.1"}
         browser.get(address[0])
         shows(browser, "name", "1 of 4: <b>a.avi, from 0:")
@@ -127,7 +160,12 @@ def test_labelling_goes_on_after_a_kill(browser, finished_run, tmp_path):
 
     with Running([*command, address[1]], tmp_path / "second.log", cwd=ROOT) as server:
         server.until(lambda: "1 labelled and 1 skipped. Label them at" in server.output)
-        press(browser, "2", "2 labelled")  # On the page that has stayed open
+        ActionChains(browser).send_keys("2").perform()  # On the page that has stayed open
+        shows(browser, "status", "Not saved. This address has no token, or that of an earlier command")
+        browser.get(printed_address(server)[0])
+        until(lambda: browser.execute_script("return document.getElementById('status')?.textContent === ''"))
+        shows(browser, "name", "3 of 4")
+        press(browser, "2", "2 labelled")
         browser.refresh()
         shows(browser, "name", "4 of 4")
         until(lambda: browser.execute_script(PLAYED))
@@ -146,7 +184,7 @@ def test_many_classes_a_damaged_video_a_failed_save_and_a_second_tab(browser, fi
     task = LabellingTask(chosen.file, chosen.catalogue, classes)
     (folder / task.items()[0].path).write_bytes(b"")
     with page_of(task) as client:
-        browser.get(f"http://127.0.0.1:{client.port}/")
+        open_page(browser, client)
         shows(browser, "unplayable", "the file is empty")
         shows(browser, "classes", "<img src=x> 0")
         assert browser.find_elements(By.TAG_NAME, "img") == []
@@ -184,7 +222,7 @@ def test_alarms_are_reviewed_and_a_missed_event_is_added_by_keyboard(browser, re
 
     with page_of(review, is_review=True) as client:
         browser.get_log("browser")
-        browser.get(f"http://127.0.0.1:{client.port}/")
+        open_page(browser, client)
         appears(browser, "1 of 3: <b>a.avi, from 0:10.0 to 0:12.0")
         assert browser.execute_script(PLAYED) == pytest.approx(3 + 2 + 3, abs=0.1)
         assert browser.find_element(By.ID, "marked").get_attribute("style") == "left: 37.5%; width: 25%;"
@@ -236,7 +274,7 @@ def test_on_a_phone_the_answers_stay_in_place_and_a_double_click_gives_one(brows
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     try:
         with page_of(review, is_review=True) as client:
-            browser.get(f"http://127.0.0.1:{client.port}/")
+            open_page(browser, client)
             appears(browser, "1 of 3")
             wrong = browser.find_element(By.ID, "wrong")
             place = wrong.rect

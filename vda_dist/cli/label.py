@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from vda_dist.inference.labelling.next_step import NextStep
     from vda_dist.inference.labelling.task import LabellingTask
 
-_DEFAULT_PORT = 8100  # A fixed port lets a page that is still open find the server after a restart.
+_DEFAULT_PORT = 8100  # A fixed port lets one SSH tunnel serve every command.
 
 
 def label(
@@ -42,8 +42,11 @@ def label(
         str | None, Option(metavar="FILE.csv", help="Review the alarms that `vda events` has written to this file.")
     ] = None,
     camera: Annotated[
-        str | None, Option(help="The model's camera that the videos are from, so that they do not become a new one.")
+        str | None, Option(help="The model's camera that the videos are from, however they look.")
     ] = None,
+    new_camera: Annotated[
+        bool, Option("--new-camera", help="The videos are from a new camera, even if they look like a known one.")
+    ] = False,
     choose: Annotated[
         bool, Option("--choose", help="Take the videos that best tell the trials of the search RUN apart.")
     ] = False,
@@ -61,8 +64,10 @@ def label(
     ] = None,
 ) -> None:
     """Choose the videos that are most worth labelling, or take a model's alarms, and label them on a page."""
-    from vda_dist.jobs.label_command import check_known_camera, choosing_command, training_command
+    from vda_dist.jobs.label_command import LabelOptions, check_known_camera, choosing_command, training_command
 
+    if new_camera and camera is not None:
+        raise UserError("--camera and --new-camera each say where the videos are from. Give one of them.")
     # The port is opened first, so that a mistake in it is reported at once.
     with nullcontext() if no_page else _open_port(port) as listener:
         check_known_camera(run, camera)
@@ -81,10 +86,10 @@ def label(
                 decoder=decoder,
                 listen=listen,
             )
-        if choose:
-            next_step = choosing_command(run, task.file.location)
-        else:
-            next_step = training_command(run, task, split, window, camera)
+            if choose:
+                next_step = choosing_command(run, task.file.location)
+            else:
+                next_step = training_command(run, task, LabelOptions(split, window, camera, new_camera, device), listen)
         if listener:
             _serve(task, next_step, listener, is_review=events is not None)
     purpose = "choose a trial by" if choose else "train on"
@@ -110,15 +115,19 @@ def _open_port(port: int | None) -> socket.socket:
 
 def _serve(task: LabellingTask, next_step: NextStep, listener: socket.socket, is_review: bool) -> None:
     from vda_dist.web.labelling.app import create_labelling_app
+    from vda_dist.web.labelling.tokens import PageTokens
     from vda_dist.web.server import address_of, server_of
 
-    server = server_of(create_labelling_app(task, next_step, is_review))
+    tokens = PageTokens()
+    server = server_of(create_labelling_app(task, next_step, tokens, is_review))
+    address = address_of(listener)
     with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to end the server.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        console(stderr=True).print(printable(f"{_progress(task)} Label them at {address_of(listener)} (Ctrl-C stops)"))
+        invitation = f"{_progress(task)} Label them at {address}{tokens.page_path} (Ctrl-C stops)"
+        console(stderr=True).print(printable(invitation))
         has_desktop = sys.platform == "darwin" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
         if sys.stderr.isatty() and has_desktop:
-            typer.launch(address_of(listener))
+            typer.launch(address + tokens.ticket_path)
         server.run([listener])
 
 

@@ -25,6 +25,7 @@ from vda_dist.data.labelled import find_labelled, without_footage
 from vda_dist.data.loading.readers import pass_size
 from vda_dist.data.sources.listing import Selection
 from vda_dist.evaluation.accuracy import Decisions, Score, score_decisions
+from vda_dist.evaluation.appearance import Appearance
 from vda_dist.evaluation.rejection import threshold_for
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.drift import RECENT_VIDEOS, Drift
@@ -400,6 +401,10 @@ class Predictor:
         """Return each window's class probabilities, and its features, [windows, D]."""
         answers = self._answers(windows)
         return answers.probabilities, answers.features
+
+    def appearance(self, windows: Sequence[Window]) -> Appearance:
+        """Return the features by which cameras are told apart, [windows, D]."""
+        return self._answers(windows).appearance
 
     def activation(self, window: Window, camera: str | None) -> tuple[Pixels, NDArray[np.float32]]:
         """Return the middle frame of each clip that the first run sees, and its class activation map there."""

@@ -3,11 +3,12 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 
 from vda_dist.config.schema import NO_LIST, WHOLE_PATH
 from vda_dist.core.errors import UserError
+from vda_dist.core.events import Listener, Note, ignore
 from vda_dist.core.storage import Location
 from vda_dist.data.domains import kind_of, titles_of
 from vda_dist.data.inputs import DataInput
@@ -17,21 +18,30 @@ from vda_dist.data.sources.listing import EVERYTHING, Selection
 from vda_dist.inference.labelling.cameras import shares_recordings, whole_footage
 from vda_dist.inference.labelling.label_file import real
 from vda_dist.inference.labelling.next_step import NextStep
+from vda_dist.inference.labelling.resemblance import resembled_camera
 from vda_dist.inference.labelling.task import LabellingTask
 from vda_dist.inference.loaded_run import check_camera
+from vda_dist.inference.predictor import Predictor
 from vda_dist.runs.folder import RunFolder
 from vda_dist.runs.model_file import SavedModel
 
 
-def training_command(
-    run: str, task: LabellingTask, split: str | None = None, window: float | None = None, camera: str | None = None
-) -> NextStep:
-    """Return the `vda train` command that continues `run` with the labels of `task`, and keeps what it was adapted to.
+@dataclass(frozen=True)
+class LabelOptions:
+    """The options of `vda label` on which its next command depends."""
 
-    `split` and `window` are those of `vda label`. `camera` is the run's camera that the task's videos are from, if the
-    user has said so.
-    """
-    continuation = _Continuation(run, task, split, window, camera)
+    split: str | None = None
+    window: float | None = None
+    camera: str | None = None  # The run's camera that the videos are from, if the user has said so
+    is_new_camera: bool = False  # Whether the user has said that they are from none of them
+    device: str = "auto"
+
+
+def training_command(
+    run: str, task: LabellingTask, options: LabelOptions | None = None, listen: Listener = ignore
+) -> NextStep:
+    """Return the `vda train` command that continues `run` with the labels of `task`, and keeps its targets."""
+    continuation = _Continuation(run, task, options or LabelOptions(), listen)
     return NextStep(continuation.command, continuation.notes)
 
 
@@ -41,25 +51,25 @@ class _Continuation:
     `notes` say what the new model will gain or lose.
     """
 
-    def __init__(
-        self, run: str, task: LabellingTask, split: str | None, window: float | None, camera: str | None
-    ) -> None:
+    def __init__(self, run: str, task: LabellingTask, options: LabelOptions, listen: Listener) -> None:
         self.notes: list[str] = []
         self._task = task
+        self._options = options
+        self._listen = listen
         self._folder = RunFolder(Location.parse(run))
         self._config = self._folder.config()
         self._titles = titles_of(self._config)
+        self._cameras = SavedModel.load_run(self._folder.model_file, self._config).extras.cameras
 
         kept = self._kept_targets()
         self._targets = [named for named, _ in kept]
-        self._window = self._config.target_window if self._config.target or window is None else window
+        self._window = self._config.target_window if self._config.target or options.window is None else options.window
         videos = task.catalogue.videos
-        if not any(self._titles[named.role] == camera or shares_recordings(found, videos) for named, found in kept):
-            self._add_camera(whole_footage(videos, split))
+        if options.camera not in self._kept_names and not any(shares_recordings(found, videos) for _, found in kept):
+            self._join_or_add_camera(whole_footage(videos, options.split))
         self._earlier_labels = self._kept_labels()
 
-        cameras = SavedModel.load_run(self._folder.model_file, self._config).extras.cameras
-        if any(stored.threshold is not None for stored in cameras):
+        if any(camera.threshold is not None for camera in self._cameras):
             self.notes.append("The new model will not have the calibrated threshold, so run `vda calibrate` on it.")
 
     def command(self) -> str:
@@ -95,14 +105,47 @@ class _Continuation:
                 self.notes.append(f"{video_list} is gone, so the camera '{title}' gets all the videos of {named.path}.")
         return kept
 
-    def _add_camera(self, footage: Location) -> None:
-        if self._targets:
-            known = " or ".join(f"--camera {shlex.quote(self._titles[named.role])}" for named in self._targets[:3])
+    @property
+    def _kept_names(self) -> list[str]:
+        return [self._titles[named.role] for named in self._targets]
+
+    def _join_or_add_camera(self, footage: Location) -> None:
+        """Make `footage` a new camera, unless it looks like a kept one, to which later videos like it might go."""
+        is_known_to_be_other = self._options.is_new_camera or self._options.camera is not None
+        if self._targets and not is_known_to_be_other:
+            if name := self._resembled_camera(footage):
+                self.notes.append(
+                    f"{footage} looks like the camera '{name}', so the labels count for that. If these videos are "
+                    "from another camera, repeat `vda label` with --new-camera."
+                )
+                return
+            known = " or ".join(f"--camera {shlex.quote(name)}" for name in self._kept_names[:3])
             self.notes.append(
                 f"{footage} becomes a new camera, and the labels count only for it. If these videos are from a camera "
                 f"that the model has, repeat `vda label` with {known}, so that it learns from them."
             )
         self._targets.append(NamedInput("target", str(footage), EVERYTHING))
+
+    def _resembled_camera(self, footage: Location) -> str | None:
+        """Return the kept camera that `footage` looks like, or None if there is none or that cannot be found out."""
+        cameras = {
+            camera.name: camera.appearance
+            for camera in self._cameras
+            if camera.name and camera.name in self._kept_names and camera.appearance
+        }
+        if not cameras:
+            return None
+        self._listen(Note(f"Comparing a sample of {footage} with the model's cameras."))
+        predictor = Predictor(str(self._folder.location), listen=ignore, device=self._options.device)
+        window = self._config.target_window
+        if window is None and self._config.finds_events:  # Such a model cuts short videos too.
+            window = predictor.window
+        try:
+            videos = DataInput.find("VIDEOS", str(footage), predictor.packing, EVERYTHING)
+            return resembled_camera(predictor, cameras, videos, self._task, window)
+        except UserError as error:
+            self.notes.append(f"{footage} could not be compared with the model's cameras. {error}")
+            return None
 
     def _kept_labels(self) -> list[NamedInput]:
         """Return the run's `target_labels` that can still be read, apart from the task's own list."""

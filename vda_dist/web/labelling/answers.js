@@ -4,7 +4,8 @@
 const element = (id) => document.getElementById(id);
 const video = element("video");
 const CODEC = video.canPlayType('video/mp4; codecs="avc1.64001F"') ? "h264" : "vp9";
-const SERVER_GONE = "The server does not answer. Run vda label again; every earlier answer is saved.";
+const SERVER_GONE = "The server does not answer. Run vda label again, and open the address that it prints. Every earlier answer is saved.";
+const WRONG_TOKEN = "This address has no token, or that of an earlier command. Open the whole address that vda label has printed.";
 let undoStack = [];  // For each change: the item that it was made to, and the request that takes it back
 let state;
 let currentId = null;
@@ -33,9 +34,11 @@ function say(text, failed = false) {
   element("status").className = failed ? "failed" : "";
 }
 
-async function ask(address, options) {
-  const response = await fetch(address, options).catch(() => { throw new Error(SERVER_GONE); });
+async function ask(address, options = {}) {
+  const headers = { ...options.headers, Authorization: `Bearer ${encodeURIComponent(location.hash.slice(1))}` };
+  const response = await fetch(address, { ...options, headers }).catch(() => { throw new Error(SERVER_GONE); });
   if (response.ok) return response;
+  if (response.status === 401) throw new Error(WRONG_TOKEN);
   const refusal = await response.json().catch(() => ({ detail: response.statusText }));
   throw Object.assign(new Error(refusal.detail), { status: response.status });
 }
@@ -116,6 +119,8 @@ async function load(id) {
   }
 }
 
+// The address of a later command differs only in its token, for which a browser would not load the page again.
+window.onhashchange = () => location.reload();
 element("skip").onclick = () => answer("", true);
 element("undo").onclick = undo;
 element("previous").onclick = () => move(-1);

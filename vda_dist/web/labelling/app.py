@@ -1,9 +1,9 @@
-"""The labelling page's application. It has no token, so it must be bound to loopback."""
+"""The labelling page's application. Every route that shows footage or answers needs the page's token."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, FiniteFloat
 
@@ -16,7 +16,8 @@ from vda_dist.video.clips.cutting import playable
 from vda_dist.video.decode_subprocess import isolated
 from vda_dist.video.entries import Span, UnreadableVideo
 from vda_dist.video.originals import Original
-from vda_dist.web.access import refuse_other_sites
+from vda_dist.web.access import TokenCheck, refuse_other_sites
+from vda_dist.web.labelling.tokens import TICKET_ROUTE, PageTokens
 from vda_dist.web.middleware import LingeringClose
 from vda_dist.web.page import page_response
 
@@ -69,7 +70,9 @@ class State:
     notes: Sequence[str]
 
 
-def create_labelling_app(task: LabellingTask, next_step: NextStep, is_review: bool = False) -> FastAPI:
+def create_labelling_app(
+    task: LabellingTask, next_step: NextStep, tokens: PageTokens, is_review: bool = False
+) -> FastAPI:
     """Return the application for labelling `task`. When all is answered, the page shows the `next_step`.
 
     The page of a review asks whether alarms are right. Only then are whole recordings served, to find missed events in.
@@ -91,20 +94,23 @@ def create_labelling_app(task: LabellingTask, next_step: NextStep, is_review: bo
     def index() -> Response:
         return page_response("labelling/review.html" if is_review else "labelling/page.html")
 
-    @app.get("/state")
+    app.add_api_route(TICKET_ROUTE, tokens.redeem)
+    guarded = APIRouter(dependencies=[Depends(TokenCheck(tokens.token))])
+
+    @guarded.get("/state")
     def state() -> State:
         file = str(task.file.location)
         return State(
             file, task.classes, NONE_OF_THESE, task.wrong_label, task.items(), next_step.command(), next_step.notes
         )
 
-    @app.post("/items/{item_id}")
+    @guarded.post("/items/{item_id}")
     def answer(item_id: str, given: Answer) -> State:
         """Save an answer to the file, and only then return the new state."""
         task.answer(_as_shown(task, item_id, given.was), given.label, given.skipped)
         return state()
 
-    @app.get("/items/{item_id}/video")
+    @guarded.get("/items/{item_id}/video")
     def video(item_id: str, codec: Codec = "h264") -> Response:
         original = task.original(item_id)
         if not original:
@@ -112,37 +118,38 @@ def create_labelling_app(task: LabellingTask, next_step: NextStep, is_review: bo
         return _converted(task, original, codec)
 
     if is_review:
-        _add_review_routes(app, task, state)
+        _add_review_routes(guarded, task, state)
+    app.include_router(guarded)
     return app
 
 
-def _add_review_routes(app: FastAPI, task: LabellingTask, state: Callable[[], State]) -> None:
+def _add_review_routes(router: APIRouter, task: LabellingTask, state: Callable[[], State]) -> None:
     """Add the routes for playing recordings and for adding events. The catalogue refuses any path that it lacks."""
     catalogue = task.catalogue
 
-    @app.get("/recordings")
+    @router.get("/recordings")
     def recordings() -> list[str]:
         return catalogue.paths
 
-    @app.get("/recordings/extent")
+    @router.get("/recordings/extent")
     def extent(path: str) -> Span:
         try:
             return catalogue.extent(path)
         except UnreadableVideo as error:
             raise HTTPException(422, f"{path} cannot be played: {error}.") from error
 
-    @app.get("/recordings/video")
+    @router.get("/recordings/video")
     def piece(path: str, start: FiniteFloat, end: FiniteFloat, codec: Codec = "h264") -> Response:
         if not 0 <= start < end <= start + _MAX_PIECE_SECONDS:
             raise HTTPException(422, f"Ask for a piece of the recording of up to {_MAX_PIECE_SECONDS} seconds.")
         return _converted(task, catalogue.original(path, Span(start, end)), codec)
 
-    @app.post("/items")
+    @router.post("/items")
     def add(event: MissedEvent) -> State:
         task.add(event.path, event.start, event.end, event.label)
         return state()
 
-    @app.post("/items/{item_id}/removal")
+    @router.post("/items/{item_id}/removal")
     def remove(item_id: str, given: Change) -> State:
         task.remove(_as_shown(task, item_id, given.was))
         return state()
