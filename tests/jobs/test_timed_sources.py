@@ -1,5 +1,8 @@
 """Models of rare events: from uncut recordings with a timed list, and from one class against all others."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import yaml
@@ -7,9 +10,13 @@ import yaml
 import vda_dist
 from tests.stream_servers import encoded, footage
 from tests.support import train_inline, tune_inline, without
+from vda_dist.config.schema import Packing
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Note
+from vda_dist.data.inputs import DataInput
+from vda_dist.data.sources.listing import Selection
 from vda_dist.data.timed_events import TimedEvents
+from vda_dist.data.unlisted_recordings import unlisted_recordings
 from vda_dist.video.entries import Entry, Span
 
 SCRIPTS = {  # Each entry is a second. The disc goes left in the events, and up or right between them.
@@ -53,13 +60,19 @@ def stored(run):
 
 
 def test_timed_events_alone_give_a_model_that_finds_them(timed, folder, tmp_path):
-    result, notes = trained_with_notes(timed, tmp_path / "run")
-    assert "Its 4 events give 4. The time between them, and 1 recordings with no listed event" in notes
+    result, notes = trained_with_notes([*timed, "report=true"], tmp_path / "run")
+    assert "4 from its 4 events" in notes and "1 recording with no listed event" in notes
     assert result["videos"]["target"] == 5  # A short file is cut too.
     assert vda_dist.load(tmp_path / "run").classes == ["left", "background"]
     assert found(tmp_path / "run", folder / "new.mp4") == [("left", 5, 7)]
     assert found(tmp_path / "run", folder / "room/quiet.mp4") == []
-    assert "already finished" in trained_with_notes(timed, tmp_path / "run")[1]
+    assert result["finds_events"] and "verdict" not in result
+    assert "--truth" in (tmp_path / "run/report.html").read_text()
+
+    _, notes = trained_with_notes(timed, tmp_path / "run")
+    assert "already finished" in notes and "stored values" not in notes
+    with pytest.raises(UserError, match="with background=background and not idle"):
+        train_inline([*timed, "background=idle"], tmp_path / "run")
 
     adapting = [f"init={tmp_path / 'run'}", f"target={folder / 'room'}", "report=false"]
     train_inline(adapting, tmp_path / "again")
@@ -70,12 +83,62 @@ def test_timed_events_alone_give_a_model_that_finds_them(timed, folder, tmp_path
 def test_a_list_alone_takes_only_the_folder_of_its_recordings(timed, folder, tmp_path):
     settings = [*without("lists.source", without("target", timed)), f"source={folder / 'room.csv'}", "background=idle"]
     _, notes = trained_with_notes(settings, tmp_path / "run")
-    assert "1 recordings with no listed event" in notes and "of the class 'idle'" in notes
+    assert "1 recording with no listed event" in notes and "of the class 'idle'" in notes
 
 
 def test_an_unlisted_video_that_is_the_target_is_no_background(timed, folder, tmp_path):
     _, notes = trained_with_notes([*timed, f"target={folder / 'room/quiet.mp4'}"], tmp_path / "run")
     assert "0 recordings with no listed event" in notes
+
+
+def unlisted(source, **others):
+    """`source` and each of the `others` are a path, and optionally its list."""
+
+    def find(key, path, video_list=None):
+        return DataInput.find(key, str(path), Packing(), Selection(video_list and str(video_list)))
+
+    found = unlisted_recordings(find("source", *source), [find(key, *given) for key, given in others.items()], "idle")
+    return [Path(entry.path).name for entry in found]
+
+
+def test_a_recording_that_is_listed_through_a_link_is_not_also_background(folder, tmp_path):
+    (tmp_path / "link").symlink_to(folder / "room")
+    (tmp_path / "a.csv").write_text(f"path,label,start,end\n{tmp_path / 'link/a.mp4'},left,4,6\n")
+    assert unlisted((folder / "room", tmp_path / "a.csv")) == ["b.mp4", "quiet.mp4"]
+
+
+def test_a_list_alone_takes_no_video_from_a_folder_that_it_does_not_name(folder, tmp_path):
+    for path in ("monday/a.mp4", "monday/quiet.mp4", "tuesday/b.mp4", "holiday/beach.mp4", "monday/later/c.mp4"):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        shutil.copy(folder / "new.mp4", tmp_path / path)
+    (tmp_path / "a.csv").write_text("path,label,start,end\nmonday/a.mp4,left,5,7\ntuesday/b.mp4,left,5,7\n")
+    assert unlisted((tmp_path / "a.csv",)) == ["quiet.mp4"]
+
+
+def test_only_a_target_may_be_the_whole_folder_of_a_source(folder, tmp_path):
+    (tmp_path / "a.csv").write_text("path,label,start,end\na.mp4,left,4,6\n")
+    source = folder / "room", tmp_path / "a.csv"
+    assert unlisted(source, test=(folder / "room", folder / "room.csv")) == ["quiet.mp4"]
+    assert unlisted(source, target=(folder / "room",)) == ["b.mp4", "quiet.mp4"]
+
+
+def test_frame_numbers_in_place_of_seconds_are_refused(timed, tmp_path):
+    (tmp_path / "a.csv").write_text("path,label,start,end\na.mp4,left,96,144\na.mp4,left,240,288\nb.mp4,left,1,3\n")
+    with pytest.raises(UserError, match=r"2 of the 3 events .* start after the end"):
+        train_inline([*timed, f"lists.source={tmp_path / 'a.csv'}"], tmp_path / "run")
+
+
+def test_events_need_a_background_that_the_target_may_have(default, tmp_path):
+    with pytest.raises(UserError, match="task=events needs a background"):
+        train_inline([*default, "task=events"], tmp_path / "run")
+    with pytest.raises(UserError, match="target_classes rules out 'up'"):
+        train_inline([*default, "task=events", "background=up", "target_classes=[left,right]"], tmp_path / "run")
+
+
+def test_a_run_with_a_further_source_keeps_the_task_of_its_init(default, videos, tmp_path):
+    train_inline([*without("target", default), "task=events", "background=up"], tmp_path / "run")
+    train_inline([f"init={tmp_path / 'run'}", f"source={videos / 'test'}", "report=false"], tmp_path / "again")
+    assert stored(tmp_path / "again")["task"] == "events"
 
 
 def test_a_background_in_which_nothing_moves_is_enough(timed, tmp_path):
@@ -104,6 +167,9 @@ def test_one_class_of_a_source_stands_against_all_the_others(default, videos, tm
     )
     assert stored(tmp_path / "run")["background"] == "background" and stored(tmp_path / "run")["task"] == "events"
     assert result["test"]["videos"] == 20 and result["test"]["top1"] >= 0.9
+    notes = []
+    assert vda_dist.load(tmp_path / "run", listen=notes.append).evaluate(videos / "source", open_set=True).videos == 20
+    assert any("--truth" in note.text for note in notes if isinstance(note, Note))
 
 
 def test_a_background_that_is_one_class_among_equals_leaves_a_model_of_clips(default, tmp_path):
@@ -125,6 +191,13 @@ def test_windows_are_labelled_by_overlap_and_keep_a_margin():
     starts = {label: [w.span.start for w in windows if w.label == label] for label in ("fall", "sit", "idle")}
     assert starts == {"fall": [4], "sit": [11, 12], "idle": [0, 7, 9, 14, 16]}
     assert unseen == [timed.events[2]]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_event_inside_another_takes_the_windows_that_they_share(order):
+    timed = TimedEvents([event("a", "walk", 2, 9), event("a", "fall", 5, 6), event("b", "fall", 0, 1)][::order], [])
+    windows, _ = timed.labelled(windows_of("a", 12))
+    assert sorted(window.span.start for window in windows if window.label == "fall") == [4, 5]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -61,7 +61,7 @@ def _print_fit(score: Score) -> None:
 
 
 def print_result(result: RunResult, output: str) -> None:
-    from vda_dist.runs.result import DOMAIN_COLUMNS
+    from vda_dist.runs.result import DOMAIN_COLUMNS, EVENTS_CAVEAT, MEASURE_EVENTS
 
     out = console()
     if result.search:
@@ -78,6 +78,8 @@ def print_result(result: RunResult, output: str) -> None:
     if result.test:
         out.print(f"Test top-1: {top1(result.test)}")
         _print_fit(result.test)
+    if result.finds_events:
+        out.print(f"{EVENTS_CAVEAT} {MEASURE_EVENTS}")
     out.print(printable(f"The run is in {output}"))
 
 

@@ -53,6 +53,8 @@ def identity(config: Config) -> dict[str, object]:
     left_out = set(OPERATIONAL_KEYS)
     if "flow" not in config.streams:
         left_out.add("flow")
+    if config.finds_events:  # Such a model is fitted around its background.
+        left_out.remove("background")
     return {key: value for key, value in values.items() if key not in left_out and key.split(".")[0] not in left_out}
 
 

@@ -7,7 +7,7 @@ from vda_dist.config.nesting import flatten
 from vda_dist.config.parsing import experiments_of, parse_config, preset_name
 from vda_dist.config.plain import answer_settings, changed, identity, to_plain
 from vda_dist.config.presets import experiments_for, keys_of_experiment, preset_file
-from vda_dist.config.schema import Config
+from vda_dist.config.schema import IMPLIED_BACKGROUND, Config
 from vda_dist.config.values import KEYS_OF_A_RUN, InheritedKey, Settings, read_value
 from vda_dist.config.versions import VERSION, current_method_name, is_set_by_experiments
 
@@ -119,7 +119,7 @@ def describe_kept(kept: Mapping[str, object]) -> str | None:
     shown = [
         key if isinstance(value, list) else f"{key}={value}"
         for key, value in kept.items()
-        if key not in (*AUTOMATIC_KEYS, _SCALE_LR)
+        if key not in (*AUTOMATIC_KEYS, _SCALE_LR) and (key, value) != ("background", IMPLIED_BACKGROUND)
     ]
     if not shown:
         return None

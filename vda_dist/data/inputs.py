@@ -52,7 +52,8 @@ class DataInput:
         """
         if open_set and selection.classes:
             unknown = tuple((label, label) for label in DataInput.find(key, text, packing, selection).left_out)
-            selection = replace(selection, classes=ClassMap(selection.classes.pairs + unknown))
+            class_map = replace(selection.classes, pairs=selection.classes.pairs + unknown)
+            selection = replace(selection, classes=class_map)
         try:
             location = Location.parse(text)
             classes = selection.classes

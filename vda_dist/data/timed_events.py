@@ -1,6 +1,5 @@
 """A source of uncut recordings with a list of their events. All the time that the list leaves out is background."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vda_dist.data.inputs import DataInput
-from vda_dist.data.sources.folders import scan
 from vda_dist.data.sources.listing import Listing
 from vda_dist.video.entries import Entry, Span
 
@@ -49,7 +47,7 @@ class TimedEvents:
             if not (entry.is_segment or is_background):
                 clips.append(entry)
                 continue
-            recordings.setdefault(entry.path, _as_recording(entry, background))
+            recordings.setdefault(entry.path, as_recording(entry, background))
             if not is_background:
                 events.append(entry)
         for clip in clips:  # A video that has a label as a whole is no background anywhere.
@@ -91,30 +89,18 @@ class TimedEvents:
         limit = max(_MIN_BACKGROUND_LIMIT, _BACKGROUND_PER_EVENT_WINDOW * len(of_events))
         return [*of_events, *_hardest(background, limit)], unseen
 
+    def after_the_end(self, windows: Iterable[Entry]) -> list[Entry]:
+        """Return the events that start after the last of their recording's `windows`."""
+        ends: dict[str, float] = {}
+        for window in windows:
+            if window.span:
+                ends[window.path] = max(window.span.end, ends.get(window.path, 0.0))
+        return [event for event in self.events if _span(event).start >= ends.get(event.path, np.inf)]
 
-def unlisted_recordings(source: DataInput, others: Iterable[DataInput], background: str) -> list[Entry]:
-    """Return the videos of a list's folder that it leaves out, unless one of the job's `others` has them.
 
-    If no folder was given with the list, it is the deepest that holds all of the listed videos.
-    """
-    listing = source.content
-    assert isinstance(listing, Listing)
-    listed = _places(listing)
-    root = listing.root
-    folder = root
-    if source.location != root:
-        folder = replace(root, path=os.path.commonpath([os.path.dirname(place) for place in listed]))
-    taken = set(listed)
-    for other in others:
-        places = _places(other.content) if isinstance(other.content, Listing) else set()
-        if not listed <= places:  # A target may be all of this folder.
-            taken |= places
-    prefix = os.path.relpath(folder.path, root.path)
-    return [
-        _as_recording(replace(entry, path=os.path.normpath(os.path.join(prefix, entry.path)), group=None), background)
-        for entry in scan(folder)[0]
-        if not entry.member and os.path.normpath((folder / entry.path).path) not in taken
-    ]
+def as_recording(entry: Entry, background: str) -> Entry:
+    """Return the entry's whole video as background. Its windows will be one group, which is held out together."""
+    return replace(entry, label=background, group=entry.group or entry.path, span=None)
 
 
 def in_pieces(labelled: DataInput, window: float) -> DataInput:
@@ -142,7 +128,7 @@ class _Recording:
         self._length = length
         self._starts = np.array([_span(window).start for window in self._windows])
         self._ends = np.array([_span(window).end for window in self._windows])
-        self._claims: dict[int, tuple[float, Entry]] = {}  # For a window, the event that it overlaps most
+        self._claims: dict[int, tuple[float, Entry]] = {}  # For a window, its overlap with its event, and that event
         self._events: list[Span] = []
 
     def claim(self, event: Entry) -> bool:
@@ -154,9 +140,18 @@ class _Recording:
         showing = np.flatnonzero(overlaps >= _MIN_OVERLAP * min(self._length, span.end - span.start))
         for place in _spread(showing, _MAX_WINDOWS_OF_AN_EVENT):
             number = int(near[place])
-            if number not in self._claims or overlaps[place] > self._claims[number][0]:
+            if self._has_the_better_claim(event, overlaps[place], number):
                 self._claims[number] = float(overlaps[place]), event
         return bool(len(showing))
+
+    def _has_the_better_claim(self, event: Entry, overlap: float, number: int) -> bool:
+        """An event inside a longer one, such as a fall during a walk, wins a window. Else the larger overlap does."""
+        if number not in self._claims:
+            return True
+        rival_overlap, rival = self._claims[number]
+        if _is_inside(rival, event):
+            return False
+        return _is_inside(event, rival) or overlap > rival_overlap
 
     def windows_of_events(self) -> list[Entry]:
         return [replace(self._windows[number], label=event.label) for number, (_, event) in self._claims.items()]
@@ -198,12 +193,8 @@ def _by_path(entries: Iterable[Entry]) -> defaultdict[str, list[Entry]]:
     return by_path
 
 
-def _places(listing: Listing) -> set[str]:
-    return {os.path.normpath((listing.root / entry.path).path) for entry in listing.entries}
-
-
-def _as_recording(entry: Entry, background: str) -> Entry:
-    return replace(entry, label=background, group=entry.group or entry.path, span=None)
+def _is_inside(inner: Entry, outer: Entry) -> bool:
+    return _span(outer).start <= _span(inner).start and _span(inner).end <= _span(outer).end
 
 
 def _span(entry: Entry) -> Span:

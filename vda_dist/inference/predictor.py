@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from vda_dist.core.distributed import DistributedContext
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Listener, log, warning
+from vda_dist.core.events import Listener, Note, log, warning
 from vda_dist.core.gpus import choose_device
 from vda_dist.core.skipped import Skipped
 from vda_dist.core.storage import Location, PathLike
@@ -40,6 +40,7 @@ from vda_dist.inference.loaded_run import BOXES, LoadedRun, check_camera
 from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_source import WindowSource
 from vda_dist.runs.answers import Answers, answer_videos, with_most_cameras
+from vda_dist.runs.result import EVENTS_CAVEAT, MEASURE_EVENTS
 from vda_dist.video.reading.upright import Pixels
 from vda_dist.video.streams.connection import StreamRequest, StreamTimeouts
 from vda_dist.video.streams.live import ReconnectingReader
@@ -222,6 +223,8 @@ class Predictor:
         decisions = Decisions(
             np.concatenate(predicted), np.concatenate(scores), np.array(thresholds), np.array(is_judged)
         )
+        if any(run.config.finds_events for run in self._runs):
+            self._listen(Note(f"{EVENTS_CAVEAT} {MEASURE_EVENTS}"))
         return score_decisions(decisions, labels, self.classes, skipped, open_set, self.background)
 
     def predict(

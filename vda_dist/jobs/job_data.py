@@ -75,7 +75,8 @@ def classes_of(config: Config, data: dict[str, DataInput], start: InitialRun | N
         )
     if len(classes) < 2:
         raise UserError(
-            f"{origin} has only the class '{classes[0]}'. Give two or more, or a list that times it in uncut videos."
+            f"{origin} has only the class '{classes[0]}'. Give two or more. For a model of events, give the original "
+            "recordings with a list that times it, and do not set task=clips."
         )
     for name in config.target_classes or ():
         if name not in classes:
@@ -85,6 +86,8 @@ def classes_of(config: Config, data: dict[str, DataInput], start: InitialRun | N
         raise UserError(
             f"background: '{background}' is not one of the classes.{suggest(background, classes)} Correct it."
         )
+    if config.finds_events and config.target_classes and background not in config.target_classes:
+        raise UserError(f"target_classes rules out '{background}', so every window would be an event. Add that class.")
     return classes
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from vda_dist.config.schema import IMPLIED_BACKGROUND, Config
+from vda_dist.core.errors import UserError
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.named_inputs import class_map_of
@@ -16,11 +17,17 @@ _MIN_BACKGROUND_SHARE = 2 / 3  # A source with this much background is one of ra
 def task_settings(config: Config, sources: Collection[DataInput], start: InitialRun | None) -> dict[str, object]:
     """Return the job's values for the keys `task` and `background`."""
     class_map = class_map_of(config)
-    background = config.background or (class_map.rest if class_map else None)
-    are_timed = [lacks_background(source, background) for source in sources]
+    rest = class_map.rest if class_map else None
+    background = config.background or rest
+    is_timed = any(lacks_background(source, background) for source in sources)
     classes = {name for source in sources for name in source.content.classes}
-    if not background and any(are_timed) and config.task != "clips" and (len(classes) == 1 or config.task == "events"):
+    if not background and is_timed and config.task != "clips" and (len(classes) == 1 or config.finds_events):
         background = IMPLIED_BACKGROUND
+    if config.finds_events and not background:
+        raise UserError(
+            "task=events needs a background for the events to stand out from. Name that class with background=NAME, "
+            "or give the source as uncut recordings with a list of timed events."
+        )
 
     if config.task != "auto":
         task = config.task
@@ -28,9 +35,12 @@ def task_settings(config: Config, sources: Collection[DataInput], start: Initial
         task = start.config.task
     elif not background:
         task = "clips"
+    elif is_timed:
+        task = "events"
+    elif start and start.config.background == background:  # Under another task, the model would forget its source.
+        task = start.config.task
     else:
-        is_implied = any(are_timed) or bool(class_map and class_map.rest)
-        task = "events" if is_implied or not sources or _is_mostly(background, sources) else "clips"
+        task = "events" if rest or not sources or _is_mostly(background, sources) else "clips"
     return {"task": task, "background": background}
 
 

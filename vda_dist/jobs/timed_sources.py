@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from vda_dist.config.schema import Config
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Listener, Note
+from vda_dist.core.events import Listener, Note, counted
 from vda_dist.core.parallel import ParallelMap
 from vda_dist.core.storage import Location
 from vda_dist.data.domains import kind_of
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.listing import Listing
 from vda_dist.data.sources.tables import loosely
-from vda_dist.data.timed_events import TimedEvents, lacks_background, unlisted_recordings
+from vda_dist.data.timed_events import TimedEvents, lacks_background
+from vda_dist.data.unlisted_recordings import unlisted_recordings
 from vda_dist.jobs.recordings import cut_recordings
 from vda_dist.video.entries import Entry
 from vda_dist.video.windows.window_reader import Windowing, WindowReader
@@ -49,7 +50,7 @@ def with_unlisted_recordings(data: dict[str, DataInput], config: Config) -> dict
     for role, source in data.items():
         if kind_of(role) == "source" and is_timed(source, config) and not config.lists.source_split:
             listing, _ = _events_of(source, config)
-            others = [given for given in data.values() if given is not source]
+            others = [given for other_role, given in completed.items() if other_role != role]
             unlisted = unlisted_recordings(source, others, str(config.background))
             completed[role] = replace(source, content=replace(listing, entries=[*listing.entries, *unlisted]))
     return completed
@@ -71,6 +72,7 @@ def in_labelled_windows(
     cut, windows, unseen = labelled(reader)
     if _needs_still_windows(timed, windows, unseen, config):
         cut, windows, unseen = labelled(replace(reader, samplings={}))
+        _check_times(timed, cut.entries, source.location)
 
     background = sum(window.label == config.background for window in windows)
     if not background:
@@ -78,15 +80,25 @@ def in_labelled_windows(
             f"source: the events of {source.location} leave no room for a window of {timed.window:g} seconds between "
             "them, so it has no background to learn from. Add recordings of what else happens there."
         )
-    quiet = len(timed.recordings) - len({event.path for event in timed.events})
+    quiet = len({recording.path for recording in timed.recordings} - {event.path for event in timed.events})
     listen(
         Note(
-            f"The source is cut into windows of {timed.window:.1f} seconds. Its {len(timed.events)} events give "
-            f"{len(windows) - background + len(unseen)}. The time between them, and {quiet} recordings with no listed "
-            f"event, give {background} of the class '{config.background}'."
+            f"The source is cut into windows of {timed.window:.1f} seconds: {len(windows) - background + len(unseen)} "
+            f"from its {counted(len(timed.events), 'event')}, and {background} of the class '{config.background}' "
+            f"from the time between events and from {counted(quiet, 'recording')} with no listed event."
         )
     )
     return replace(source, content=replace(cut, entries=[*windows, *unseen, *timed.clips]))
+
+
+def _check_times(timed: TimedEvents, all_windows: list[Entry], source: Location) -> None:
+    """Refuse a list whose events mostly start too late. The real ones would be learned as background."""
+    late = timed.after_the_end(all_windows)
+    if 2 * len(late) > len(timed.events):
+        raise UserError(
+            f"source: {len(late)} of the {len(timed.events)} events of {source} start after the end of their "
+            f"recording, such as {late[0].name}. Give the times in seconds from the recording's start."
+        )
 
 
 def _needs_still_windows(timed: TimedEvents, windows: list[Entry], unseen: list[Entry], config: Config) -> bool:

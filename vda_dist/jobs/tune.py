@@ -7,7 +7,7 @@ from vda_dist.config.nesting import flatten
 from vda_dist.config.plain import answer_settings, to_plain
 from vda_dist.config.schema import Config
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Listener, Note, counted
+from vda_dist.core.events import Listener, Note, counted, warning
 from vda_dist.core.gpus import describe_idle_gpus
 from vda_dist.core.storage import Location
 from vda_dist.jobs.commands import has_all_trials
@@ -50,6 +50,8 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> RunResult:
         search, job = prepare_job(search, preflight, launcher, listen)
         for method, space in search.spaces.items():
             review_idle_keys(search.defaults[method], space, listen)
+        if job.config.finds_events:
+            listen(warning("a search chooses by top-1, which says little about rare events. Prefer `vda train`."))
         folder.check("settings", search.identity())  # Another job may have held the folder until now.
         folder.check("inputs", fingerprints_of_inputs(search, job))
         with tracking(config, listen, _shared_settings(search)):

@@ -14,6 +14,8 @@ from vda_dist.runs.doubt import SharesDoubt
 
 TEST_COLUMN = "test_top1_uses_labels"
 DOMAIN_COLUMNS = ("Name", "Kind", "Videos", "Held-out top-1", "Adapted to", "Labelled", "Verdict")
+EVENTS_CAVEAT = "This is a model of events, and top-1 does not show how many events it misses or how often it alarms."
+MEASURE_EVENTS = "Measure both on recordings that you have timed, with `vda events RUN VIDEOS --truth EVENTS.csv`."
 
 
 @dataclass(frozen=True)
@@ -92,13 +94,14 @@ class RunResult:
     target_use: TargetUse | None = None
     domains: list[DomainRow] | None = None  # Only a run with several sources or several targets has these.
     shares_in_doubt: list[SharesDoubt] = field(default_factory=list)
+    finds_events: bool = False  # Whether the model is one of events
 
     def to_json(self) -> dict[str, Any]:
         """Return the result in its stored form, which is flatter than this class and leaves out what is empty."""
         values: dict[str, Any] = json.loads(json.dumps(asdict(self)))  # This turns tuples into lists.
         search = values.pop("search")
         del values["test_fingerprint"], values["verdict"]
-        for name in ("target_use", "domains", "shares_in_doubt"):
+        for name in ("target_use", "domains", "shares_in_doubt", "finds_events"):
             if not values[name]:
                 del values[name]
         if self.test:

@@ -86,7 +86,7 @@ def result_of(loaded: LoadedJob, steps: int, reviews: Mapping[str, Review] | Non
     if reviews:
         result = replace(result, target_use=_total_use([review.use for review in reviews.values()]))
     doubts = [SharesDoubt.of(config, name, review) for name, review in reviews.items() if review.videos_in_doubt]
-    result = replace(result, shares_in_doubt=doubts)
+    result = replace(result, shares_in_doubt=doubts, finds_events=config.finds_events)
     comparisons = [review.comparison for review in reviews.values() if review.comparison]
     if comparisons:
         result = replace(result, verdict=verdict_without_labels(Comparison.together(comparisons)))
@@ -133,7 +133,8 @@ def last_validation(run: RunFolder) -> dict[str, float]:
 def review_targets(loaded: LoadedJob, weights: Weights) -> dict[str, Review]:
     """Return the review of each target for which the method gives one. Every rank must call it.
 
-    The still windows that were left out of a target's dataset are counted among its idle videos.
+    The still windows that were left out of a target's dataset are counted among its idle videos. A model of events
+    is not compared with its baseline, as the referee estimates top-1, which says little about rare events.
     """
     network = loaded.builder.network(weights).to(loaded.context.device)
     titles = titles_of(loaded.job.config)
@@ -145,7 +146,9 @@ def review_targets(loaded: LoadedJob, weights: Weights) -> dict[str, Review]:
         name = split.domain.name
         still = loaded.job.still_beside(name, review.use.videos)
         use = replace(review.use, videos=review.use.videos + still, idle=review.use.idle + still)
-        comparison = replace(review.comparison, idle=review.comparison.idle + still) if review.comparison else None
+        comparison = None
+        if review.comparison and not loaded.job.config.finds_events:
+            comparison = replace(review.comparison, idle=review.comparison.idle + still)
         reviews[name] = replace(review, use=use, comparison=comparison)
         if use.kept < use.videos:
             of_target = f" of {titles[name]}" if len(loaded.training.targets) > 1 else ""

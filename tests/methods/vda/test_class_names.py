@@ -98,7 +98,7 @@ def test_names_that_say_nothing_change_no_weight(small, videos, tmp_path):
     [
         (["classes=[1,2]"], "they say nothing"),
         (["classes=[走る,歩く]"], "reads only English"),
-        (["classes=[up]"], "only the class 'up'"),
+        (["classes=[up]", "background=up"], "only the class 'up'"),
         ([], "source is not set"),
         ([CLASSES, "backbone.frozen=false"], "cannot learn from class names alone"),
         ([CLASSES, "backbone=tiny", "backbone.weights=random"], "cannot read class names"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from vda_dist.data.domains import TARGET
 from vda_dist.evaluation.verdict import VerdictKind
 from vda_dist.inference.report.data import ReportData
-from vda_dist.runs.result import RunResult
+from vda_dist.runs.result import EVENTS_CAVEAT, MEASURE_EVENTS, RunResult
 
 _COLLAPSE_FRACTION = 0.95  # A model that gives one class to this fraction of the videos may have collapsed.
 _LABEL = "label a dozen target videos with `vda label --choose` after `vda tune`, and run the command that it prints."
@@ -33,6 +33,10 @@ class Banner:
 
 def banner(result: RunResult, data: ReportData, adapted: bool, from_a_model: bool = False) -> Banner:
     """Return the banner for a run. `from_a_model` says that the run started from another's model, with `init=`."""
+    if result.finds_events:
+        if verdict := result.verdict:  # Only a search has one, as it must choose a trial.
+            return Banner("unclear", verdict.headline, f"{verdict.reason} {EVENTS_CAVEAT}", MEASURE_EVENTS)
+        return Banner("unclear", "No verdict.", EVENTS_CAVEAT, MEASURE_EVENTS)
     if verdict := result.verdict:
         kept_baseline = result.search and verdict.kind == "harmed"
         next_step = _AFTER_A_HARMFUL_SEARCH if kept_baseline else _NEXT_STEPS[verdict.kind]
