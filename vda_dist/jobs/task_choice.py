@@ -29,6 +29,7 @@ def task_settings(config: Config, sources: Collection[DataInput], start: Initial
             "or give the source as uncut recordings with a list of timed events."
         )
 
+    task: str
     if config.task != "auto":
         task = config.task
     elif start and not sources:
