@@ -61,7 +61,7 @@ def contents(folder, task):
 
 def test_the_command_writes_guesses_beside_empty_labels_and_names_what_to_run(finished_run, night, file, capsys):
     command = ["label", str(finished_run), str(night), "--count", "5", "--output", str(file), "--no-page"]
-    assert not app(command, standalone_mode=False)
+    assert not app([*command, "--new-camera"], standalone_mode=False)
     predicted = {each.path: each.label for each in vda_dist.load(finished_run).predict(night)}
     assert file.read_text().startswith("path,label,") and len({row["path"] for row in rows(file)}) == 5
     assert all(row["label"] == "" and row["guess"] == predicted[row["path"]] for row in rows(file))
