@@ -151,9 +151,16 @@ def test_a_background_in_which_nothing_moves_is_enough(timed, tmp_path):
 
 def test_a_method_that_takes_gradient_steps_and_a_search_find_them_too(timed, folder, tmp_path):
     train_inline([*timed, "method=dann"], tmp_path / "dann")
-    tune_inline([*timed, "search.trials=2"], tmp_path / "search")
+    searched = tune_inline([*timed, "search.trials=3"], tmp_path / "search")
+    assert searched["search"]["chosen"] == 1 and searched["verdict"] is None
     for run in ("dann", "search"):
         assert found(tmp_path / run, folder / "new.mp4") == [("left", 5, 7)]
+
+
+def test_a_recording_whose_name_is_mistyped_in_the_list_is_no_background(timed, tmp_path):
+    (tmp_path / "typo.csv").write_text(EVENTS.replace("b.mp4,left,1,3\nb.mp4", "bb.mp4"))
+    settings = [*without("target", timed), f"lists.source={tmp_path / 'typo.csv'}"]
+    assert "0 recordings with no listed event" in trained_with_notes(settings, tmp_path / "run")[1]
 
 
 def test_task_clips_takes_the_segments_alone(timed, tmp_path):

@@ -51,7 +51,8 @@ class Chooser:
             raise VdaError(f"Every trial failed. The first did so with: {trials[0].error}")
         predictions = {number: TrialPredictions.load(folder.run_of(number).predictions_file) for number in finished}
         referee = Referee.load(folder.referee_file)
-        choice = choose(trials, len(search.fixed_candidates()), predictions, referee, search.settings.rule)
+        fixed = len(search.fixed_candidates())
+        choice = choose(trials, fixed, predictions, referee, search.settings.rule, self._job.config.finds_events)
         if not search.validation:
             return choice
 

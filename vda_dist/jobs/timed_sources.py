@@ -44,12 +44,15 @@ def with_background(source: DataInput, config: Config) -> DataInput:
 def with_unlisted_recordings(data: dict[str, DataInput], config: Config) -> dict[str, DataInput]:
     """Return a job's `data`, in which each timed source also has the videos that its list leaves out.
 
-    If a split is chosen, it gets none, as they may be those of another split.
+    If a split is chosen, it gets none, as they may be those of another split. Nor does it if a listed recording is
+    missing, as one of them may be that recording under another name.
     """
     completed = dict(data)
     for role, source in data.items():
         if kind_of(role) == "source" and is_timed(source, config) and not config.lists.source_split:
             listing, _ = _events_of(source, config)
+            if listing.missing:
+                continue
             others = [given for other_role, given in completed.items() if other_role != role]
             unlisted = unlisted_recordings(source, others, str(config.background))
             completed[role] = replace(source, content=replace(listing, entries=[*listing.entries, *unlisted]))

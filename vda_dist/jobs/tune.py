@@ -50,8 +50,8 @@ def tune(search: Search, launcher: Launcher, listen: Listener) -> RunResult:
         search, job = prepare_job(search, preflight, launcher, listen)
         for method, space in search.spaces.items():
             review_idle_keys(search.defaults[method], space, listen)
-        if job.config.finds_events:
-            listen(warning("a search chooses by top-1, which says little about rare events. Prefer `vda train`."))
+        if job.config.finds_events and not search.validation:
+            listen(warning("without `validation`, a search for rare events ships the model that `vda train` gives."))
         folder.check("settings", search.identity())  # Another job may have held the folder until now.
         folder.check("inputs", fingerprints_of_inputs(search, job))
         with tracking(config, listen, _shared_settings(search)):

@@ -35,14 +35,21 @@ def objective(scores: Mapping[str, float], rule: Rule) -> float:
 
 
 def choose(
-    trials: list[Trial], fixed: int, predictions: Mapping[int, TrialPredictions], referee: Referee, rule: Rule
+    trials: list[Trial],
+    fixed: int,
+    predictions: Mapping[int, TrialPredictions],
+    referee: Referee,
+    rule: Rule,
+    finds_events: bool = False,
 ) -> Choice:
     """Choose between the best trial that adapts and the best that does not.
 
     `trials` are all of the search's, and at least one has finished. The first `fixed` of them were not drawn.
+    The referee judges top-1, which says little about rare events. So a search that `finds_events` needs labels to leave
+    the defaults.
     """
     ranking = _ranked([trial for trial in trials if trial.state == "finished"], predictions, referee, rule)
-    judge = _Judge(predictions, referee, rule, candidates=len(ranking) - 1)
+    judge = _Judge(predictions, referee, rule, candidates=len(ranking) - 1, needs_labels=finds_events)
     baseline = judge.best([trial for trial in ranking if not trial.adapts])
     adapted = judge.best([trial for trial in ranking if trial.adapts])
     for trial in trials[:fixed]:
@@ -67,6 +74,7 @@ class _Judge:
     referee: Referee
     rule: Rule
     candidates: int  # How many trials had a chance to beat the defaults by luck
+    needs_labels: bool
 
     def best(self, ranking: list[Trial]) -> Trial | None:
         """Return the earliest trial, which has the defaults, unless another is better by more than luck would give."""
@@ -75,6 +83,8 @@ class _Judge:
         defaults = min(ranking, key=lambda trial: trial.number)
         if len(self.predictions[defaults.number].validation_right):
             return ranking[0] if self.has_more_right(ranking[0], defaults) else defaults
+        if self.needs_labels:
+            return defaults
         if self.rule != "referee":  # The user's rule decides, but never for a model that is clearly worse.
             return next(trial for trial in ranking if not self._clearly_beats(defaults, trial))
         winners = (trial for trial in ranking if self._is_preferred(trial, defaults))
@@ -86,6 +96,8 @@ class _Judge:
         of_baseline = self.predictions[baseline.number]
         if len(of_adapted.validation_right):
             return verdict_with_labels(of_adapted.validation_right, of_baseline.validation_right)
+        if self.needs_labels:
+            return Verdict(None, "Models of rare events cannot be compared without labels, so the defaults are kept.")
         return verdict_without_labels(self.referee.compare(of_adapted.classes, of_baseline.classes))
 
     def has_more_right(self, first: Trial, second: Trial) -> bool:
