@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, ignore, log
+from vda_dist.evaluation.event_matching import OVERLAP
 
 if TYPE_CHECKING:
     from vda_dist.config.schema import Codec, Config
@@ -167,7 +168,7 @@ def calibrate(
     truth: PathLike | None = None,
     camera: str | None = None,
     continuous: bool = False,
-    overlap: float = 0.3,
+    overlap: float = OVERLAP,
     window: float | None = None,
     hop: float | None = None,
     video_list: str | None = None,

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 import vda_dist
-from vda_dist.evaluation.event_scoring import are_correct
+from vda_dist.evaluation.event_matching import are_correct
 from vda_dist.inference import loaded_run
 from vda_dist.jobs.events import EventSearch, SearchRequest
 

@@ -62,7 +62,7 @@ def test_the_threshold_lies_just_above_the_last_alarm_that_the_rate_allows(confi
     assert AlarmCurve(alarms(confidences), [], 3600).threshold_for(3, default=0.5) == threshold
 
 
-@pytest.mark.parametrize(("true_confidence", "threshold"), [(0.4, 0.101), (0.6, 0.5)])
+@pytest.mark.parametrize(("true_confidence", "threshold"), [(0.4, 0.101), (0.6, 0.5), (0.05, 0.5)])
 def test_with_true_events_the_threshold_falls_below_the_default_only_to_find_more(true_confidence, threshold):
     events = alarms([true_confidence, 0.3, 0.2, 0.1])
     assert AlarmCurve(events, events[:1], 3600).threshold_for(3, default=0.5) == threshold

@@ -12,8 +12,9 @@ import vda_dist
 from tests.support import ALONE, pack_folder, snapshot, train_inline
 from vda_dist.core.errors import UserError
 from vda_dist.data.synthetic import MOTIONS, NIGHT, draw, encode
+from vda_dist.inference.prediction import Prediction
 from vda_dist.inference.predictions_csv import predictions_csv
-from vda_dist.inference.predictor import Prediction, Predictor
+from vda_dist.inference.predictor import Predictor
 
 
 @pytest.mark.learned

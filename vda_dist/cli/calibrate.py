@@ -21,6 +21,7 @@ from vda_dist.cli.options import (
     Truth,
     VideoList,
 )
+from vda_dist.evaluation.event_matching import OVERLAP
 
 
 def calibrate(
@@ -32,7 +33,7 @@ def calibrate(
         str | None, typer.Option(help="Which target the footage is from, if the run has several.")
     ] = None,
     continuous: Continuous = False,
-    overlap: Overlap = 0.3,
+    overlap: Overlap = OVERLAP,
     window: EventWindow = None,
     hop: Hop = None,
     device: Device = "auto",

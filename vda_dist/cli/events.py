@@ -25,6 +25,7 @@ from vda_dist.cli.options import (
 )
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import counted
+from vda_dist.evaluation.event_matching import OVERLAP
 
 
 def events(
@@ -43,7 +44,7 @@ def events(
     clips: Annotated[str | None, typer.Option(metavar="FOLDER", help="Folder that gets a clip of each event.")] = None,
     continuous: Continuous = False,
     truth: Truth = None,
-    overlap: Overlap = 0.3,
+    overlap: Overlap = OVERLAP,
     window: EventWindow = None,
     hop: Hop = None,
     threshold: Threshold = None,
@@ -88,7 +89,7 @@ def events(
         print(json.dumps(result.to_json()))
     elif result.score:
         lines = describe_score(result.score, coverage.judged_seconds)
-        if not coverage.is_complete:
+        if not coverage.is_complete and not prints_events:  # Standard error has had it as a warning.
             lines["Coverage"] = coverage.describe()
         for title, text in lines.items():
             console(stderr=prints_events).print(printable(f"{title}: {text}"))

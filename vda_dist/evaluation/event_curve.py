@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vda_dist.evaluation.event_matching import OVERLAP, are_correct
 from vda_dist.evaluation.event_merging import Event
-from vda_dist.evaluation.event_scoring import OVERLAP, are_correct
 from vda_dist.evaluation.intervals import Interval, hourly_rate_interval, share_interval
 
 LEAST_ALLOWED_ALARMS = 3  # The rule of three: footage that allows fewer cannot show that a rate is met, even with none.
@@ -79,7 +79,7 @@ class AlarmCurve:
 
         If false alarms come at random, a threshold just above the k-th highest in T hours gives k / T an hour on
         average in new footage. If there are fewer than k, it keeps all the events, and is at most the `default`.
-        If true events were found, and none of them below the `default`, the threshold is not below that either.
+        Where true events were found, it lies below the `default` only if that finds more of them.
         """
         if self.has_enough_false_alarms(per_hour):
             highest_dropped = float(self._false[-self._allowed(per_hour)])
@@ -88,8 +88,8 @@ class AlarmCurve:
             threshold = _just_above(highest_dropped)
         else:
             threshold = min([default, *map(rounded_down, self._false[:1].tolist() + self._correct[:1].tolist())])
-        default_finds_all = len(self._correct) and self._correct[0] >= default
-        return max(threshold, default) if default_finds_all else threshold
+        finds_no_more = len(self._correct) and self.at(threshold).correct == self.at(default).correct
+        return max(threshold, default) if finds_no_more else threshold
 
     def _allowed(self, per_hour: float) -> int:
         return max(math.floor(per_hour * self._seconds / 3600 + 1e-6), 1)

@@ -6,7 +6,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.core.text import csv_text, escape_formula
 from vda_dist.evaluation.event_merging import Event
-from vda_dist.inference.predictor import Prediction
+from vda_dist.inference.prediction import Prediction
 
 _HEADER = "path,label,confidence"
 _COLUMNS = [*_HEADER.split(","), "start", "end"]

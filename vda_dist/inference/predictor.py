@@ -4,9 +4,9 @@ import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 
 import numpy as np
 from joblib import cpu_count
@@ -29,14 +29,14 @@ from vda_dist.evaluation.appearance import Appearance
 from vda_dist.evaluation.rejection import threshold_for
 from vda_dist.inference.decoder_choice import DecoderChoice
 from vda_dist.inference.drift import RECENT_VIDEOS, Drift
-from vda_dist.inference.events.clips import ClipFolder
-from vda_dist.inference.events.finding import EventFinder, checked_hop, whole_recordings
+from vda_dist.inference.events.finding import EventFinder, checked_hop
 from vda_dist.inference.events.kept_scores import KeptScores
 from vda_dist.inference.events.recording_scores import RecordingScorer
-from vda_dist.inference.events.recordings import Recordings, with_files_joined
 from vda_dist.inference.events.scored_windows import ScoredWindow, WindowScorer
+from vda_dist.inference.events.searched import Searched
 from vda_dist.inference.given_videos import Data, Given, Stored, check_inputs
 from vda_dist.inference.loaded_run import BOXES, LoadedRun, check_camera
+from vda_dist.inference.prediction import Prediction, warn_of_unjudged
 from vda_dist.inference.seen_videos import SeenVideos
 from vda_dist.inference.window_source import WindowSource
 from vda_dist.runs.answers import Answers, answer_videos, with_most_cameras
@@ -53,29 +53,6 @@ from vda_dist.video.windows.zoom import Zoom
 _SHORTEST_WINDOW = 0.2
 _SHORTEST_HOP = 0.05
 _STREAM_DRIFT_INTERVAL = 20  # A stream's drift is checked after every so many windows.
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """The answer for one video or window. `start` and `end` are in seconds, and `probabilities` has every class."""
-
-    path: str
-    label: str
-    confidence: float
-    start: float
-    end: float
-    probabilities: dict[str, float]
-    fits: bool  # Whether it shows any of the classes. If not, `label` is only the least unlikely one.
-    is_window: bool = False  # Whether it is for one of the windows into which a video was cut
-    camera: str | None = None  # The target whose statistics were used, if the model has several
-    score: float = 0.0  # How likely it is to show `action`, from 0 to 1. It fits if that is at least the threshold.
-    action: str = ""  # Its best class other than `background`, which is also its `label` if it fits
-    is_judged: bool = True  # False if it is too unlike anything that the model knows
-
-    @property
-    def shown_label(self) -> str | None:
-        """The label to display. A whole clip always gets its best class, and a window gets none unless it fits."""
-        return self.label if self.fits or not self.is_window else None
 
 
 class Predictor:
@@ -251,7 +228,7 @@ class Predictor:
         for batch in self._batches(windows):
             predictions += self.classify(batch, drift, camera)
         drift.check()
-        _warn_of_unjudged(predictions, self._listen)
+        warn_of_unjudged(predictions, self._listen)
         return predictions
 
     def events(
@@ -304,26 +281,18 @@ class Predictor:
                 stream, self.samplings, self.packing.short_side, window, hop, live, timeouts, self.zoom
             )
             live_scores = scorer.scored(ReconnectingReader(request, self._listen))
-            return EventFinder(live_scores, threshold_of, [], {stream.name: ""}, drift, self._listen)
+            return EventFinder(live_scores, threshold_of, Searched.stream(stream.name), drift, self._listen)
 
         skipped = self._start_call()
         inputs = check_inputs(data, self.packing, Selection(video_list, split), rate)
-        places: dict[str, str] = {}
-        recordings = Recordings()
-        clip_folder = None
-        for position, given in enumerate(inputs):
-            if isinstance(given, Stored):
-                videos, locations = whole_recordings(given.videos)
-                if is_one_path:
-                    videos = with_files_joined(videos, self._listen) if continuous else videos
-                    recordings = Recordings(videos)
-                    clip_folder = ClipFolder(clips, videos.location, recordings, self._listen) if clips else None
-                inputs[position] = replace(given, videos=videos)
-                places |= {given.prefix + path: location for path, location in locations.items()}
+        if is_one_path:
+            searched = Searched.at_one_path(inputs[0], continuous, clips, self._listen)
+        else:
+            searched = Searched.of(inputs)
         reader = self._reader(windowing)
-        kept = self._kept_scores(reader, camera) if places else None
-        scores = RecordingScorer(self._source, reader, scorer, kept).scored(inputs, skipped)
-        return EventFinder(scores, threshold_of, inputs, places, drift, self._listen, recordings, clip_folder)
+        kept = self._kept_scores(reader, camera) if searched.places else None
+        scores = RecordingScorer(self._source, reader, scorer, kept).scored(searched.inputs, skipped)
+        return EventFinder(scores, threshold_of, searched, drift, self._listen)
 
     def prepare(
         self,
@@ -487,24 +456,6 @@ def _needs_stored_files(option: str, is_stream: bool) -> UserError:
 def _check_threshold(threshold: float | None) -> None:
     if threshold is not None and not 0 < threshold <= 1:
         raise UserError(f"A threshold of {threshold} cannot be used. Give one above 0 and up to 1.")
-
-
-def _warn_of_unjudged(predictions: Sequence[Prediction], listen: Listener) -> None:
-    """Say how much could not be judged, if anything. The time that overlapping windows share counts once."""
-    unjudged = [prediction for prediction in predictions if not prediction.is_judged]
-    if not unjudged:
-        return
-    seconds = sum(prediction.end - prediction.start for prediction in unjudged)
-    for earlier, later in pairwise(unjudged):
-        if later.path == earlier.path and earlier.start < later.start < earlier.end:
-            seconds -= earlier.end - later.start
-    listen(
-        warning(
-            f"{len(unjudged)} of {len(predictions)} videos or windows ({seconds / 60:.2f} minutes) could not be "
-            "judged, as they are unlike all that the model knows. If they are from a new camera, adapt the model to "
-            "it with `vda train init=RUN target=FOLDER output=DIR`."
-        )
-    )
 
 
 def _check_same_classes(runs: Sequence[LoadedRun]) -> None:

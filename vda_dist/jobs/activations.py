@@ -14,7 +14,8 @@ from vda_dist.core.storage import Location, PathLike
 from vda_dist.data.inputs import DataInput
 from vda_dist.data.sources.listing import Selection
 from vda_dist.inference.given_videos import Stored
-from vda_dist.inference.predictor import Prediction, Predictor
+from vda_dist.inference.prediction import Prediction
+from vda_dist.inference.predictor import Predictor
 from vda_dist.inference.report import figures
 from vda_dist.inference.report.page import template
 

@@ -90,7 +90,7 @@ def calibrate(
 
 def _length_up_to(enough: float, search: EventSearch) -> float:
     """Return the seconds of footage by the files' headers. It stops counting once there are `enough`."""
-    (given,) = search.finder.inputs
+    (given,) = search.finder.searched.inputs
     assert isinstance(given, Stored) and isinstance(given.videos.content, Listing)
     listing = given.videos.content
     seconds = 0.0
@@ -124,7 +124,7 @@ def _choose(curve: AlarmCurve, per_hour: float, default: float, listen: Listener
     remedy = "review the alarms with `vda label --events`, so that the model learns from them. Nothing is stored."
     if threshold is None:
         lowest = rate(curve.at(1.0).false_alarms_per_hour or 0.0)
-        raise UserError(f"No threshold {unmet}: even 1 gives {lowest}. Accept more, or {remedy}")
+        raise UserError(f"No threshold {unmet}: even a threshold of 1 gives {lowest}. Accept more, or {remedy}")
     point = curve.at(threshold)
     if point.recall == 0:
         first = curve.strictest_with_recall()
@@ -132,7 +132,8 @@ def _choose(curve: AlarmCurve, per_hour: float, default: float, listen: Listener
             raise UserError(f"No threshold finds any of the true events. Check --truth and --overlap, or {remedy}")
         lowest = rate(first.false_alarms_per_hour or 0.0)
         raise UserError(
-            f"No threshold {unmet} and finds a true event: the first comes at {lowest}. Accept more, or {remedy}"
+            f"No threshold {unmet} and finds a true event: the first comes at {lowest} an hour. "
+            f"Accept more, or {remedy}"
         )
     if not curve.has_enough_false_alarms(per_hour):
         listen(

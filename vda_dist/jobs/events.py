@@ -9,8 +9,9 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener
 from vda_dist.core.storage import Location
 from vda_dist.evaluation.event_curve import AlarmCurve
+from vda_dist.evaluation.event_matching import OVERLAP
 from vda_dist.evaluation.event_merging import Event
-from vda_dist.evaluation.event_scoring import OVERLAP, EventScore, score_events
+from vda_dist.evaluation.event_scoring import EventScore, score_events
 from vda_dist.inference.events.finding import EventFinder
 from vda_dist.inference.events.outputs import GrowingFile, Subtitles
 from vda_dist.inference.events.result import SearchResult
@@ -76,9 +77,9 @@ class EventSearch:
         )
         self.truth: list[Event] | None = None
         if rows:
-            listed = true_events(rows, self.finder.places, model.classes, model.class_map, listen)
+            listed = true_events(rows, self.finder.searched.places, model.classes, model.class_map, listen)
             actions = [event for event in listed if event.label != model.background]
-            self.truth = on_recordings(actions, self.finder.recordings, listen)
+            self.truth = on_recordings(actions, self.finder.searched.recordings, listen)
 
     @contextmanager
     def running(self) -> Iterator[EventFinder]:
@@ -86,11 +87,13 @@ class EventSearch:
 
         Once the search has ended, the `truth` is cut to the footage that there was.
         """
-        cache_use = using_the_cache(str(self.model.cache), self._listen) if self.finder.inputs else nullcontext()
+        cache_use = (
+            using_the_cache(str(self.model.cache), self._listen) if self.finder.searched.inputs else nullcontext()
+        )
         with cache_use, closing(self.finder):
             yield self.finder
         if self.truth:
-            self.truth = within_footage(self.truth, self.finder.watched, self.finder.recordings, self._listen)
+            self.truth = within_footage(self.truth, self.finder.watched, self.finder.searched.recordings, self._listen)
 
     def score(self, events: list[Event]) -> EventScore:
         """Return the score of a finished search's `events`."""
@@ -104,7 +107,7 @@ class EventSearch:
         return AlarmCurve(found, self.truth or [], self.finder.coverage.judged_seconds, self._request.overlap)
 
     def _on_recordings(self, events: list[Event]) -> list[Event]:
-        return [self.finder.recordings.in_recording(event) for event in events]
+        return [self.finder.searched.recordings.in_recording(event) for event in events]
 
 
 def find_events(
@@ -125,9 +128,10 @@ def find_events(
     page = _events_page(Location.parse(files.page)) if files.page else None
     search = EventSearch(request, load_model, listen, files.clips)
     finder = search.finder
+    searched = finder.searched
     subtitles = None
     if files.subtitles:
-        subtitles = Subtitles(Location.parse(files.subtitles), finder.places, finder.watched, finder.recordings)
+        subtitles = Subtitles(Location.parse(files.subtitles), searched.places, finder.watched, searched.recordings)
 
     found: list[Event] = []  # These two are filled only if there is a truth to compare them with.
     dropped: list[Event] = []
@@ -150,13 +154,15 @@ def find_events(
                     found.append(event)
                 if print_csv:
                     print_csv(event_row(event, with_clips))
-    except BaseException:  # A stream's search ends in this way too.
-        if count or finder.unjudged_minutes:
+    except BaseException:  # This is how a stream's search ends, so that one must also tell what was not judged.
+        if count or (searched.is_stream and finder.unjudged_minutes):
             if subtitles:
                 subtitles.complete()
             if page:
                 stopped = SearchResult(count, finder.threshold, finder.coverage)
-                page.write(finder.watched, search.truth or [], stopped, is_complete=False, recordings=finder.recordings)
+                page.write(
+                    finder.watched, search.truth or [], stopped, is_complete=False, recordings=searched.recordings
+                )
         raise
 
     coverage = finder.coverage
@@ -169,7 +175,7 @@ def find_events(
     if subtitles:
         subtitles.complete()
     if page:
-        page.write(finder.watched, search.truth or [], result, is_complete=True, recordings=finder.recordings)
+        page.write(finder.watched, search.truth or [], result, is_complete=True, recordings=searched.recordings)
     return result
 
 

@@ -7,7 +7,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 
 from vda_dist.inference.drift import Drift
-from vda_dist.inference.predictor import Prediction, Predictor
+from vda_dist.inference.prediction import Prediction
+from vda_dist.inference.predictor import Predictor
 from vda_dist.video.windows.cutting import Window
 
 _Waiting = tuple[Window, Future[Prediction]]

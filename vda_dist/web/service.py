@@ -19,7 +19,8 @@ from starlette.requests import ClientDisconnect
 from vda_dist.core.events import counted
 from vda_dist.core.skipped import Skipped
 from vda_dist.inference.events.scored_windows import ScoredWindow, WindowScorer
-from vda_dist.inference.predictor import Prediction, Predictor
+from vda_dist.inference.prediction import Prediction
+from vda_dist.inference.predictor import Predictor
 from vda_dist.video.decode_subprocess import Cancellation, cancellation, isolated
 from vda_dist.video.entries import UnreadableVideo
 from vda_dist.video.windows.cutting import MAX_OVERLAP, Window

@@ -14,6 +14,7 @@ from vda_dist.core.errors import UserError
 from vda_dist.core.events import Note
 from vda_dist.core.storage import Location
 from vda_dist.inference.drift import Drift
+from vda_dist.inference.events import kept_scores
 from vda_dist.inference.predictor import Predictor
 from vda_dist.runs.model_file import SavedModel
 from vda_dist.video.windows.window_reader import WindowReader
@@ -127,6 +128,37 @@ def test_a_search_that_was_stopped_or_whose_records_are_damaged_classifies_only_
     shard.write_bytes(bytes(20) + shard.read_bytes()[20:])
     assert as_expected() and 0 < taken(work)[0] < moving
     assert as_expected() and taken(work) == (0, 0)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_a_file_that_is_replaced_during_the_search_leaves_no_scores_under_its_old_content(run, folder, continuous):
+    action = encoded(footage(None, "up", None), "mp4")
+    idle = encoded(footage(None, None, None), "mp4")
+    (folder / "videos/part1.mp4").write_bytes(idle)
+    (folder / "videos/part2.mp4").write_bytes(action)
+    (folder / "videos/story.mp4").unlink()
+    model = vda_dist.load(run)
+    with pytest.MonkeyPatch.context() as patch:  # The files are claimed between their hashing and their decoding.
+        patch.setattr(kept_scores, "claim", lambda *_: (folder / "videos/part2.mp4").write_bytes(idle))
+        assert found(model, continuous=continuous)[0] == []
+
+    (folder / "videos/part2.mp4").write_bytes(action)
+    assert {event.path for event, _ in found(model, continuous=continuous)[0]} == {"part2.mp4"}
+
+
+def test_a_search_that_is_stopped_before_its_first_event_leaves_the_earlier_page(run, folder, monkeypatch):
+    score = Predictor.score
+
+    def foreign_until_stopped(self, windows, **options):
+        if windows[0].start > 4:
+            raise KeyboardInterrupt
+        return [replace(one, score=0.0, is_judged=False) for one in score(self, windows, **options)]
+
+    earlier = "<!doctype html><!-- vda_dist events -->Earlier events"
+    (folder / "a.html").write_text(earlier)
+    monkeypatch.setattr(Predictor, "score", foreign_until_stopped)
+    assert app(["events", run, "videos", "--window=1", "--page=a.html"], standalone_mode=False) == 130
+    assert (folder / "a.html").read_text() == earlier
 
 
 def test_a_cache_that_cannot_be_written_does_not_stop_the_command(run, folder, capsys):

@@ -7,6 +7,7 @@ from vda_dist.inference.events.coverage import MAX_STRETCHES, Unjudged
 from vda_dist.inference.events.finding import EventFinder
 from vda_dist.inference.events.outputs import Subtitles
 from vda_dist.inference.events.scored_windows import RecordingEnd, ScoredWindow
+from vda_dist.inference.events.searched import Searched
 
 
 def windows(letters):
@@ -38,7 +39,7 @@ def test_foreign_windows_gaps_and_a_lost_end_are_counted_and_subtitled(tmp_path)
 def test_a_long_stream_warns_now_and_then_and_holds_only_so_many_stretches():
     said = []
     repeats = MAX_STRETCHES + 50
-    finder = EventFinder(windows("?..." * repeats), lambda _: 0.5, places={"v": ""}, listen=said.append)
+    finder = EventFinder(windows("?..." * repeats), lambda _: 0.5, Searched.stream("v"), listen=said.append)
     assert list(finder) == [] and len(finder.watched["v"].unjudged) == MAX_STRETCHES
     assert (
         finder.unjudged_minutes == (repeats + 0.5) / 60 and len(said) == 6

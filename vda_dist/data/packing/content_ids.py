@@ -18,7 +18,7 @@ from vda_dist.core.storage import Location
 from vda_dist.data.cache.layout import store_of
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import NOTHING, Keys, Store, among, key_of
-from vda_dist.video.entries import Entry, UnreadableVideo
+from vda_dist.video.entries import Entry, Span, UnreadableVideo
 from vda_dist.video.reading.frame_order import frames_of
 from vda_dist.video.reading.joined_files import JoinedEntry
 from vda_dist.video.retrying import with_retry
@@ -66,6 +66,18 @@ def content_id_of(original: int, entry: Entry) -> int:
 def stamp_key(root: Location, entry: Entry) -> int:
     """Return the key under which a file's hash is cached. It changes when the file is changed or moved."""
     return key_of(root.scheme, root.query, f"{root.path}/{entry.path}", entry.stamp)
+
+
+def is_unchanged(root: Location, entry: Entry, span: Span | None = None) -> bool:
+    """Return whether an entry's file has the stamp that it was listed with. A folder of frames is not checked.
+
+    Of joined files, only those that show the `span` are checked, if one is given.
+    """
+    if isinstance(entry, JoinedEntry):
+        parts = entry.parts_in(span) if span else entry.parts
+        return all(is_unchanged(root, part.entry) for part in parts)
+    path = entry.member.archive if entry.member else entry.path
+    return entry.is_frames or (root / path).stamp() == entry.stamp
 
 
 def hash_store(cache: Location) -> Store:

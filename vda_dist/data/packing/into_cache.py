@@ -34,7 +34,7 @@ from vda_dist.data.packing.cached_dataset import (
     video_record,
     video_store,
 )
-from vda_dist.data.packing.content_ids import content_id_of, hash_of, hashes_of, in_tasks
+from vda_dist.data.packing.content_ids import content_id_of, hash_of, hashes_of, in_tasks, is_unchanged
 from vda_dist.data.packing.packer import (
     commit,
     copy_video,
@@ -339,5 +339,5 @@ def _is_as_listed(root: Location, video: _Video) -> bool:
     """Return whether a video's original is unchanged since it was hashed."""
     entry = video.entry
     if entry.span and not (entry.is_frames or entry.member):  # A recording is not read again for each segment.
-        return (root / entry.path).stamp() == entry.stamp
+        return is_unchanged(root, entry)
     return with_retry(root, entry, partial(hash_of, root, entry)) == video.original

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
-from vda_dist.core.events import counted
 from vda_dist.inference.events.scored_windows import ScoredWindow
 
 Reason = Literal["foreign", "unread"]
@@ -131,11 +130,16 @@ class Coverage:
         sentences = []
         if self.unjudged_minutes:
             by_reason: dict[Reason, float] = {"foreign": self.foreign_seconds, "unread": self.unread_seconds}
-            causes = " and ".join(f"{minutes(by_reason[key])} were {REASONS[key]}" for key in REASONS if by_reason[key])
-            sentences.append(f"{minutes(60 * self.unjudged_minutes)} of {total} minutes could not be judged: {causes}.")
+            reasons = [reason for reason, seconds in by_reason.items() if seconds]
+            if len(reasons) == 1:
+                causes = f", as they were {REASONS[reasons[0]]}"
+            else:
+                causes = ": " + " and ".join(f"{minutes(by_reason[key])} were {REASONS[key]}" for key in reasons)
+            sentences.append(f"{minutes(60 * self.unjudged_minutes)} of {total} minutes could not be judged{causes}.")
         if self.unreadable_files:
-            files = counted(len(self.unreadable_files), "file")
-            sentences.append(f"{files} could not be read at all, such as {self.unreadable_files[0]}.")
+            first, *others = self.unreadable_files
+            files = f"The file {first} and {len(others)} more" if others else f"The file {first}"
+            sentences.append(f"{files} could not be read at all.")
         return " ".join([*sentences, "Events there may have been missed."])
 
 

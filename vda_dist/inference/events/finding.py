@@ -1,22 +1,17 @@
 """Finding the events in scored windows, and keeping account of the footage that could not be judged."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterable, Iterator
 from time import monotonic
 
 import numpy as np
 
 from vda_dist.core.errors import UserError
 from vda_dist.core.events import Listener, ignore, warning
-from vda_dist.data.inputs import DataInput
-from vda_dist.data.sources.listing import Listing
 from vda_dist.evaluation.event_merging import Event, EventMerger
 from vda_dist.inference.drift import Drift
-from vda_dist.inference.events.clips import ClipFolder
 from vda_dist.inference.events.coverage import Coverage, Watched
-from vda_dist.inference.events.recordings import Recordings
 from vda_dist.inference.events.scored_windows import RecordingEnd, ScoredWindow
-from vda_dist.inference.given_videos import Given
+from vda_dist.inference.events.searched import Searched
 from vda_dist.video.windows.cutting import MAX_OVERLAP
 
 _LONGEST_WINDOW = 600.0
@@ -35,25 +30,13 @@ def checked_hop(window: float, hop: float | None) -> float:
     return hop or window / 2
 
 
-def whole_recordings(videos: DataInput) -> tuple[DataInput, dict[str, str]]:
-    """Return each video once and whole, even if a list names segments of it, and its location by its path."""
-    listing = videos.content
-    if not isinstance(listing, Listing):
-        raise UserError(f"{videos.location} is packed, and events are found in original videos. Give those.")
-    entries = {entry.path: replace(entry, span=None) for entry in listing.entries}
-    whole = replace(videos, content=replace(listing, entries=[entries[path] for path in sorted(entries)]))
-    return whole, {path: (listing.root / path).path for path in entries}
-
-
 class EventFinder(Iterator[Event]):
     """Yields the events of `windows` that reach their camera's threshold, each as it ends.
 
     None among the windows is a cut in a stream, which ends the open event.
 
     Attributes:
-        inputs: The videos that are searched. A stream has none.
-        places: Where each file lies, by its path. A stream's place is an empty string.
-        recordings: Which of those files are searched as one. An event is given under the file in which it starts.
+        searched: The footage. Where its files are joined, an event is given under the file in which it starts.
         watched: What has been read and judged of each recording so far, by its path.
         picture: A frame of the latest event, as a JPEG.
         on_dropped: It is called with each event that is below the threshold.
@@ -63,27 +46,21 @@ class EventFinder(Iterator[Event]):
         self,
         windows: Iterable[ScoredWindow | RecordingEnd | None],
         threshold_of: Callable[[str | None], float],
-        inputs: Sequence[Given] = (),
-        places: Mapping[str, str] | None = None,
+        searched: Searched | None = None,
         drift: Drift | None = None,
         listen: Listener = ignore,
-        recordings: Recordings | None = None,
-        clips: ClipFolder | None = None,
     ) -> None:
-        self.inputs = inputs
-        self.places = places or {}
-        self.recordings = recordings or Recordings()
+        self.searched = searched or Searched()
         self.watched: dict[str, Watched] = {}
         self.picture = b""
         self.on_dropped: Callable[[Event], None] = lambda _: None
         self._threshold_of = threshold_of
-        self._clips = clips
         self._drift = drift
         self._listen = listen
         self._cameras: set[str | None] = set()
         self._unreadable_files: list[str] = []
         self._warns_at_minutes = _FIRST_WARNING_MINUTES
-        self._is_stream = "" in self.places.values()
+        self._is_stream = self.searched.is_stream
         self._events = self._find(windows)
 
     def __next__(self) -> Event:
@@ -152,10 +129,11 @@ class EventFinder(Iterator[Event]):
             self._listen(warning(f"so far, {self.coverage.describe()}"))
 
     def _above_threshold(self, ended: list[tuple[Event, ScoredWindow]]) -> Iterator[Event]:
+        clips = self.searched.clips
         for recording_event, peak in ended:
-            event = self.recordings.in_file(recording_event)
+            event = self.searched.recordings.in_file(recording_event)
             if event.confidence >= self._threshold_of(peak.camera):
                 self.picture = peak.picture
-                yield self._clips.with_clip(event) if self._clips else event
+                yield clips.with_clip(event) if clips else event
             else:
                 self.on_dropped(event)

@@ -2,7 +2,8 @@
 
 A record holds a chunk of consecutive windows, under the file's hash and the number of the first of them. Once the whole
 recording has been read, one more record lists its chunks. A recording that lacks that list, or any chunk in it, is
-decoded again, and only the windows that are in no chunk are classified.
+decoded again, and only the windows that are in no chunk are classified. Nothing is kept of a file that has changed
+since it was hashed, as its scores would be those of other footage.
 """
 
 import sys
@@ -11,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
@@ -25,10 +27,11 @@ from vda_dist.data.cache.layout import is_writable, store_of
 from vda_dist.data.cache.records import Lookup
 from vda_dist.data.cache.shard_file import Record
 from vda_dist.data.cache.store import ABSENT, key_of
-from vda_dist.data.packing.content_ids import hashes_of
+from vda_dist.data.packing.content_ids import hashes_of, is_unchanged
 from vda_dist.data.sources.listing import Listing
 from vda_dist.inference.events.scored_windows import ScoredWindow, WindowScorer
 from vda_dist.video.decode_subprocess import recording_faults
+from vda_dist.video.entries import Span
 from vda_dist.video.packed import encoding
 from vda_dist.video.windows.cutting import Window
 from vda_dist.video.windows.window_reader import Reading, WindowReader
@@ -72,7 +75,10 @@ class KeptScores:
         owners = np.array([hashed for hashed in hashes if isinstance(hashed, int)], np.uint64)
         self._write(lambda: claim(self._cache, location, owners))
         self._write(self._store.mark_used)
-        return [KeptRecording(self, hashed) if isinstance(hashed, int) else None for hashed in hashes]
+        return [
+            KeptRecording(self, hashed, partial(is_unchanged, listing.root, entry)) if isinstance(hashed, int) else None
+            for entry, hashed in zip(listing.entries, hashes, strict=True)
+        ]
 
     def read(self, key: int) -> bytes | None:
         """Return a record's content, or None. A damaged record is dropped, so that a new one can take its place."""
@@ -83,8 +89,14 @@ class KeptScores:
             self._write(lambda: self._repair(key))
         return content and zlib.decompress(content)
 
-    def add(self, key: int, owner: int, content: bytes) -> None:
-        self._write(lambda: self._store.add([Record(key, owner, zlib.compress(content, 1))]))
+    def add(self, key: int, owner: int, content: bytes, is_valid: Callable[[], bool]) -> None:
+        """Write a record, if it still `is_valid`."""
+
+        def write() -> None:
+            if is_valid():
+                self._store.add([Record(key, owner, zlib.compress(content, 1))])
+
+        self._write(write)
 
     def merge(self) -> None:
         """Join the small files that `add` has written. Nothing can be read afterwards."""
@@ -107,11 +119,15 @@ class KeptScores:
 
 
 class KeptRecording:
-    """The kept scores of the file whose hash is `owner`. `contents` is None until all of it has been read."""
+    """The kept scores of the file whose hash is `owner`. `contents` is None until all of it has been read.
 
-    def __init__(self, scores: KeptScores, owner: int) -> None:
+    `is_as_hashed` tells whether a span of the file, or with None all of it, still has the content that was hashed.
+    """
+
+    def __init__(self, scores: KeptScores, owner: int, is_as_hashed: Callable[[Span | None], bool]) -> None:
         self.scores = scores
         self._owner = owner
+        self._is_as_hashed = is_as_hashed
         stored = scores.read(key_of(owner))
         self.contents = _CONTENTS.validate_json(stored) if stored else None
 
@@ -141,7 +157,8 @@ class KeptRecording:
         finally:  # A search that is stopped keeps what it has done.
             keeping.end_chunk()
         if keeping.is_lasting and not self.contents:
-            self.scores.add(key_of(self._owner), self._owner, _CONTENTS.dump_json(keeping.contents))
+            content = _CONTENTS.dump_json(keeping.contents)
+            self.scores.add(key_of(self._owner), self._owner, content, partial(self._is_as_hashed, None))
 
     def chunk(self, name: str, count: int, first: int) -> list[ScoredWindow]:
         """Return the chunk that begins with number `first` of the `count` windows. If there is none, it is empty."""
@@ -150,7 +167,8 @@ class KeptRecording:
 
     def add_chunk(self, count: int, first: int, windows: Sequence[ScoredWindow]) -> None:
         nameless = [replace(window, path="") for window in windows]
-        self.scores.add(key_of(self._owner, count, first), self._owner, _CHUNK.dump_json(nameless))
+        is_valid = partial(self._is_as_hashed, Span(windows[0].start, windows[-1].end))
+        self.scores.add(key_of(self._owner, count, first), self._owner, _CHUNK.dump_json(nameless), is_valid)
 
 
 class _Keeping:

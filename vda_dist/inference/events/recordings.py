@@ -7,7 +7,6 @@ under the file in which it starts.
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 
 from vda_dist.config.schema import Packing
 from vda_dist.core.events import Listener, Note, Progress, counted, warning
@@ -93,17 +92,17 @@ class Recordings:
         """Return a recording's event under the file in which it starts. It may end beyond that file's length."""
         if event.path not in self._joined:
             return event
-        part = self._joined[event.path].parts_from(event.start + _SHORTEST_PIECE)[0]
+        part = self._joined[event.path].part_at(event.start + _SHORTEST_PIECE)
         return _moved(event, part.entry.path, -part.start)
 
     def pieces(self, recording: str, span: Span) -> dict[str, Span]:
         """Return what each file shows of a recording's `span`, on the file's own clock and by its path."""
         if recording not in self._joined:
             return {recording: span}
-        parts = self._joined[recording].parts_from(span.start + _SHORTEST_PIECE)
+        parts = self._joined[recording].parts_in(Span(span.start + _SHORTEST_PIECE, span.end - _SHORTEST_PIECE))
         return {
             part.entry.path: Span(max(span.start - part.start, 0.0), min(span.end, part.end) - part.start)
-            for part in takewhile(lambda part: part.start < span.end - _SHORTEST_PIECE, parts)
+            for part in parts
         }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
 import av
@@ -34,10 +34,10 @@ class _Excerpt:
 def copied_clip(original: Original, span: Span, packing: Packing, tick: Tick) -> bytes | None:
     """Return an MP4 file from the key frame before the `span` to its end, or None if the pictures must be encoded."""
     entry = original.entry
-    parts = entry.parts_from(span.start) if isinstance(entry, JoinedEntry) else [Part(entry, 0.0, span.end)]
+    parts = entry.parts_in(span) if isinstance(entry, JoinedEntry) else [Part(entry, 0.0, span.end)]
     with ExitStack() as open_files:
         excerpts = []
-        for part in takewhile(lambda part: part.start < span.end, parts):
+        for part in parts:
             if part.entry.is_frames:
                 return None
             reader = open_files.enter_context(reader_of(replace(original, entry=part.entry), packing, tick))

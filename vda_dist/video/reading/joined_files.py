@@ -1,7 +1,7 @@
 """Reading a recorder's consecutive files as one video."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -32,10 +32,20 @@ class JoinedEntry(Entry):
     rate: Fraction = Fraction(25)  # The highest frame rate among the files
     pixel_shape: Fraction | None = None
 
-    def parts_from(self, time: float) -> tuple[Part, ...]:
-        """Return the part that holds this `time` of the recording, and all that follow it."""
-        passed = bisect_right(self.parts, time, key=lambda part: part.start)
-        return self.parts[max(passed - 1, 0) :]
+    def part_at(self, time: float) -> Part:
+        """Return the part that holds this `time` of the recording."""
+        return self.parts[self._position_at(time)]
+
+    def parts_in(self, span: Span) -> tuple[Part, ...]:
+        """Return the parts that show some of this `span` of the recording."""
+        return self.parts[self._position_at(span.start) : bisect_left(self.parts, span.end, key=_start_of)]
+
+    def _position_at(self, time: float) -> int:
+        return max(bisect_right(self.parts, time, key=_start_of) - 1, 0)
+
+
+def _start_of(part: Part) -> float:
+    return part.start
 
 
 class JoinedFiles:
@@ -58,7 +68,7 @@ class JoinedFiles:
 
     def _pictures(self, start: float, tick: Tick) -> Iterator[Picture]:
         """Yield the pictures from the one shown at `start`, with their times in the whole recording."""
-        for part in self._entry.parts_from(start):
+        for part in self._entry.parts_in(Span(start, math.inf)):
             try:
                 yield from self._pictures_of(part, max(start - part.start, 0.0), tick)
             except UnreadableVideo as error:
