@@ -34,6 +34,7 @@ _PERMANENT = re.compile(r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|NO_SUC
 RETRY_SECONDS = 60.0
 PARALLEL_REQUESTS = 64
 GCS_SCHEMES = ("gs", "gcs")
+_NANOSECOND_DIGITS = 9  # At the end of a remote file's stamp
 _GCS_RETRY_SECONDS = 5  # Without this limit, Google's client would repeat each attempt of `retried` for 15 minutes.
 
 PathLike = str | os.PathLike[str]
@@ -162,6 +163,13 @@ class Location:
         if self.scheme:
             return _remote_stamp(self.filesystem.get_file_info(self.path))
         return _local_stamp(self.path)
+
+    def has_stamp(self, stamp: str) -> bool:
+        """Return whether this file still has a `stamp` that `stamp` or `walk` gave."""
+        current = self.stamp()
+        if self.scheme and current:  # Some S3 servers list fractions of a second, and give none for a single file.
+            return current[:-_NANOSECOND_DIGITS] == stamp[:-_NANOSECOND_DIGITS]
+        return current == stamp
 
     @retried
     def open(self) -> Any:

@@ -77,7 +77,7 @@ def is_unchanged(root: Location, entry: Entry, span: Span | None = None) -> bool
         parts = entry.parts_in(span) if span else entry.parts
         return all(is_unchanged(root, part.entry) for part in parts)
     path = entry.member.archive if entry.member else entry.path
-    return entry.is_frames or (root / path).stamp() == entry.stamp
+    return entry.is_frames or (root / path).has_stamp(entry.stamp)
 
 
 def hash_store(cache: Location) -> Store:
