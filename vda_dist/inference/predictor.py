@@ -132,12 +132,15 @@ class Predictor:
         if self._has_warned or any(run.model.has_rejection_rule for run in self._runs):
             return
         self._has_warned = True
-        self._listen(
-            warning(
-                f"{self._runs[0].location} has stored no limits, so all that moves fits a class, "
-                "whatever the sensitivity. Train it again for one that has."
+        first = self._runs[0]
+        if first.config.finds_events:
+            fault = "knows only a phrase, so it misses most events. Train it again with target=FOLDER of your footage."
+        else:
+            fault = (
+                "has stored no limits, so all that moves fits a class, whatever the sensitivity. "
+                "Train it again for one that has."
             )
-        )
+        self._listen(warning(f"{first.location} {fault}"))
 
     @property
     def skipped(self) -> list[Skipped]:

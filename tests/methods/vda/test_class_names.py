@@ -7,7 +7,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import vda_dist
-from tests.support import configure, final_weights, train_inline
+from tests.support import configure, final_weights, train_inline, without
 from vda_dist.core.errors import UserError
 from vda_dist.core.storage import Location
 from vda_dist.data.sources.class_map import ClassMap
@@ -130,3 +130,10 @@ def test_one_phrase_stands_against_everything_else(small, videos, tmp_path):
     assert {prediction.action for prediction in model.predict(videos / "test")} == {"a ball rises"}
     train_inline([f"init={tmp_path / 'run'}", f"target={videos / 'test'}", "report=false"], tmp_path / "again")
     assert vda_dist.load(tmp_path / "again").classes == model.classes
+
+
+def test_a_phrase_without_a_target_warns_that_it_misses_events(small, videos, tmp_path):
+    train_inline([*without("target", small), "classes=[a ball rises]"], tmp_path / "run")
+    notes = []
+    vda_dist.load(tmp_path / "run", listen=notes.append).events(videos / "test").close()
+    assert any("knows only a phrase" in getattr(note, "text", "") for note in notes)
