@@ -19,9 +19,13 @@ _MAX_TARGET_LABELS = 10_000
 
 
 def find_data(
-    config: Config, sources: dict[str, DataInput], validation: str | None, start: InitialRun | None
+    config: Config, validation: str | None, start: InitialRun | None = None, sources: dict[str, DataInput] | None = None
 ) -> dict[str, DataInput]:
-    """Return each of a job's inputs by its role. A target's labels are read only for `lists.select_target`."""
+    """Return each of a job's inputs by its role. A caller that has already found the `sources` passes them.
+
+    A target's labels are read only for `lists.select_target`.
+    """
+    sources = sources or find_domains("source", config)
     lists = config.lists
     class_map = class_map_of(config)
     data = {role: with_background(source, config) for role, source in sources.items()}

@@ -76,7 +76,7 @@ class Preflight:
         for config in configs:
             _check_target_shares(config, start)
 
-        found = find_data(first, sources, validation, start)
+        found = find_data(first, validation, start, sources)
         self._classes = classes_of(first, found, start)
 
         for config in configs:  # This refuses too few steps for a method's stages.

@@ -49,8 +49,15 @@ def test_a_few_windows_that_are_all_events_do_not_become_the_background():
     assert errors(adapted(features[:20]), features, is_event) <= 20
 
 
+def test_an_action_that_hardly_stands_out_is_not_magnified():
+    class_means = np.array([[0.5, -0.25, -0.25], [-0.5, 1.0, -0.5], [0.49, -0.25, -0.24]])
+    scorer = EventScorer.of(LinearMap(np.eye(3), np.zeros(3)), class_means, background=0)
+    noisy = class_means[:2] + np.array([0, 0, 0.1])
+    assert scorer.unadapted()(noisy).argmax(1).tolist() == [0, 1]
+
+
 def test_event_scores_are_0_for_the_background_and_1_for_each_action():
-    class_means = np.array([[0.9, -0.2, -0.7], [-0.1, 0.6, -0.5], [-0.3, -0.4, 0.7]])
+    class_means = np.array([[0.6, -0.2, -0.4], [-0.3, 0.6, -0.3], [-0.4, -0.2, 0.6]])
     scores = EventScorer.of(LinearMap(np.eye(3), np.zeros(3)), class_means, background=1).scores(class_means)
     assert scores[1] == pytest.approx(0) and scores.diagonal() == pytest.approx([1, 0, 1])
 

@@ -33,11 +33,15 @@ class EventScorer:
     background: int
 
     @staticmethod
-    def of(scores: LinearMap, class_means: Array, background: int) -> "EventScorer":
-        """Rescale class `scores`, whose means over each class's source videos are the rows of `class_means` [K, K]."""
+    def of(scores: LinearMap, class_means: Array, background: int, min_margin: float = 1e-3) -> "EventScorer":
+        """Rescale class `scores`, whose means over each class's source videos are the rows of `class_means` [K, K].
+
+        An action that stands out less than the others is not scaled up to match them, or its noise would win.
+        """
         leads = class_means - class_means[:, [background]]
         levels = leads[background]
-        margins = np.maximum(leads.diagonal() - levels, 1e-3)
+        margins = leads.diagonal() - levels
+        margins = margins.clip(max(np.delete(margins, background).mean(), min_margin))
         weight = scores.weight - scores.weight[:, [background]]
         bias = scores.bias - scores.bias[background] - levels
         return EventScorer(LinearMap(weight / margins, bias / margins), background)

@@ -12,6 +12,7 @@ from vda_dist.methods.vda.layout import MOTION, Layout
 from vda_dist.methods.vda.linear_map import Array, LinearMap, Mask
 
 NAMES_RATIO = 0.25  # The deviation of the names' scores over that of the regression's, in the baseline
+_MIN_EVENT_MARGIN = 1.0  # Half of what a scorer with a margin of 1 has between its background and an action
 MIN_CORRELATION = 0.1  # It keeps the scale of a useless scorer finite.
 
 
@@ -119,7 +120,7 @@ class SourceModel:
         if self.background is None:
             return None
         scorer = self.with_names(NAMES_RATIO)
-        return EventScorer.of(scorer.scores, scorer.class_means, self.background)
+        return EventScorer.of(scorer.scores, scorer.class_means, self.background, _MIN_EVENT_MARGIN)
 
     def uncalibrated(self) -> LinearMap:
         """Return the logits of a Gaussian model of each class, which are the scores divided by their noise variance."""
