@@ -42,7 +42,8 @@ def two_ranks(exact, tmp_path_factory):
 @pytest.mark.slow
 def test_one_and_two_workers_agree_under_zero_2_and_3(exact, two_ranks, videos, tmp_path, method):
     result = train_inline([*exact[method], f"test={videos / 'test'}"], tmp_path)
-    tolerance = 2e-4 if method in ("jan", "hctransformer") else 1e-5
+    # Where rounding switches one of the backbone's ReLUs, a domain's centre moves 100 times as far as the weights.
+    tolerance = 2e-4 if method in ("jan", "hctransformer", "ta3n") else 1e-5
     for run in (two_ranks / f"{method}-{zero}" for zero in (2, 3)):
         assert_same_weights(final_weights(run), final_weights(tmp_path), tolerance)
 
