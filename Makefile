@@ -15,8 +15,7 @@ demo: install
 
 # With these, glibc reuses the memory of freed tensors, and does not ask the kernel for new pages each time.
 MALLOC = MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=134217728
-# Many tests wait for a server or a timer, so it takes three processes to keep two cores busy.
-PYTEST = $(MALLOC) OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+PYTEST = $(MALLOC) OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 MARKERS = not slow
 
 # tests/conftest.py puts the Ray tests first, so they take one process from the start and the others run beside them.

@@ -72,6 +72,7 @@ def since(words, job):
     return job.output.partition(words)[2]
 
 
+@pytest.mark.slowest
 def test_a_job_says_what_it_waits_for_and_saves_as_hosts_come_and_go(cluster, settings, tmp_path):
     """Only the driver has the backbone's weights."""
     first, second = cluster.workers
@@ -199,6 +200,7 @@ def test_sava_from_raw_videos_survives_the_loss_of_a_worker_a_host_and_its_drive
     assert b"test-secret-key" not in stored and cluster.token.encode() not in stored
 
 
+@pytest.mark.slowest
 def test_trials_on_two_hosts_each_choose_as_inline_ones_do_and_free_the_cluster(cluster, local, tmp_path):
     """The source is packed beforehand, by the cluster."""
     cluster.join(*cluster.workers)

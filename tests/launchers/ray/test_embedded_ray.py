@@ -151,6 +151,7 @@ def test_a_failure_in_a_worker_is_one_line_and_keeps_rays_logs(settings, tmp_pat
     assert any("The loss 'classification' is nan" in file.read_text() for file in kept.glob("worker-*"))
 
 
+@pytest.mark.slowest
 def test_a_search_on_two_cores_outlasts_a_kill_and_a_frozen_trial(settings, tmp_path):
     settings, log = [*settings, "backbone.frozen=true", "search.trials=4", "train.steps=600"], tmp_path / "log"
     command = [*VDA, "tune", *settings, f"output={tmp_path / 'run'}"]
