@@ -6,8 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from vda_dist.evaluation.event_merging import MAX_WINDOWS, Event, EventMerger, is_declining, merge_events
+from vda_dist.evaluation.event_merging import MAX_WINDOWS, Event, EventMerger, is_declining
 from vda_dist.evaluation.event_scoring import score_events
+
+
+def merge_events(scored):
+    merger = EventMerger()
+    for window in scored:
+        yield from (event for event, _ in merger.add(window))
+    yield from (event for event, _ in merger.close())
 
 
 def window(number, action, score, hop=1.0, path="v"):

@@ -1,7 +1,7 @@
 """The events that a running job sends to its listeners, such as the terminal and the metrics endpoint."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 
@@ -98,6 +98,12 @@ Listener = Callable[[Event], None]
 def counted(count: int, noun: str) -> str:
     """Return a number with its noun for a message, as in "1 worker" or "2 workers"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int = 8) -> str:
+    """Join the first few names for a message, and count the rest."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def ignore(event: Event) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class TimedEvents:
     def entries(self) -> list[Entry]:
         return [*self.events, *self.recordings, *self.clips]
 
-    @property
+    @cached_property
     def window(self) -> float:
         """The length of the windows to learn from, in seconds. It follows the median event."""
         lengths = [_span(event).end - _span(event).start for event in self.events]

@@ -6,7 +6,7 @@ that has another class, does not split it. A threshold can then only drop whole 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -45,14 +45,6 @@ class Scored(Protocol):
 
 
 W = TypeVar("W", bound=Scored)
-
-
-def merge_events(windows: Iterable[Scored]) -> Iterator[Event]:
-    """Yield each event as soon as it has ended. The windows of one path must come together, in order of time."""
-    merger = EventMerger[Scored]()
-    for window in windows:
-        yield from (event for event, _ in merger.add(window))
-    yield from (event for event, _ in merger.close())
 
 
 def is_declining(window: Scored, previous: Scored | None) -> bool:

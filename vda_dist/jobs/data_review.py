@@ -7,14 +7,13 @@ from functools import cache
 import numpy as np
 
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Listener, warning
+from vda_dist.core.events import Listener, first_few, warning
 from vda_dist.data.dataset.dataset import Dataset
 from vda_dist.data.domains import kind_of
 from vda_dist.data.footage import Footage
 from vda_dist.data.inputs import DataInput
 
 _MIN_CLASS_SIZE = 5  # A class with fewer videos is warned of, as is one with under a twentieth of the median class's.
-_NAMES_SHOWN = 8
 _SCORED_ROLES = ("test", "validation")
 
 
@@ -25,7 +24,7 @@ def review_class_map(data: dict[str, DataInput], listen: Listener) -> None:
     renamed = [label for label, name in class_map.pairs if label != name] if class_map else []
     unseen = [label for label in renamed if label not in seen]
     if unseen and seen & set(renamed):
-        listen(warning(f"classes has labels that no video has: {_first_few(unseen)}."))
+        listen(warning(f"classes has labels that no video has: {first_few(unseen)}."))
 
 
 def review_sources(sources: Sequence[Dataset], classes: Sequence[str], listen: Listener) -> None:
@@ -40,7 +39,7 @@ def review_sources(sources: Sequence[Dataset], classes: Sequence[str], listen: L
     enough = max(_MIN_CLASS_SIZE, np.median(list(counts.values())) / 20)
     few = [f"{name} ({counts[name]})" for name in classes if counts[name] < enough]
     if few:
-        listen(warning(f"the source has very few videos of {_first_few(few)}. Expect these classes to be missed."))
+        listen(warning(f"the source has very few videos of {first_few(few)}. Expect these classes to be missed."))
 
 
 def review_overlaps(datasets: dict[str, Dataset], learned_before: Footage | None, listen: Listener) -> None:
@@ -68,17 +67,11 @@ def review_overlaps(datasets: dict[str, Dataset], learned_before: Footage | None
                 raise _trained_on(paths, scored, "target_labels")
             if paths:
                 overlap = f"{len(paths)} {scored} videos are also in the {kind}, or overlap one that is"
-                listen(warning(f"{overlap}, which flatters the score: {_first_few(paths)}."))
+                listen(warning(f"{overlap}, which flatters the score: {first_few(paths)}."))
 
 
 def _trained_on(names: list[str], scored: str, where: str) -> UserError:
     return UserError(
-        f"{scored}: {len(names)} of its videos are also in {where}, or overlap one that is: {_first_few(names)}. "
+        f"{scored}: {len(names)} of its videos are also in {where}, or overlap one that is: {first_few(names)}. "
         f"A model cannot be scored on what it has learned from. Take them out of {scored}."
     )
-
-
-def _first_few(names: list[str]) -> str:
-    """Join the first few names for a message, and count the rest."""
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -59,7 +59,8 @@ class _Continuation:
         self._folder = RunFolder(Location.parse(run))
         self._config = self._folder.config()
         self._titles = titles_of(self._config)
-        self._cameras = SavedModel.load_run(self._folder.model_file, self._config).extras.cameras
+        extras = SavedModel.load_run(self._folder.model_file, self._config).extras
+        self._cameras = extras.cameras
 
         kept = self._kept_targets()
         self._targets = [named for named, _ in kept]
@@ -69,7 +70,7 @@ class _Continuation:
             self._join_or_add_camera(whole_footage(videos, options.split))
         self._earlier_labels = self._kept_labels()
 
-        if any(camera.threshold is not None for camera in self._cameras):
+        if extras.is_calibrated:
             self.notes.append("The new model will not have the calibrated threshold, so run `vda calibrate` on it.")
 
     def command(self) -> str:

@@ -50,7 +50,8 @@ def with_unlisted_recordings(data: dict[str, DataInput], config: Config) -> dict
     completed = dict(data)
     for role, source in data.items():
         if kind_of(role) == "source" and is_timed(source, config) and not config.lists.source_split:
-            listing, _ = _events_of(source, config)
+            listing = source.content
+            assert isinstance(listing, Listing)
             if listing.missing:
                 continue
             others = [given for other_role, given in completed.items() if other_role != role]

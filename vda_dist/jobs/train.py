@@ -92,15 +92,12 @@ def is_done(job: Job) -> bool:
 
 def _warn_of_calibration(run: RunFolder, config: Config, listen: Listener) -> None:
     """Say so if a calibrated threshold will not hold for the model that this job leaves."""
-
-    def is_calibrated(saved: SavedModel) -> bool:
-        return any(camera.threshold is not None for camera in saved.extras.cameras)
-
     remedy = f"Repeat `vda calibrate` on {run.location}."
     if run.finished:
-        if run.config().background != config.background and is_calibrated(SavedModel.load_run(run.model_file, config)):
+        has_new_background = run.config().background != config.background
+        if has_new_background and SavedModel.load_run(run.model_file, config).extras.is_calibrated:
             listen(warning(f"the calibrated threshold was chosen with another background class. {remedy}"))
-    elif (start := InitialRun.of(config)) and is_calibrated(start.saved):
+    elif (start := InitialRun.of(config)) and start.saved.extras.is_calibrated:
         listen(warning(f"the threshold of {start.location} is not carried over, as the scores will change. {remedy}"))
 
 

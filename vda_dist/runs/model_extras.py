@@ -37,6 +37,11 @@ class ModelExtras:
     class_vectors: NDArray[np.float32] | None = None  # The text embeddings of the classes
     labelled_footage: Footage | None = None  # The labelled target videos that the model has learned from
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether `vda calibrate` has stored a threshold for any camera."""
+        return any(camera.threshold is not None for camera in self.cameras)
+
     def stored(self) -> tuple[Weights, dict[str, Any]]:
         """Return the tensors to store, and the entries for the model file's header."""
         values = {"class_vectors": self.class_vectors} | _values_of(self.labelled_footage, _LABELLED_FOOTAGE)

@@ -133,8 +133,7 @@ def last_validation(run: RunFolder) -> dict[str, float]:
 def review_targets(loaded: LoadedJob, weights: Weights) -> dict[str, Review]:
     """Return the review of each target for which the method gives one. Every rank must call it.
 
-    The still windows that were left out of a target's dataset are counted among its idle videos. A model of events
-    is not compared with its baseline, as the referee estimates top-1, which says little about rare events.
+    The still windows that were left out of a target's dataset are counted among its idle videos.
     """
     network = loaded.builder.network(weights).to(loaded.context.device)
     titles = titles_of(loaded.job.config)
@@ -146,9 +145,7 @@ def review_targets(loaded: LoadedJob, weights: Weights) -> dict[str, Review]:
         name = split.domain.name
         still = loaded.job.still_beside(name, review.use.videos)
         use = replace(review.use, videos=review.use.videos + still, idle=review.use.idle + still)
-        comparison = None
-        if review.comparison and not loaded.job.config.finds_events:
-            comparison = replace(review.comparison, idle=review.comparison.idle + still)
+        comparison = replace(review.comparison, idle=review.comparison.idle + still) if review.comparison else None
         reviews[name] = replace(review, use=use, comparison=comparison)
         if use.kept < use.videos:
             of_target = f" of {titles[name]}" if len(loaded.training.targets) > 1 else ""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vda_dist.core.errors import UserError
-from vda_dist.core.events import Listener, counted, warning
+from vda_dist.core.events import Listener, counted, first_few, warning
 from vda_dist.evaluation.event_merging import Event
 from vda_dist.inference.events.coverage import Watched
 from vda_dist.inference.events.recordings import Recordings
@@ -89,6 +89,4 @@ def _count(events: Sequence[Event]) -> str:
 
 def _files(events: Sequence[Event]) -> str:
     """Name the events' files for a message."""
-    paths = sorted({event.path for event in events})
-    more = f" and {len(paths) - _NAMES_SHOWN} more" if len(paths) > _NAMES_SHOWN else ""
-    return ", ".join(paths[:_NAMES_SHOWN]) + more
+    return first_few(sorted({event.path for event in events}), _NAMES_SHOWN)

@@ -52,8 +52,13 @@ def compare_with_baseline(
     split: Split,
     target: TargetSample,
     data: TrainingData,
-) -> Comparison:
-    """Compare any model's `classes` for the sample `target` of `split` with those of the network's baseline."""
+) -> Comparison | None:
+    """Compare any model's `classes` for the sample `target` of `split` with those of the network's baseline.
+
+    A model of events gets no comparison, as the referee estimates top-1, which says little about rare events.
+    """
+    if data.background is not None:
+        return None
     correct = label_correction(network, split.domain, target.inlier_features, data, label_weight)
     baseline = correct(target.source.baseline().restricted_to(network.allowed))
     baseline_classes = baseline.restricted_to(network.allowed)(target.features).argmax(1)

@@ -4,6 +4,7 @@ Shapes: D channels, K classes.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -114,7 +115,7 @@ class SourceModel:
             return self.event_scorer.unadapted()
         return self.uncalibrated().times(self.inverse_temperature)
 
-    @property
+    @cached_property
     def event_scorer(self) -> EventScorer | None:
         """The scorer of a model of rare events, or None for a model of clips."""
         if self.background is None:

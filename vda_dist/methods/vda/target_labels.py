@@ -79,15 +79,22 @@ class TargetLabels:
         target_features = np.concatenate([self.unlabelled_features, self.features])
         reference = self.source_exemplars if len(self.source_exemplars) > 1 else target_features
         scale = self.layout.scale((target_features if self._is_of_events else reference).var(0))
-        _, singular_values, axes = np.linalg.svd((reference - reference.mean(0)) * scale, full_matrices=False)
-        evidence = np.square(singular_values) * min(_MAX_EFFECTIVE_VIDEOS / len(reference), 1)
-        shrinkage = 0 if self._is_of_events else 1 - (1 + evidence) ** -0.5
-
-        def whiten(rows: Array) -> Array:
-            return np.asarray(rows - (rows @ axes.T * shrinkage) @ axes)
+        whiten = _unchanged if self._is_of_events else _whitening((reference - reference.mean(0)) * scale)
 
         # With no unlabelled videos, the labelled ones keep their shift from the source, which then serves as a bias.
         centre = self.unlabelled_features.mean(0) if len(self.unlabelled_features) > 1 else reference.mean(0)
         mean_square = np.square(whiten((target_features - centre) * scale)).sum(1).mean()
         _, _, span = np.linalg.svd(whiten((self.features - centre) * scale), full_matrices=False)
         return centre, (whiten(span) * scale).T / np.sqrt(mean_square + 1e-12)
+
+
+def _whitening(deviations: Array) -> Callable[[Array], Array]:
+    """Return the map that shrinks rows in the directions in which the `deviations` [n, D] vary most."""
+    _, singular_values, axes = np.linalg.svd(deviations, full_matrices=False)
+    evidence = np.square(singular_values) * min(_MAX_EFFECTIVE_VIDEOS / len(deviations), 1)
+    shrinkage = 1 - (1 + evidence) ** -0.5
+    return lambda rows: np.asarray(rows - (rows @ axes.T * shrinkage) @ axes)
+
+
+def _unchanged(rows: Array) -> Array:
+    return rows
