@@ -25,7 +25,7 @@ def with_absolute_paths(config: Config) -> Config:
     if changes.get("init") == changes["output"]:
         raise UserError("init and output are the same folder. Give the new run a folder of its own.")
     changes["root"] = None
-    changes["lists"] = replace(config.lists, **_absolute_fields(config.lists, _DATA_KEYS, root))
+    changes["lists"] = replace(config.lists, **_absolute_fields(config.lists, _DATA_KEYS, root, (NO_LIST, WHOLE_PATH)))
     changes |= _classes_as_values(config, recipe)
 
     if is_file_name(config.backbone.weights):
@@ -65,13 +65,18 @@ def _classes_as_values(config: Config, recipe: Recipe) -> dict[str, Any]:
     return changes
 
 
-def _absolute_fields(section: object, keys: Sequence[str], root: Location | None) -> dict[str, Any]:
-    """Return the absolute form of each of a section's `keys` that is set. Relative paths start from `root`."""
+def _absolute_fields(
+    section: object, keys: Sequence[str], root: Location | None, words: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Return the absolute form of each of a section's `keys` that is set. Relative paths start from `root`.
+
+    Among several paths, the `words` are no paths, and stay as they are.
+    """
     paths = {key: getattr(section, key) for key in keys}
-    return {key: _absolute(path, root) for key, path in paths.items() if path}
+    return {key: _absolute(path, root, words) for key, path in paths.items() if path}
 
 
-def _absolute(paths: Paths, root: Location | None) -> Paths:
+def _absolute(paths: Paths, root: Location | None, words: Sequence[str]) -> Paths:
     if isinstance(paths, str):
         return str(Location.parse(paths, root))
-    return tuple(path if path in (NO_LIST, WHOLE_PATH) else str(Location.parse(path, root)) for path in paths)
+    return tuple(path if path in words else str(Location.parse(path, root)) for path in paths)
